@@ -1,0 +1,7 @@
+# GPTQ. 8-bit integer weights with a scale for each 128 columns; activations stay in float.
+quantization_stage:
+  quantization_modifiers:
+    GPTQModifier:
+      targets: [Linear]
+      scheme: W8A16
+      ignore: [proj_out]  # the head is the token embedding, and vLLM needs it in float

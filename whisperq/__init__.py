@@ -1,0 +1,69 @@
+"""Quantize Whisper, run it on real low-precision kernels, and find out whether it pays off."""
+
+import sys
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from whisperq.errors import InputError, WhisperqError
+
+if TYPE_CHECKING:
+    from whisperq.compare import compare
+    from whisperq.decoding.model import Model
+    from whisperq.decoding.transcript import Segment, Transcript
+    from whisperq.evaluate import evaluate
+    from whisperq.evaluation.metric import ErrorRate
+    from whisperq.evaluation.report import Report
+    from whisperq.quantization.job import Quantized, quantize
+    from whisperq.runtimes import Export, export, load, transcribe
+
+__version__ = "0.1.0"
+__all__ = [
+    "ErrorRate",
+    "Export",
+    "InputError",
+    "Model",
+    "Quantized",
+    "Report",
+    "Segment",
+    "Transcript",
+    "WhisperqError",
+    "compare",
+    "evaluate",
+    "export",
+    "load",
+    "quantize",
+    "transcribe",
+]
+
+# Names load on first use, so that `whisperq --help` and an exported bundle never wait for torch.
+_HOMES = {
+    "compare": "compare",
+    "evaluate": "evaluate",
+    "Model": "decoding.model",
+    "Segment": "decoding.transcript",
+    "Transcript": "decoding.transcript",
+    "ErrorRate": "evaluation.metric",
+    "Report": "evaluation.report",
+    "Quantized": "quantization.job",
+    "quantize": "quantization.job",
+    "Export": "runtimes",
+    "export": "runtimes",
+    "load": "runtimes",
+    "transcribe": "runtimes",
+}
+
+
+class _Package(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'whisperq' has no attribute {name!r}")
+        return getattr(import_module(f"whisperq.{_HOMES[name]}"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Importing the module `whisperq.compare` would otherwise hide the function of that name.
+        if not (name in _HOMES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

@@ -1,0 +1,114 @@
+"""Finding, checking and reading a model. Every fact comes from its files, none from its name."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from whisperq.checkpoint.locate import locate
+from whisperq.checkpoint.shape import Shape
+from whisperq.checkpoint.vocabulary import Vocabulary
+from whisperq.errors import InputError
+from whisperq.files import PathLike, file_digest, read_json, read_record
+
+if TYPE_CHECKING:
+    from whisperq.checkpoint.weights import Weights
+
+# What a model needs beside its weights, in whichever form it is stored
+SIDE_FILES = ("config.json", "generation_config.json", "tokenizer.json", "preprocessor_config.json")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A Whisper in a folder: transformers weights, float or quantized, or one of our exports."""
+
+    name: str  # as the user gave it
+    folder: Path
+    revision: str | None  # the Hub commit
+    config: dict[str, Any]
+    record: dict[str, Any]  # empty unless whisperq made the folder
+    shape: Shape
+
+    @property
+    def export_target(self) -> str | None:
+        return self.record.get("target") if self.record.get("kind") == "export" else None
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary.read(self.folder, self.config)
+
+    @cached_property
+    def weights(self) -> "Weights":
+        from whisperq.checkpoint.weights import Weights
+
+        if self.export_target:
+            raise InputError(f"{self.name} is an export for {self.export_target}. Give the checkpoint it came from.")
+        return Weights.open(self.folder, self.config, self.shape)
+
+    @property
+    def scheme(self) -> str:
+        return str(self.record["scheme"]) if self.export_target else self.weights.scheme
+
+    @property
+    def weight_files(self) -> list[Path]:
+        if self.export_target:
+            return [self.folder / name for name in self.record["weight_files"]]
+        return self.weights.files
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(path.stat().st_size for path in self.weight_files)
+
+    @property
+    def digest(self) -> str:
+        """Identifies the weights. An export answers for the checkpoint that it was built from."""
+        if self.export_target:
+            return str(self.record["checkpoint_digest"])
+        return hashlib.sha256("".join(map(file_digest, self.weight_files)).encode()).hexdigest()
+
+    def side_files(self) -> dict[str, bytes]:
+        """The contents of `SIDE_FILES`, with what is missing derived from the files that are there."""
+        features = {
+            "feature_extractor_type": "WhisperFeatureExtractor",
+            "processor_class": "WhisperProcessor",
+            "feature_size": self.shape.mels,
+            "sampling_rate": 16_000,
+            "chunk_length": 30,
+            "hop_length": 160,
+            "n_fft": 400,
+            "padding_value": 0.0,
+            "return_attention_mask": False,
+        }
+        tokenizer = self.folder / "tokenizer.json"
+        return {
+            "config.json": (self.folder / "config.json").read_bytes(),
+            "generation_config.json": json.dumps(self.vocabulary.generation_config, indent=2).encode(),
+            "tokenizer.json": (
+                tokenizer.read_bytes() if tokenizer.is_file() else self.vocabulary.tokenizer.to_str().encode()
+            ),
+            "preprocessor_config.json": json.dumps(features, indent=2).encode(),
+        }
+
+    def check(self) -> "Checkpoint":
+        """Reads all that a job will need, so that a broken folder is refused before the work starts."""
+        _ = self.vocabulary
+        if missing := [path.name for path in self.weight_files if not path.is_file()]:
+            raise InputError(f"{self.name} lacks {', '.join(missing)}. Copy the whole folder, or export it again.")
+        return self
+
+
+def open_checkpoint(model: PathLike) -> Checkpoint:
+    folder, revision = locate(model)
+    if not (folder / "config.json").is_file():
+        adapter = (folder / "adapter_config.json").is_file()
+        hint = "It is a LoRA adapter: merge it into its base model" if adapter else "Give a folder from save_pretrained"
+        raise InputError(f"{model} has no config.json. {hint}.")
+    config = read_json(folder / "config.json")
+    if config.get("model_type") != "whisper":
+        raise InputError(
+            f"{model} is not a Whisper checkpoint in transformers' format (model_type is {config.get('model_type')!r}). "
+            "Give one such as openai/whisper-base."
+        )
+    return Checkpoint(str(model), folder, revision, config, read_record(folder), Shape.read(config, folder)).check()

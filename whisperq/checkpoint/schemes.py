@@ -1,0 +1,89 @@
+"""What a compressed-tensors config says about each layer."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from whisperq.errors import InputError
+
+FLOAT = "float"
+EXPECTED_FORMATS = ("int-quantized", "pack-quantized", "float-quantized", "naive-quantized", "mixed-precision", "dense")
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """How weights or activations are rounded, in compressed-tensors' words."""
+
+    bits: int
+    type: str  # int or float
+    strategy: str  # tensor, channel, group, block or token
+    symmetric: bool = True
+    dynamic: bool = False
+    group_size: int | None = None
+    block: tuple[int, int] | None = None
+
+    @classmethod
+    def read(cls, args: dict[str, Any]) -> "Rounding":
+        group = args.get("group_size")
+        strategy = args.get("strategy") or ("tensor" if group is None else "channel" if group == -1 else "group")
+        block = args.get("block_structure")
+        return cls(
+            bits=args.get("num_bits", 8),
+            type=args.get("type", "int"),
+            strategy=strategy,
+            symmetric=args.get("symmetric", True),
+            dynamic=bool(args.get("dynamic")),
+            group_size=group if strategy == "group" else None,
+            block=(block[0], block[1]) if block else None,
+        )
+
+
+@dataclass(frozen=True)
+class Scheme:
+    weights: Rounding
+    activations: Rounding | None
+
+    @property
+    def name(self) -> str:
+        if self.weights.type == "float":
+            return f"fp{self.weights.bits}" + ("" if self.activations else "a16")
+        return f"w{self.weights.bits}a{self.activations.bits if self.activations else 16}"
+
+
+def matches(entry: str, name: str, kind: str = "Linear") -> bool:
+    """compressed-tensors' rule for `targets` and `ignore`: a module's name, its class, or a `re:` pattern."""
+    if entry.startswith("re:"):
+        return re.match(entry.removeprefix("re:"), name) is not None
+    return entry in (name, kind)
+
+
+def layer_schemes(config: dict[str, Any], names: Iterable[str]) -> dict[str, Scheme]:
+    """The scheme of each linear layer that has one."""
+    quantization = config.get("quantization_config")
+    if not quantization:
+        return {}
+    method = quantization.get("quant_method")
+    if method != "compressed-tensors":
+        raise InputError(f"This model is quantized with {method}. whisperq reads float and compressed-tensors weights.")
+    sparse = (quantization.get("sparsity_config") or {}).get("format", "dense") != "dense"
+    if quantization.get("format", "dense") not in EXPECTED_FORMATS or sparse or quantization.get("transform_config"):
+        raise InputError(
+            f"This model's format ({quantization.get('format')}, or its sparsity or rotations) is not supported. "
+            "Use integer or FP8 weights, as the recipes w8a8, w4a16 and fp8 make."
+        )
+    targets = {}
+    for group in (quantization.get("config_groups") or {}).values():
+        if group.get("weights"):
+            activations = group.get("input_activations")
+            scheme = Scheme(Rounding.read(group["weights"]), Rounding.read(activations) if activations else None)
+            targets |= dict.fromkeys(group["targets"], scheme)
+
+    # An exact name wins over a pattern, and a pattern over a class.
+    ranked = sorted(targets, key=lambda entry: (entry == "Linear", entry.startswith("re:"), entry))
+    schemes = {}
+    for name in names:
+        ignored = any(matches(entry, name) for entry in quantization.get("ignore") or ())
+        if not ignored and (entry := next((entry for entry in ranked if matches(entry, name)), None)):
+            schemes[name] = targets[entry]
+    return schemes

@@ -1,0 +1,92 @@
+"""The dimensions of a Whisper, and the tensors that they imply."""
+
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from whisperq.errors import InputError
+
+ENCODER_POSITIONS = 1500
+HEAD = "proj_out"
+EMBEDDING = "model.decoder.embed_tokens"
+
+_KEYS = {
+    "mels": "num_mel_bins",
+    "width": "d_model",
+    "vocabulary": "vocab_size",
+    "text_positions": "max_target_positions",
+    "encoder_layers": "encoder_layers",
+    "encoder_heads": "encoder_attention_heads",
+    "encoder_ffn": "encoder_ffn_dim",
+    "decoder_layers": "decoder_layers",
+    "decoder_heads": "decoder_attention_heads",
+    "decoder_ffn": "decoder_ffn_dim",
+}
+
+
+@dataclass(frozen=True)
+class Shape:
+    mels: int
+    width: int
+    vocabulary: int
+    text_positions: int
+    encoder_layers: int
+    encoder_heads: int
+    encoder_ffn: int
+    decoder_layers: int
+    decoder_heads: int
+    decoder_ffn: int
+
+    @classmethod
+    def read(cls, config: dict[str, Any], folder: Path) -> "Shape":
+        where = folder / "config.json"
+        for key in _KEYS.values():
+            if type(config.get(key)) is not int or config[key] <= 0:
+                raise InputError(f"{where}: {key} must be a positive integer. Restore the file from the base model.")
+        for key, usual in (("max_source_positions", ENCODER_POSITIONS), ("activation_function", "gelu")):
+            if config.get(key, usual) != usual:
+                raise InputError(f"{where}: {key} is {config[key]!r}. Only Whisper's own {usual!r} is supported.")
+        return cls(**{field: config[key] for field, key in _KEYS.items()})
+
+    def linears(self) -> dict[str, tuple[int, int]]:
+        """Module name -> (outputs, inputs), for every linear layer but the head."""
+        found = {}
+        for layer, attentions, ffn in self._layers():
+            for attention in attentions:
+                for part in ("q", "k", "v", "out"):
+                    found[f"{layer}.{attention}.{part}_proj"] = (self.width, self.width)
+            found[f"{layer}.fc1"] = (ffn, self.width)
+            found[f"{layer}.fc2"] = (self.width, ffn)
+        return found
+
+    def other_tensors(self) -> dict[str, tuple[int, ...]]:
+        """Tensor name -> shape, for all that is not the weight of a linear layer."""
+        width = self.width
+        norms = ["model.encoder.layer_norm", "model.decoder.layer_norm"]
+        for layer, attentions, _ in self._layers():
+            norms += [f"{layer}.{part}_layer_norm" for part in (*attentions, "final")]
+        return {
+            "model.encoder.conv1.weight": (width, self.mels, 3),
+            "model.encoder.conv1.bias": (width,),
+            "model.encoder.conv2.weight": (width, width, 3),
+            "model.encoder.conv2.bias": (width,),
+            "model.encoder.embed_positions.weight": (ENCODER_POSITIONS, width),
+            "model.decoder.embed_positions.weight": (self.text_positions, width),
+            f"{EMBEDDING}.weight": (self.vocabulary, width),
+            **{f"{norm}.{part}": (width,) for norm in norms for part in ("weight", "bias")},
+            **{f"{name}.bias": (size[0],) for name, size in self.linears().items() if not name.endswith("k_proj")},
+        }
+
+    @property
+    def float16_bytes(self) -> int:
+        """The size that quantized weights are held against, whatever type the publisher saved."""
+        return 2 * sum(map(prod, [*self.linears().values(), *self.other_tensors().values()]))
+
+    def _layers(self) -> list[tuple[str, tuple[str, ...], int]]:
+        encoder = [f"model.encoder.layers.{index}" for index in range(self.encoder_layers)]
+        decoder = [f"model.decoder.layers.{index}" for index in range(self.decoder_layers)]
+        return [
+            *((layer, ("self_attn",), self.encoder_ffn) for layer in encoder),
+            *((layer, ("self_attn", "encoder_attn"), self.decoder_ffn) for layer in decoder),
+        ]

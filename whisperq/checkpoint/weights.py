@@ -1,0 +1,156 @@
+"""A checkpoint's layers as the integers and scales that it stores."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from whisperq.checkpoint.schemes import FLOAT, Scheme, layer_schemes
+from whisperq.checkpoint.shape import EMBEDDING, HEAD, Shape
+from whisperq.checkpoint.tensors import Tensors
+from whisperq.errors import InputError
+
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Linear:
+    """weight = (values - zero_points) * scales, with one scale for each row and group of columns."""
+
+    name: str
+    values: NDArray[Any]  # [outputs, inputs]: int8, or float32 for float and FP8 layers
+    bias: Floats | None = None
+    scheme: Scheme | None = None
+    scales: Floats | None = None  # [outputs, groups]
+    zero_points: NDArray[np.int8] | None = None  # [outputs, groups]
+    column_order: NDArray[np.int64] | None = None  # `values` has its columns in this order, where groups are scattered
+    input_scale: float | None = None  # static activation rounding
+    input_zero_point: int = 0
+
+    @property
+    def group_size(self) -> int:
+        weights = self.scheme.weights if self.scheme else None
+        size = weights and (weights.group_size or (weights.block and weights.block[1]))
+        return size or self.values.shape[1]
+
+    def dequantized(self) -> Floats:
+        weight = self.values.astype(np.float32, copy=False)
+        if self.scales is not None:
+            group = np.arange(weight.shape[1]) // self.group_size
+            if self.zero_points is not None:
+                weight = weight - self.zero_points[:, group]
+            weight = weight * self.scales[:, group]
+        return weight if self.column_order is None else weight[:, np.argsort(self.column_order)]
+
+
+@dataclass(frozen=True)
+class Weights:
+    tensors: Tensors
+    shape: Shape
+    schemes: dict[str, Scheme]
+    tied: bool  # the head is the token embedding
+
+    @classmethod
+    def open(cls, folder: Path, config: dict[str, Any], shape: Shape) -> "Weights":
+        tensors = Tensors(folder)
+        scaled = [name.removesuffix(".weight_scale") for name in tensors if name.endswith(".weight_scale")]
+        schemes = layer_schemes(config, set(scaled) & {*shape.linears(), HEAD})
+        if unexplained := [name for name in scaled if name not in schemes]:
+            raise InputError(
+                f"{folder}: {unexplained[0]} is quantized in a way that config.json does not describe, or that is not "
+                "supported. Quantize only the linear layers."
+            )
+        own_head = f"{HEAD}.weight" in tensors and not config.get("tie_word_embeddings", True)
+        weights = cls(tensors, shape, schemes, tied=not (own_head or HEAD in schemes))
+        weights._check(folder)
+        return weights
+
+    @property
+    def files(self) -> list[Path]:
+        return self.tensors.files
+
+    @property
+    def scheme(self) -> str:
+        """`float`, the name of the one scheme, or `mixed`."""
+        names = {self.schemes[name].name if name in self.schemes else FLOAT for name in self.shape.linears()}
+        return names.pop() if len(names) == 1 else "mixed"
+
+    def floats(self, name: str) -> Floats:
+        values = self.tensors[name].astype(np.float32, copy=False)
+        if not np.isfinite(values).all():
+            raise InputError(f"The tensor {name} holds NaN or infinite values. Use an earlier checkpoint.")
+        return values
+
+    def head(self) -> Linear:
+        return Linear(HEAD, self.floats(f"{EMBEDDING}.weight")) if self.tied else self.linear(HEAD)
+
+    def linear(self, name: str) -> Linear:
+        tensors = self.tensors
+        bias = self.floats(f"{name}.bias") if f"{name}.bias" in tensors else None
+        scheme = self.schemes.get(name)
+        if scheme is None:
+            return Linear(name, self.floats(f"{name}.weight"), bias)
+
+        rounding = scheme.weights
+        rows, columns = self.shape.linears().get(name, (self.shape.vocabulary, self.shape.width))
+        if f"{name}.weight_packed" in tensors:
+            values = _unpack(tensors[f"{name}.weight_packed"], rounding.bits, columns)
+        else:
+            values = tensors[f"{name}.weight"]
+            if values.dtype.itemsize != 1:
+                raise InputError(f"{name} was saved uncompressed. Save the model with save_compressed=True.")
+            values = values.astype(np.float32) if rounding.type == "float" else values
+
+        def per_row(parameter: NDArray[Any]) -> NDArray[Any]:
+            table = parameter.reshape(len(parameter) if parameter.ndim else 1, -1)
+            return table[np.arange(rows) // (rounding.block[0] if rounding.block else rows // len(table))]
+
+        zero_points = None
+        if not rounding.symmetric:
+            stored = tensors[f"{name}.weight_zero_point"]
+            packed = stored.dtype == np.int32  # down the rows
+            zero_points = per_row(_unpack(stored.T, rounding.bits, rows).T if packed else stored)
+        order = None
+        if f"{name}.weight_g_idx" in tensors and (groups := tensors[f"{name}.weight_g_idx"]).min() >= 0:
+            order = np.argsort(groups, kind="stable")
+            values = values[:, order]
+        static = scheme.activations is not None and not scheme.activations.dynamic
+        shifted = static and f"{name}.input_zero_point" in tensors
+        return Linear(
+            name,
+            values,
+            bias,
+            scheme,
+            per_row(self.floats(f"{name}.weight_scale")),
+            zero_points,
+            order,
+            input_scale=self.floats(f"{name}.input_scale").item() if static else None,
+            input_zero_point=int(self.floats(f"{name}.input_zero_point").item()) if shifted else 0,
+        )
+
+    def _check(self, folder: Path) -> None:
+        expected = self.shape.other_tensors()
+        for name, size in self.shape.linears().items():
+            if f"{name}.weight_packed" not in self.tensors:
+                expected[f"{name}.weight"] = size
+        for name, wanted in expected.items():
+            found = self.tensors.shape(name) if name in self.tensors else "missing"
+            if found != wanted:
+                raise InputError(
+                    f"{folder}: the weights do not match config.json. {name} should be {wanted}, and is {found}. "
+                    "Save a whole WhisperForConditionalGeneration with save_pretrained."
+                )
+
+
+def _unpack(packed: NDArray[np.int32], bits: int, length: int) -> NDArray[np.int8]:
+    """Each row is a little-endian stream of `bits`-wide numbers, offset to be unsigned."""
+    octets = np.ascontiguousarray(packed).view(np.uint8)
+    if bits == 8:
+        unsigned = octets
+    elif bits == 4:
+        unsigned = np.stack([octets & 15, octets >> 4], axis=-1).reshape(len(octets), -1)
+    else:
+        raise InputError(f"{bits}-bit weights are not supported. Use 4 or 8 bits.")
+    return (unsigned[:, :length].astype(np.int16) - (1 << (bits - 1))).astype(np.int8)

@@ -1,0 +1,93 @@
+"""What a source lists (entries), and what is taken from it (clips)."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from whisperq.data.audio import SAMPLE_RATE, Floats, load_audio
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One recording as its source lists it. Its audio has not been read."""
+
+    name: str
+    audio: Path | Callable[[], Path]  # a function where the audio sits inside a table
+    text: str | None = None  # None: not transcribed. Empty: nothing is said.
+    language: str | None = None
+    speaker: str | None = None
+
+    def path(self) -> Path:
+        return self.audio if isinstance(self.audio, Path) else self.audio()
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    entries: list[Entry]
+    origin: str  # equal for two spellings of one source
+    synthetic: bool = False
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What tells two recordings apart, whatever their files are called."""
+
+    digest: str  # of the decoded samples
+    samples: int
+    envelope: Floats = field(compare=False, repr=False)  # loudness of the opening seconds
+
+    def same_as(self, other: "Recording") -> bool:
+        """True for a copy, also one that was encoded again."""
+        if self.digest == other.digest:
+            return True
+        if abs(self.samples - other.samples) > SAMPLE_RATE // 10:  # codecs pad by less than this
+            return False
+        length = min(len(self.envelope), len(other.envelope))
+        ours, theirs = self.envelope[:length], other.envelope[:length]
+        if length < 50 or not (ours.std() and theirs.std()):
+            return False
+        return bool(np.corrcoef(ours, theirs)[0, 1] > 0.98)
+
+
+@dataclass(frozen=True)
+class Clip:
+    """A recording, or one window of it, that is known to decode."""
+
+    id: str
+    path: Path  # the audio file, or a `.npy` file for a window
+    samples: int
+    text: str | None
+    language: str | None
+    speaker: str | None
+    recording: Recording
+    silent: bool
+
+    @property
+    def seconds(self) -> float:
+        return self.samples / SAMPLE_RATE
+
+    def audio(self) -> Floats:
+        return np.load(self.path) if self.path.suffix == ".npy" else load_audio(self.path)
+
+
+@dataclass(frozen=True)
+class ClipSet:
+    source: str
+    clips: tuple[Clip, ...]
+    synthetic: bool = False
+    notes: tuple[str, ...] = ()  # what a reader of the results should know about this data
+
+    @property
+    def seconds(self) -> float:
+        return sum(clip.seconds for clip in self.clips)
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with the audio, the transcripts and the languages, and not with where the files are."""
+        facts = [(clip.id, clip.recording.digest, clip.samples, clip.text, clip.language) for clip in self.clips]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]

@@ -1,0 +1,161 @@
+"""Choosing the calibration and evaluation clips, so that no recording is in both."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from whisperq.data.clip import Clip, ClipSet, Entry, Recording, Source
+from whisperq.data.sampling import Scan, across_speakers, scan, scan_all, take_clips
+from whisperq.data.sources import Purpose, open_source
+from whisperq.errors import InputError
+from whisperq.files import PathLike
+from whisperq.languages import language_code
+from whisperq.progress import log
+
+
+@contextmanager
+def selecting(seed: int, language: str | None) -> Iterator["Selector"]:
+    """Clips stay readable until the block ends: windows and streamed audio live in a scratch folder."""
+    with TemporaryDirectory(prefix="whisperq-") as scratch:
+        yield Selector(seed, language_code(language) if language else None, Path(scratch))
+
+
+@dataclass(frozen=True)
+class Selector:
+    seed: int
+    language: str | None  # for clips whose source gives none
+    scratch: Path
+
+    def calibration(self, src: PathLike, samples: int) -> ClipSet:
+        source = self._open(src, "calibration", samples)
+        return self._calibration(source, samples, apart_from=())[0]
+
+    def evaluation(self, src: PathLike, limit: int | None) -> ClipSet:
+        return self._evaluation(self._open(src, "evaluation", limit), limit)
+
+    def both(self, calibration: PathLike, samples: int, data: PathLike, limit: int | None) -> tuple[ClipSet, ClipSet]:
+        """(calibration, evaluation). One source named twice is split; two that overlap are pulled apart."""
+        # One stream that serves both purposes has to be read for both.
+        wanted = limit + samples if limit and calibration == data else limit
+        scored = self._open(data, "evaluation", wanted)
+        one_stream = calibration == data and scored.origin == data
+        tuned = scored if one_stream else self._open(calibration, "calibration", samples)
+        if tuned.origin == scored.origin:
+            return self._split(scored, samples, limit)
+
+        evaluation = self._evaluation(scored, limit)
+        listed = _files(tuned.entries) & _files(scored.entries)
+        apart_from = {clip.recording for clip in evaluation.clips}
+        clips, skipped = self._calibration(tuned, samples, list(apart_from), may_be_empty=True)
+        if not clips.clips:
+            log.warning("%s overlaps %s entirely, so one set of recordings is split.", tuned.name, scored.name)
+            return self._split(scored, samples, limit)
+        if shared := max(skipped, len(listed)):
+            note = (
+                f"{tuned.name} and {scored.name} overlap in at least {shared} recording(s). "
+                "None that is evaluated was used for calibration."
+            )
+            log.warning(note)
+            evaluation = replace(evaluation, notes=(*evaluation.notes, note))
+        return clips, evaluation
+
+    def _open(self, src: PathLike, purpose: Purpose, wanted: int | None) -> Source:
+        source = open_source(src, purpose, wanted, self.seed, self.scratch)
+        if self.language and (others := {entry.language for entry in source.entries} - {None, self.language}):
+            log.warning(
+                "%s gives its own language (%s), which is used. --language %s applies only to clips that have none.",
+                source.name,
+                ", ".join(sorted(map(str, others))),
+                self.language,
+            )
+        entries = [replace(entry, language=entry.language or self.language) for entry in source.entries]
+        return replace(source, entries=across_speakers(entries, self.seed))
+
+    def _evaluation(self, source: Source, limit: int | None) -> ClipSet:
+        scans = list(islice(scan_all(source.entries), limit))
+        clips = take_clips(scans, limit, self.seed, self.scratch, calibrating=False)
+        return ClipSet(source.name, _in_order(clips), source.synthetic)
+
+    def _calibration(
+        self, source: Source, samples: int, apart_from: Sequence[Recording], may_be_empty: bool = False
+    ) -> tuple[ClipSet, int]:
+        """Also returns how many recordings were passed over for being evaluated."""
+        scans: list[Scan] = []
+        skipped = 0
+        for found in scan_all(source.entries):
+            if _speech_windows(found) == 0:
+                continue
+            if any(found.recording.same_as(other) for other in apart_from):
+                skipped += 1
+                continue
+            scans.append(found)
+            if len(scans) == samples:
+                break
+        clips = take_clips(scans, samples, self.seed, self.scratch, calibrating=True)
+        if not clips and not (may_be_empty and skipped):
+            raise InputError(
+                f"{source.name} has no speech to calibrate on{' that is not also evaluated' if skipped else ''}. "
+                "Pass other audio as --calibration, or --calibration demo."
+            )
+        if 0 < len(clips) < samples:
+            log.info("Calibrating on %d clips: %s has no more to spare.", len(clips), source.name)
+        return ClipSet(source.name, _in_order(clips), source.synthetic), skipped
+
+    def _split(self, source: Source, samples: int, limit: int | None) -> tuple[ClipSet, ClipSet]:
+        tuned = _calibration_share(source.entries, samples)
+        if not tuned:
+            raise InputError(
+                f"{source.name} has too few recordings to split: calibration and evaluation never share one. "
+                "Add a recording, or pass another --calibration, such as demo."
+            )
+        taken = set(map(id, tuned))
+        rest = [entry for entry in source.entries if id(entry) not in taken]
+        evaluation = self._evaluation(replace(source, entries=rest), limit)
+        apart_from = list({clip.recording for clip in evaluation.clips})  # a source may hold copies
+        clips, _ = self._calibration(replace(source, entries=tuned), samples, apart_from)
+        note = f"{source.name} was split: {len(tuned)} recording(s) for calibration, {len(rest)} for evaluation."
+        log.info(note)
+        return clips, replace(evaluation, notes=(note,))
+
+
+def _calibration_share(entries: Sequence[Entry], samples: int) -> list[Entry]:
+    """Enough recordings for `samples` windows, leaving at least half of the recordings and of the audio.
+
+    Takes from the front and reserves from the back, so a large source is never decoded whole.
+    """
+    waiting = deque(entries)
+    taken: list[Entry] = []
+    windows = taken_samples = kept = kept_samples = 0
+    sizes: deque[Scan] = deque()  # recordings reserved from the back, which the front may still reach
+    while windows < samples and (waiting or sizes):
+        if waiting:
+            found = scan(waiting.popleft())
+        else:
+            found = sizes.pop()
+            kept, kept_samples = kept - 1, kept_samples - found.recording.samples
+        need = taken_samples + found.recording.samples
+        while waiting and (kept <= len(taken) or kept_samples < need):
+            sizes.append(scan(waiting.pop()))
+            kept, kept_samples = kept + 1, kept_samples + sizes[-1].recording.samples
+        if _speech_windows(found) and kept > len(taken) and kept_samples >= need:
+            taken.append(found.entry)
+            windows, taken_samples = windows + _speech_windows(found), need
+        else:
+            kept, kept_samples = kept + 1, kept_samples + found.recording.samples
+    return taken
+
+
+def _speech_windows(found: Scan) -> int:
+    return sum(not window.silent for window in found.windows)
+
+
+def _files(entries: Sequence[Entry]) -> set[Path]:
+    return {entry.audio.resolve() for entry in entries if isinstance(entry.audio, Path)}
+
+
+def _in_order(clips: list[Clip]) -> tuple[Clip, ...]:
+    return tuple(sorted(clips, key=lambda clip: clip.id))

@@ -1,0 +1,1 @@
+"""From audio to text, written once for every runtime."""

@@ -1,0 +1,51 @@
+"""Folding the padding.
+
+Whisper pads every clip to 30 s, and fails if the padding is cut off. So one frame stands in for each run of K
+padding frames: it keeps its own position embedding, and its attention score is raised by ln K, which gives it
+the weight of the whole run.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from whisperq.checkpoint.shape import ENCODER_POSITIONS
+from whisperq.data.audio import Floats
+from whisperq.decoding.features import WINDOW_FRAMES, sounding_frames
+
+DEFAULT_FOLD = 16
+MARGIN = 25  # positions kept whole after the speech; a position is 20 ms
+TAIL = 8  # positions kept whole at the end of the window
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Which of the 1,500 positions the encoder computes, and where each one's input comes from."""
+
+    mel_frames: int  # how many the convolutions need to see
+    rows: NDArray[np.int64]  # [n] rows of the convolutions' output
+    positions: NDArray[np.int64]  # [n]
+    log_weights: Floats  # [n] ln of how many positions each stands for
+
+    @property
+    def folded(self) -> bool:
+        return len(self.positions) < ENCODER_POSITIONS
+
+
+def lay_out(samples: int, fold: int | None, margin: int = MARGIN, tail: int = TAIL) -> Layout:
+    # The convolutions reach two mel frames to each side, and halve the rate.
+    speech = (sounding_frames(samples) + 3) // 2
+    positions = np.arange(ENCODER_POSITIONS, dtype=np.int64)
+    counts = np.ones(ENCODER_POSITIONS, np.int64)
+    first, last = speech + margin, ENCODER_POSITIONS - tail
+    if fold and fold > 1 and last - first >= fold:
+        edges = np.linspace(first, last, round((last - first) / fold) + 1).round().astype(np.int64)
+        positions = np.concatenate([positions[:first], (edges[:-1] + edges[1:]) // 2, positions[last:]])
+        counts = np.concatenate([counts[:first], np.diff(edges), counts[last:]])
+
+    # Two rows past the speech serve for all the padding: a plain one, and the last, which sees the window's edge.
+    mel_frames = min(WINDOW_FRAMES, 2 * (speech + 2))
+    final = mel_frames // 2 - 1
+    rows = np.where(positions == ENCODER_POSITIONS - 1, final, np.minimum(positions, final - 1))
+    return Layout(mel_frames, rows, positions, np.log(counts).astype(np.float32))

@@ -1,0 +1,80 @@
+"""The greedy loop, for runtimes that offer steps."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from whisperq.checkpoint import Checkpoint
+from whisperq.decoding.engine import Batch, Steps
+from whisperq.decoding.features import log_mel
+from whisperq.decoding.folding import Layout, lay_out
+from whisperq.decoding.rules import Rules
+from whisperq.decoding.transcript import RUNAWAYS, Decoded, Options, Stopwatch, Window
+
+
+class GreedyEngine:
+    def __init__(self, steps: Steps, checkpoint: Checkpoint, fold: int | None) -> None:
+        self.execution = steps.execution
+        self.steps = steps
+        self._shape = checkpoint.shape
+        self._vocabulary = checkpoint.vocabulary
+        self._fold = fold
+
+    def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
+        layouts = [lay_out(len(window.audio), self._fold) for window in windows]
+        results = self._decode(windows, layouts, options, watch)
+        for index, window in enumerate(windows):
+            if layouts[index].folded and self._went_wrong(results[index], options):
+                [again] = self._decode([window], [lay_out(len(window.audio), None)], options, watch)
+                results[index] = replace(again, unfolded_again=True)
+        return results
+
+    def _went_wrong(self, result: Decoded, options: Options) -> bool:
+        if result.stop_reason == "timeout" or len(result.tokens) == options.max_tokens:  # the caller's own limits
+            return False
+        return result.stop_reason in RUNAWAYS or not self._vocabulary.decode(result.tokens).strip()
+
+    def _decode(
+        self, windows: Sequence[Window], layouts: Sequence[Layout], options: Options, watch: Stopwatch
+    ) -> list[Decoded]:
+        # Each window is encoded alone: it is already a large product, and so nothing is padded.
+        encoded = []
+        for window, layout in zip(windows, layouts, strict=True):
+            with watch.stage("features"):
+                features = log_mel(window.audio, self._shape.mels, layout.mel_frames)
+            with watch.stage("encoder"):
+                encoded.append(self.steps.encode(features, layout))
+        with watch.stage("decoder"):
+            batch = self.steps.start(encoded)
+            return self._generate(batch, self._languages(batch, windows), options)
+
+    def _languages(self, batch: Batch, windows: Sequence[Window]) -> list[str]:
+        if all(window.language for window in windows):
+            return [str(window.language) for window in windows]
+        codes, ids = zip(*self._vocabulary.languages.items(), strict=True)
+        logits = batch.step(np.full((len(windows), 1), self._vocabulary.start))[:, -1, ids]
+        batch.rewind(0)
+        return [window.language or codes[best] for window, best in zip(windows, logits.argmax(axis=1), strict=True)]
+
+    def _generate(self, batch: Batch, languages: list[str], options: Options) -> list[Decoded]:
+        vocabulary = self._vocabulary
+        rules = Rules(vocabulary, self._shape.text_positions, options)
+        tokens: list[list[int]] = [[] for _ in languages]
+        results: dict[int, Decoded] = {}
+        live = list(range(len(languages)))  # the sequence in each row of the batch
+        fed = [vocabulary.prefix(language, options.timestamps) for language in languages]
+        while live:
+            logits = batch.step(np.array(fed))[:, -1]
+            for row in reversed(range(len(live))):  # backwards, since dropping a row moves the last one
+                index = live[row]
+                token = rules.pick(logits[row], tokens[index])
+                if token != vocabulary.end:
+                    tokens[index].append(token)
+                if reason := "eos" if token == vocabulary.end else rules.stop_reason(tokens[index]):
+                    results[index] = Decoded(tuple(tokens[index]), languages[index], reason)
+                    batch.drop(row)
+                    live[row] = live[-1]
+                    live.pop()
+            fed = [tokens[index][-1:] for index in live]
+        return [results[index] for index in range(len(languages))]

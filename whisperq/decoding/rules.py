@@ -1,0 +1,84 @@
+"""Which token comes next, and when to stop."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from whisperq.checkpoint.vocabulary import Vocabulary
+from whisperq.data.audio import Floats
+from whisperq.decoding.transcript import Options, StopReason
+
+# A loop is a phrase said this many times in a row, over at least this many tokens. "No, no, no, no" is speech.
+_LOOP_REPEATS = 4
+_LOOP_TOKENS = 32
+
+_LATEST_FIRST_TIMESTAMP = 50  # one second
+
+
+class Rules:
+    """Greedy decoding as the checkpoint's generation config asks for it, with a guard against loops."""
+
+    def __init__(self, vocabulary: Vocabulary, text_positions: int, options: Options) -> None:
+        self._vocabulary = vocabulary
+        self._options = options
+        self._suppress = np.array(vocabulary.suppress, np.int64)
+        self._suppress_first = np.array(vocabulary.suppress_first, np.int64)
+        room = text_positions - len(vocabulary.prefix(next(iter(vocabulary.languages), "en"), options.timestamps))
+        self.max_tokens = min(options.max_tokens or room, room)
+
+    def pick(self, logits: Floats, tokens: Sequence[int]) -> int:
+        """The token that follows `tokens`. Overwrites `logits`."""
+        logits[self._suppress] = -np.inf
+        if not tokens:
+            logits[self._suppress_first] = -np.inf
+        if self._options.timestamps:
+            self._apply_timestamp_rules(logits, tokens)
+        return int(logits.argmax())
+
+    def stop_reason(self, tokens: Sequence[int]) -> StopReason | None:
+        """Why a sequence that has not ended by itself must stop here."""
+        if self._options.timestamps:  # the times move on while the words loop
+            in_text = bool(tokens) and not self._vocabulary.is_timestamp(tokens[-1])
+            looping = in_text and loops([token for token in tokens if not self._vocabulary.is_timestamp(token)])
+        else:
+            looping = loops(tokens)
+        if looping:
+            return "repetition_guard"
+        if len(tokens) >= self.max_tokens:
+            return "max_tokens"
+        return "timeout" if time.perf_counter() > self._options.deadline else None
+
+    def _apply_timestamp_rules(self, logits: Floats, tokens: Sequence[int]) -> None:
+        """Timestamps open the text, come in pairs (an end, then a start), and never go back."""
+        vocabulary = self._vocabulary
+        zero = vocabulary.no_timestamps + 1
+        logits[vocabulary.no_timestamps] = -np.inf
+        if not tokens:
+            latest = vocabulary.generation_config.get("max_initial_timestamp_index", _LATEST_FIRST_TIMESTAMP)
+            logits[:zero] = -np.inf
+            if latest is not None:
+                logits[zero + latest + 1 :] = -np.inf
+            return
+
+        after_time = tokens[-1] >= zero
+        segment_ended = after_time and len(tokens) > 1 and tokens[-2] < zero
+        if segment_ended:
+            logits[: vocabulary.end] = -np.inf
+        elif after_time:
+            logits[zero:] = -np.inf
+        previous = next(token for token in reversed(tokens) if token >= zero)
+        logits[zero : previous + (0 if segment_ended else 1)] = -np.inf
+        if np.logaddexp.reduce(logits[zero:]) > logits[:zero].max():
+            logits[:zero] = -np.inf
+
+
+def loops(tokens: Sequence[int]) -> bool:
+    """Whether the tokens end in a loop."""
+    if len(tokens) < _LOOP_TOKENS:
+        return False
+    for period in range(1, len(tokens) // _LOOP_REPEATS + 1):
+        span = max(_LOOP_TOKENS, period * _LOOP_REPEATS)
+        if tokens[-1] == tokens[-1 - period] and tokens[-span:-period] == tokens[period - span :]:
+            return True
+    return False

@@ -1,0 +1,87 @@
+"""What decoding takes and gives."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from whisperq.data.audio import Floats
+
+StopReason = Literal["eos", "max_tokens", "repetition_guard", "timeout"]
+RUNAWAYS = ("max_tokens", "repetition_guard")
+
+
+@dataclass(frozen=True)
+class Window:
+    """At most 30 s of audio."""
+
+    audio: Floats
+    language: str | None  # None: detect it
+
+
+@dataclass(frozen=True)
+class Options:
+    timestamps: bool = False
+    max_tokens: int | None = None  # for each window; None: as many as the decoder has positions for
+    deadline: float = float("inf")  # on time.perf_counter's clock
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """The result for one window."""
+
+    tokens: tuple[int, ...]  # without the prefix and the end token
+    language: str
+    stop_reason: StopReason
+    unfolded_again: bool = False  # the folded attempt ran away or was empty
+
+
+@dataclass(frozen=True)
+class Segment:
+    start: float  # seconds
+    end: float
+    text: str
+
+
+@dataclass(frozen=True)
+class Transcript:
+    file: str | None
+    text: str
+    language: str
+    segments: tuple[Segment, ...]
+    tokens: tuple[int, ...]
+    stop_reason: StopReason  # of the first window that did not end by itself
+    elapsed_s: float  # of the whole batch, where there was one
+    stages_s: dict[str, float]  # features, encoder and decoder, as far as the runtime tells them apart
+    windows: int
+    unfolded_windows: int  # decoded a second time, unfolded
+
+    @property
+    def generated_tokens(self) -> int:
+        return len(self.tokens)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "file": self.file,
+            "text": self.text,
+            "language": self.language,
+            "segments": [vars(segment) for segment in self.segments],
+            "generated_tokens": self.generated_tokens,
+            "stop_reason": self.stop_reason,
+            "elapsed_s": round(self.elapsed_s, 4),
+        }
+
+
+class Stopwatch:
+    """Seconds spent in each stage."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.seconds[name] += time.perf_counter() - started

@@ -1,0 +1,53 @@
+"""Errors whose message is the whole story: the cause and the way out."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class WhisperqError(Exception):
+    """The job failed."""
+
+    exit_status = 1
+
+
+class InputError(WhisperqError, ValueError):
+    """The arguments or the files that they name cannot be used."""
+
+    exit_status = 2
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Wraps the imports of an optional feature."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{purpose} needs the package '{error.name}'. "
+            f"Install whisperq's '{extra}' extra: in a clone, pip install '.[{extra}]'."
+        ) from error
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence with a leading space, or nothing when no choice is close."""
+    close = get_close_matches(word, list(choices), n=1)
+    return f" Did you mean '{close[0]}'?" if close else ""
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's message, short enough to quote in one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0].rstrip(".")[:300] if lines else type(error).__name__
+
+
+def check_positive(**options: float | None) -> None:
+    for name, value in options.items():
+        if value is not None and not value > 0:
+            raise InputError(f"--{name.replace('_', '-')} must be above 0, not {value}.")
+
+
+def check_not_negative(**options: float | None) -> None:
+    for name, value in options.items():
+        if value is not None and not 0 <= value < float("inf"):
+            raise InputError(f"--{name.replace('_', '-')} must be 0 or more, not {value}.")

@@ -1,0 +1,1 @@
+"""From a float checkpoint and a recipe to a compressed-tensors folder."""

@@ -1,0 +1,78 @@
+"""What the model is shown during calibration: each clip, with the tokens that the decoder would really see."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from whisperq.checkpoint import Checkpoint
+from whisperq.data.clip import Clip, ClipSet
+from whisperq.decoding.transcript import RUNAWAYS
+from whisperq.errors import InputError
+from whisperq.machine import torch_device
+from whisperq.progress import log, progress
+from whisperq.runtimes import open_model
+from whisperq.runtimes.settings import choose_settings
+
+DEFAULT_SAMPLES = 128
+TEXT_SOURCES = ("model", "given")
+
+_BATCH = 8
+_RUNAWAY_TOKENS = 24  # kept from a transcript that loops, so that the loop does not fill the statistics
+
+
+@dataclass(frozen=True)
+class Example:
+    clip: Clip
+    language: str
+    tokens: tuple[int, ...]  # the prefix, then the text
+
+
+@dataclass(frozen=True)
+class Calibration:
+    clips: ClipSet
+    text: str  # one of TEXT_SOURCES
+    examples: tuple[Example, ...]
+
+
+def check_text_source(text: str) -> None:
+    if text not in TEXT_SOURCES:
+        raise InputError(f"--calibration-text must be {' or '.join(TEXT_SOURCES)}, not '{text}'.")
+
+
+def prepare_calibration(checkpoint: Checkpoint, clips: ClipSet, text: str, threads: int | None) -> Calibration:
+    """By default the text is the float model's own: corpora have their own case and punctuation, or no text at all."""
+    if text == "given" and (bare := next((clip for clip in clips.clips if clip.text is None), None)):
+        raise InputError(
+            f"{bare.id} has no transcript of its own (windows of a long recording never do). Drop --calibration-text."
+        )
+    vocabulary = checkpoint.vocabulary
+    known = {clip.id: vocabulary.language(clip.language) for clip in clips.clips}
+    heard = _transcribe(checkpoint, [clip for clip in clips.clips if text == "model" or not known[clip.id]], threads)
+    examples = []
+    for clip in clips.clips:
+        language = known[clip.id] or heard[clip.id][0]
+        words = heard[clip.id][1] if text == "model" else vocabulary.encode(f" {clip.text}".rstrip())
+        tokens = (*vocabulary.prefix(language), *words)
+        if len(tokens) > (room := checkpoint.shape.text_positions):
+            log.warning("The transcript of %s is cut to the decoder's %d tokens for calibration.", clip.id, room)
+        examples.append(Example(clip, language, tokens[:room]))
+    return Calibration(clips, text, tuple(examples))
+
+
+def _transcribe(
+    checkpoint: Checkpoint, clips: Sequence[Clip], threads: int | None
+) -> dict[str, tuple[str, Sequence[int]]]:
+    """Clip id -> (language, tokens)"""
+    if not clips:
+        return {}
+    device = torch_device()
+    model = open_model(checkpoint, choose_settings(checkpoint, "onnx" if device == "cpu" else "transformers", device, threads))
+    heard: dict[str, tuple[str, Sequence[int]]] = {}
+    with progress("Transcribing the calibration clips", len(clips)) as advance:
+        for first in range(0, len(clips), _BATCH):
+            batch = clips[first : first + _BATCH]
+            results = model.transcribe_batch([clip.audio() for clip in batch], [clip.language for clip in batch])
+            for clip, result in zip(batch, results, strict=True):
+                runaway = result.stop_reason in RUNAWAYS
+                heard[clip.id] = result.language, result.tokens[: _RUNAWAY_TOKENS if runaway else None]
+            advance(len(batch))
+    return heard

@@ -1,0 +1,107 @@
+"""Running llm-compressor's `oneshot` on a Whisper."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import yaml
+from torch.utils.data import DataLoader, Dataset
+
+from whisperq.checkpoint import Checkpoint
+from whisperq.decoding.features import log_mel
+from whisperq.errors import InputError, WhisperqError, first_line
+from whisperq.progress import log, progress
+from whisperq.quantization.calibration import Example
+from whisperq.quantization.recipes import Recipe
+from whisperq.runtimes.transformers import hushed, load_pretrained
+
+with hushed():  # on import it points its log at whatever standard output is
+    import llmcompressor
+    from loguru import logger
+
+
+def build_modifiers(recipe_text: str) -> list[Any]:
+    with hushed():
+        return list(llmcompressor.recipe.Recipe.from_dict(yaml.safe_load(recipe_text)).modifiers)
+
+
+def run_oneshot(checkpoint: Checkpoint, recipe: Recipe, examples: Sequence[Example], seed: int) -> Any:
+    """Returns the quantized model, in float32. llm-compressor moves each layer to the GPU, where there is one."""
+    model = _load_rounded(checkpoint)
+    modifiers = build_modifiers(recipe.text)
+    loader = DataLoader(_Examples(examples, checkpoint.shape.mels), batch_size=1) if examples else None
+    passes = 2 * sum(modifier.requires_calibration_data for modifier in modifiers)  # to observe, then to propagate
+    torch.manual_seed(seed)
+    try:
+        with _tracked(model, examples, passes, f"Quantizing with {recipe.name}"), _relayed_warnings(), hushed():
+            llmcompressor.oneshot(model=model, processor=_NoProcessor(), dataset=loader, recipe=modifiers)
+    except Exception as error:
+        raise WhisperqError(
+            f"llm-compressor failed on the recipe {recipe.name} ({first_line(error)}). "
+            "Check that its modifiers and mappings suit Whisper."
+        ) from error
+    return model
+
+
+def _load_rounded(checkpoint: Checkpoint) -> Any:
+    """Computes in float32, which is fast on a CPU, but from the float16 values that will be saved."""
+    model = load_pretrained(checkpoint, torch.float32)
+    with torch.no_grad():
+        for name, parameter in model.named_parameters():
+            parameter.copy_(parameter.half())
+            if not parameter.isfinite().all():
+                raise InputError(
+                    f"{checkpoint.name}: {name} holds NaN, or values too large for float16. Use an earlier checkpoint."
+                )
+    return model
+
+
+class _NoProcessor:
+    """The loader already yields tensors. Given nothing, `oneshot` would try to load a processor."""
+
+
+class _Examples(Dataset):
+    def __init__(self, examples: Sequence[Example], mels: int) -> None:
+        self._examples = examples
+        self._mels = mels
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
+        example = self._examples[index]
+        return {
+            "input_features": torch.from_numpy(log_mel(example.clip.audio(), self._mels)),
+            "decoder_input_ids": torch.tensor(example.tokens),
+        }
+
+
+@contextmanager
+def _tracked(model: Any, examples: Sequence[Example], passes: int, label: str) -> Iterator[None]:
+    """Counts clips through layers. A decoder layer, with its few tokens, costs about a quarter as much."""
+    costs = dict.fromkeys(model.model.encoder.layers, 4) | dict.fromkeys(model.model.decoder.layers, 1)
+    with progress(label, max(1, passes * len(examples) * sum(costs.values()))) as advance:
+
+        def counter(cost: int) -> Callable[..., None]:
+            return lambda *_: advance(cost)
+
+        hooks = [layer.fc2.register_forward_hook(counter(cost)) for layer, cost in costs.items()]
+        yield
+        for hook in hooks:
+            hook.remove()
+
+
+@contextmanager
+def _relayed_warnings() -> Iterator[None]:
+    """Passes on the one warning that changes the result: GPTQ falling back to plain rounding."""
+
+    def relay(message: Any) -> None:
+        if "round-to-nearest" in (text := message.record["message"]) or "RTN" in text:
+            log.warning("llm-compressor: %s", text)
+
+    sink = logger.add(relay, level="WARNING")
+    try:
+        yield
+    finally:
+        logger.remove(sink)

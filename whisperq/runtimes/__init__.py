@@ -1,0 +1,88 @@
+"""Loading a model into a runtime, transcribing with it, and exporting for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from whisperq.checkpoint import Checkpoint, open_checkpoint
+from whisperq.decoding.engine import Execution
+from whisperq.decoding.job import Audio
+from whisperq.decoding.model import Model
+from whisperq.decoding.transcript import Transcript
+from whisperq.errors import InputError, did_you_mean
+from whisperq.files import PathLike, check_output_folder, shipped, staged_folder
+from whisperq.runtimes.settings import RUNTIMES, Settings, choose_settings
+
+
+@dataclass(frozen=True)
+class Export:
+    folder: Path
+    execution: Execution
+    size_bytes: int
+    sample_text: str  # what the reloaded export heard in a demo clip
+
+
+def load(
+    model: PathLike,
+    runtime: str | None = None,
+    *,
+    device: str | None = None,
+    threads: int | None = None,
+    fold: int | None = None,
+) -> Model:
+    """Loads a Hub id, a checkpoint folder or an export. `fold=K` keeps one in K frames of the padding."""
+    checkpoint = open_checkpoint(model)
+    return open_model(checkpoint, choose_settings(checkpoint, runtime, device, threads, fold))
+
+
+def open_model(checkpoint: Checkpoint, settings: Settings) -> Model:
+    return Model(settings.module.open_engine(checkpoint, settings), checkpoint)
+
+
+def transcribe(
+    model: PathLike,
+    audio: Audio | Sequence[Audio],
+    *,
+    language: str | None = None,
+    runtime: str | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+    fold: int | None = None,
+    batch_size: int = 1,
+    timestamps: bool = False,
+    max_tokens: int | None = None,
+    timeout: float | None = None,
+) -> list[Transcript]:
+    """Loads the model, and returns one transcript for each recording, in order."""
+    loaded = load(model, runtime, device=device, threads=threads, fold=fold)
+    audios = list(audio) if isinstance(audio, Sequence) and not isinstance(audio, str) else [audio]
+    results = loaded.transcribe_many(
+        audios, language, batch_size=batch_size, timestamps=timestamps, max_tokens=max_tokens, timeout=timeout
+    )
+    transcripts = []
+    for result in results:
+        if isinstance(result, InputError):
+            raise result
+        transcripts.append(result)
+    return transcripts
+
+
+def export(model: PathLike, to: str = "onnx", *, out: PathLike, overwrite: bool = False) -> Export:
+    """Saves the model for a runtime, with the checkpoint's own integers, and proves that the result runs."""
+    targets = [name for name, runtime in RUNTIMES.items() if runtime.exports]
+    if to not in targets:
+        raise InputError(f"There is no export to '{to}'.{did_you_mean(to, targets)} Choose from: {', '.join(targets)}.")
+    checkpoint, out = open_checkpoint(model), Path(out)
+    check_output_folder(out, overwrite, [checkpoint.folder])
+    settings = choose_settings(checkpoint, to, "cpu")
+    with staged_folder(out) as stage:
+        settings.module.export(checkpoint, stage)
+        reloaded = open_model(open_checkpoint(stage), settings)
+        text = reloaded.transcribe(sample_clip(), "en", max_tokens=64).text
+        size = reloaded.checkpoint.size_bytes
+    return Export(out, reloaded.execution, size, text)
+
+
+def sample_clip() -> Path:
+    """A few seconds of synthetic English, for proving that saved weights load and run."""
+    return min((shipped("calibration") / "demo" / "calibration").glob("*.opus"))

@@ -1,0 +1,24 @@
+"""ONNX Runtime on a CPU: native int8 and int4 kernels, with no torch."""
+
+from pathlib import Path
+
+from whisperq.checkpoint import Checkpoint
+from whisperq.decoding.engine import Engine
+from whisperq.decoding.greedy import GreedyEngine
+from whisperq.files import read_record
+from whisperq.runtimes.onnx.bundle import bundle_for, write_bundle
+from whisperq.runtimes.settings import Settings
+
+
+def prepare(checkpoint: Checkpoint, settings: Settings) -> bool:
+    return "emulated" not in read_record(bundle_for(checkpoint))["kernels"]
+
+
+def open_engine(checkpoint: Checkpoint, settings: Settings) -> Engine:
+    from whisperq.runtimes.onnx.session import OnnxSteps
+
+    return GreedyEngine(OnnxSteps(bundle_for(checkpoint), checkpoint.shape, settings.threads), checkpoint, settings.fold)
+
+
+def export(checkpoint: Checkpoint, folder: Path) -> None:
+    write_bundle(checkpoint, folder)

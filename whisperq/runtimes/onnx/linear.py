@@ -1,0 +1,154 @@
+"""A linear layer on the best kernel that can take the checkpoint's own integers and scales."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto
+
+from whisperq.checkpoint.weights import Linear
+from whisperq.errors import InputError
+from whisperq.runtimes.onnx.graph import Graph
+
+Kernel = Literal["float", "int8", "blocks", "emulated"]
+
+_FP8_MAX = 448.0
+_TINY = 1e-20  # the peak of a row of zeros, so that it divides to zeros
+
+
+def kernel_for(layer: Linear) -> Kernel:
+    if layer.scheme is None:
+        return "float"
+    weights, activations = layer.scheme.weights, layer.scheme.activations
+    if weights.type != "int":
+        return "emulated"
+    if activations is None:
+        return "blocks" if block_size(layer) else "emulated"
+    int8 = (activations.type, activations.bits, activations.symmetric) == ("int", 8, True)
+    one_scale_a_row = activations.strategy == ("token" if activations.dynamic else "tensor")
+    plain_weights = weights.symmetric and layer.group_size == layer.values.shape[1]
+    return "int8" if int8 and one_scale_a_row and plain_weights else "emulated"
+
+
+def block_size(layer: Linear) -> int | None:
+    """The largest block that MatMulNBits is fast at, and that never straddles two of the layer's groups."""
+    columns = layer.values.shape[1]
+    return next((size for size in (128, 64, 32, 16) if layer.group_size % size == 0 == columns % size), None)
+
+
+class Linears:
+    """Adds linear layers to a graph, and remembers which kernels they took.
+
+    The int8 kernel's activation width is an input of the graph, so that one bundle suits every CPU.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._step = graph.input("activation_step", np.float32, [])  # of a row scaled to [-1, 1]
+        self._zero = graph.input("activation_zero", np.uint8, [])
+        self._rounded: dict[tuple[str, float | None], tuple[str, str]] = {}
+        self.kernels: set[Kernel] = set()
+
+    def __call__(self, x: str, layer: Linear, *, add_bias: bool = True) -> str:
+        kernel = kernel_for(layer)
+        self.kernels.add(kernel)
+        graph = self._graph
+        bias = graph.floats(layer.bias) if add_bias and layer.bias is not None else ""
+        if kernel == "blocks":
+            return self.blocks(x, layer, bias)[0]
+        if kernel == "int8":
+            product = self._int8(x, layer)
+        else:
+            product = graph.op("MatMul", self._emulate_rounding(x, layer), graph.floats(layer.dequantized().T))
+        return graph.op("Add", product, bias) if bias else product
+
+    def joined(self, x: str, layers: Sequence[Linear]) -> str:
+        """Several layers' outputs side by side: one product where they are stored alike."""
+        first = layers[0]
+        if any(
+            (layer.scheme, layer.input_scale) != (first.scheme, first.input_scale) or layer.column_order is not None
+            for layer in layers
+        ):
+            return self._graph.op("Concat", *(self(x, layer) for layer in layers), axis=-1)
+
+        def stacked(field: str) -> Any:
+            return None if getattr(first, field) is None else np.concatenate([getattr(part, field) for part in layers])
+
+        bias = np.concatenate([np.zeros(len(part.values)) if part.bias is None else part.bias for part in layers])
+        fields = {field: stacked(field) for field in ("values", "scales", "zero_points")}
+        return self(x, replace(first, bias=bias, **fields))
+
+    def blocks(self, x: str, layer: Linear, bias: str = "") -> tuple[str, str, str]:
+        """MatMulNBits. Returns (output, the constant with the integers, the constant with the scales)."""
+        graph, block = self._graph, block_size(layer)
+        assert layer.scheme and layer.scales is not None and block
+        rows, columns = layer.values.shape
+        bits = 4 if layer.scheme.weights.bits <= 4 else 8
+        groups = np.arange(0, columns, block) // layer.group_size
+        if layer.column_order is not None:
+            x = graph.op("Gather", x, graph.constant(layer.column_order), axis=-1)
+        values = graph.constant(_pack(layer.values, bits).reshape(rows, columns // block, -1), external=True)
+        scales = graph.constant(layer.scales[:, groups], np.float32, external=True)
+        zeros = "" if layer.zero_points is None else graph.constant(_pack(layer.zero_points[:, groups], bits))
+        # Accuracy level 4 is the integer kernel: it rounds each block of activations to int8.
+        sizes = {"K": columns, "N": rows, "bits": bits, "block_size": block, "accuracy_level": 4}
+        return graph.op("MatMulNBits", x, values, scales, zeros, "", bias, **sizes), values, scales
+
+    def _int8(self, x: str, layer: Linear) -> str:
+        # DynamicQuantizeMatMul would be one node, but it gives the whole tensor one scale. The scheme has one a row.
+        graph = self._graph
+        assert layer.scales is not None
+        if (x, layer.input_scale) not in self._rounded:
+            if layer.input_scale is None:
+                peak = self._row_peaks(x)
+                unit = graph.op("Div", x, peak)
+            else:
+                peak = graph.floats(layer.input_scale * 127.5)
+                unit = graph.op("Clip", graph.op("Div", x, peak), graph.floats(-128 / 127.5), graph.floats(1))
+            self._rounded[x, layer.input_scale] = graph.op("QuantizeLinear", unit, self._step, self._zero), peak
+        rounded, peak = self._rounded[x, layer.input_scale]
+        values, scales = graph.constant(layer.values.T, np.int8), graph.floats(layer.scales[:, 0])
+        return graph.op("Mul", graph.op("MatMulIntegerToFloat", rounded, values, self._step, scales, self._zero), peak)
+
+    def _row_peaks(self, x: str) -> str:
+        graph = self._graph
+        return graph.op("Max", graph.op("ReduceMax", graph.op("Abs", x), graph.ints(-1)), graph.floats(_TINY))
+
+    def _emulate_rounding(self, x: str, layer: Linear) -> str:
+        """Rounds the activations as the scheme says, and returns them as floats."""
+        rounding = layer.scheme.activations if layer.scheme else None
+        if rounding is None:
+            return x
+        graph, original = self._graph, x
+        fp8 = rounding.type == "float"
+        if rounding.bits != 8 or (rounding.dynamic and not rounding.symmetric):
+            raise InputError(
+                f"The onnx runtime cannot round {layer.name}'s activations ({rounding.bits}-bit, "
+                f"{'symmetric' if rounding.symmetric else 'asymmetric'}). Use --runtime transformers for its accuracy."
+            )
+        if rounding.group_size:
+            x = graph.op("Reshape", x, graph.ints(-1, rounding.group_size))
+        if layer.input_scale is not None:
+            scale = graph.floats(layer.input_scale)
+        else:
+            peak = graph.op("ReduceMax", self._row_peaks(x)) if rounding.strategy == "tensor" else self._row_peaks(x)
+            scale = graph.op("Div", peak, graph.floats(_FP8_MAX if fp8 else 127.5))
+        x = graph.op("Div", x, scale)
+        if fp8:
+            x = graph.op("Cast", graph.op("Cast", x, to=TensorProto.FLOAT8E4M3FN, saturate=1), to=TensorProto.FLOAT)
+        else:
+            limits = (graph.floats(limit - layer.input_zero_point) for limit in (-128, 127))
+            x = graph.op("Clip", graph.op("Round", x), *limits)
+        x = graph.op("Mul", x, scale)
+        return graph.op("Reshape", x, graph.op("Shape", original)) if rounding.group_size else x
+
+
+def _pack(values: NDArray[np.int8], bits: int) -> NDArray[np.uint8]:
+    """Offset to unsigned and, for 4 bits, two to a byte with the first in the low half."""
+    unsigned = (values.astype(np.int16) + (1 << (bits - 1))).astype(np.uint8)
+    if bits == 8:
+        return unsigned
+    unsigned = np.pad(unsigned, ((0, 0), (0, unsigned.shape[1] % 2)))
+    return unsigned[:, 0::2] | (unsigned[:, 1::2] << 4)

@@ -1,0 +1,210 @@
+"""Running a bundle in ONNX Runtime, one step at a time."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from whisperq.checkpoint.shape import Shape
+from whisperq.data.audio import Floats
+from whisperq.decoding.engine import Execution
+from whisperq.decoding.folding import Layout
+from whisperq.errors import InputError, first_line
+from whisperq.files import read_record
+from whisperq.runtimes.onnx.bundle import GRAPH_VERSION
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
+import onnxruntime as ort
+
+_MASKED = -1e30  # an attention score that softmax turns into zero
+
+
+def open_session(path: Path, threads: int, profile_to: Path | None = None) -> ort.InferenceSession:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # errors arrive as exceptions
+    # The graphs are already written for the fastest kernels. The optimizer's own fusions (SkipLayerNormalization,
+    # BiasGelu) are several times slower than the nodes that they replace.
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_mem_pattern = False  # a plan for each input length only grows
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # or an idle session steals the cores
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    if profile_to:
+        options.enable_profiling, options.profile_file_prefix = True, str(profile_to / path.stem)
+    try:
+        return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # each of ONNX Runtime's status codes has a class of its own
+        raise InputError(
+            f"{path} cannot be loaded ({first_line(error)}). Export it again or, if it is cached, delete its folder."
+        ) from error
+
+
+def safe_activation_bits(probe: Path) -> int:
+    """8 where the int8 kernel sums in 32 bits (VNNI, AMX, Arm). Plain AVX2 sums pairs in 16, which 7 bits fit."""
+    session = open_session(probe, threads=1)
+    for rows in (1, 32):  # one row takes another kernel
+        [product] = session.run(None, {"x": np.full((rows, 64), 255, np.uint8)})
+        if (product != 255 * 127 * 64).any():
+            return 7
+    return 8
+
+
+def activation_inputs(bits: int) -> dict[str, NDArray[Any]]:
+    """A row's peak maps to 127.5 (or 63.5) steps from zero, as in compressed-tensors."""
+    zero = 1 << (bits - 1)
+    return {"activation_step": np.array(1 / (zero - 0.5), np.float32), "activation_zero": np.array(zero, np.uint8)}
+
+
+@dataclass(frozen=True)
+class Encoded:
+    cross: list[Floats]  # a key and a value for each decoder layer: [1, heads, n, head size]
+    log_weights: Floats  # [n]
+
+
+class OnnxSteps:
+    def __init__(self, folder: Path, shape: Shape, threads: int, profile_to: Path | None = None) -> None:
+        record = read_record(folder)
+        if record["graph_version"] > GRAPH_VERSION:
+            raise InputError(f"{folder} was exported by a newer whisperq. Upgrade it, or export the model again.")
+        bits = _activation_bits(folder)
+        self.shape = shape
+        self.execution = _execution(record, bits)
+        self.activations = activation_inputs(bits)
+        self.decoder = open_session(folder / "decoder.onnx", threads, profile_to)
+        self.encoder = open_session(folder / "encoder.onnx", threads, profile_to)
+        self.embed = _Embedding(folder / "decoder.data", record["embedding"], shape)
+
+    def encode(self, features: Floats, layout: Layout) -> Encoded:
+        heads = self.shape.encoder_heads
+        channel = (1, len(layout.positions), heads, int(layout.folded))
+        inputs = {
+            "features": features[None],
+            "rows": layout.rows,
+            "positions": layout.positions,
+            "query_channel": np.full(channel, (self.shape.width // heads) ** 0.5, np.float32),
+            "key_channel": np.full(channel, layout.log_weights[:, None, None], np.float32),
+        }
+        return Encoded(self.encoder.run(None, inputs | self.activations), layout.log_weights)
+
+    def start(self, encoded: list[Encoded]) -> "OnnxBatch":
+        return OnnxBatch(self, encoded)
+
+
+class OnnxBatch:
+    """The caches are bound once, and stay where they are between steps."""
+
+    def __init__(self, steps: OnnxSteps, encoded: list[Encoded]) -> None:
+        shape = steps.shape
+        self._steps = steps
+        self._rows = len(encoded)
+        self._length = 0
+        self._cross, self._bias = _stack(encoded)
+        # Zeros come from the system untouched, so only the positions that get written take memory.
+        size = (self._rows, shape.decoder_heads, shape.text_positions, shape.width // shape.decoder_heads)
+        self._past = np.zeros((len(self._cross), *size), np.float32)
+        self._binding: ort.IOBinding | None = None
+
+    def step(self, tokens: NDArray[np.int64], keep: int = 1) -> Floats:
+        rows, new = tokens.shape
+        binding = self._binding = self._binding or self._bind()
+        start, self._length = self._length, self._length + new
+        inputs = {
+            "embeddings": self._steps.embed(tokens),
+            "positions": np.arange(start, self._length, dtype=np.int64),
+            "last_position": np.full(rows, self._length - 1, np.int32),
+            "length": np.array(self._length, np.int32),
+            "kept": np.arange(new - keep, new, dtype=np.int64),
+            "cross_bias": np.repeat(self._bias[:rows], new, axis=2),
+        }
+        for name, array in inputs.items():
+            binding.bind_cpu_input(name, array)
+        logits = np.empty((rows, keep, self._steps.shape.vocabulary), np.float32)
+        binding.bind_output("logits", "cpu", 0, np.float32, logits.shape, logits.ctypes.data)
+        self._steps.decoder.run_with_iobinding(binding)
+        return logits
+
+    def rewind(self, length: int) -> None:
+        self._length = length
+
+    def drop(self, row: int) -> None:
+        last = self._rows = self._rows - 1
+        if row != last:
+            for array in (*self._cross, self._bias):
+                array[row] = array[last]
+            self._past[:, row, :, : self._length] = self._past[:, last, :, : self._length]
+        self._binding = None
+
+    def _bind(self) -> ort.IOBinding:
+        binding = self._steps.decoder.io_binding()
+        for name, array in self._steps.activations.items():
+            binding.bind_cpu_input(name, array)
+        for index, (cross, past) in enumerate(zip(self._cross, self._past[:, : self._rows], strict=True)):
+            name = f"{('key', 'value')[index % 2]}{index // 2}"
+            binding.bind_cpu_input(f"cross_{name}", cross[: self._rows])
+            binding.bind_cpu_input(f"past_{name}", past)
+            binding.bind_output(f"present_{name}", "cpu", 0, np.float32, past.shape, past.ctypes.data)
+        return binding
+
+
+def _stack(encoded: list[Encoded]) -> tuple[list[Floats], Floats]:
+    """The batch's cross-attention caches and bias. Shorter windows are padded, and the padding is masked."""
+    longest = max(len(window.log_weights) for window in encoded)
+    bias = np.full((len(encoded), 1, 1, longest), _MASKED, np.float32)
+    for row, window in enumerate(encoded):
+        bias[row, 0, 0, : len(window.log_weights)] = window.log_weights
+    if len(encoded) == 1:
+        return encoded[0].cross, bias
+    _, heads, _, head_size = encoded[0].cross[0].shape
+    cross = np.zeros((len(encoded[0].cross), len(encoded), heads, longest, head_size), np.float32)
+    while encoded:
+        for index, array in enumerate(encoded.pop().cross):
+            cross[index, len(encoded), :, : array.shape[2]] = array[0]
+    return list(cross), bias
+
+
+class _Embedding:
+    """Reads rows from the file that the head came from, so the table takes no memory of its own."""
+
+    def __init__(self, path: Path, table: dict[str, Any], shape: Shape) -> None:
+        rows, width = shape.vocabulary, shape.width
+        self._values = np.asarray(np.memmap(path, table["type"], "r", table["offset"], (rows, width)))
+        self._scales = None
+        if table["type"] == "uint8":
+            blocks = (rows, width // table["block"], 1)
+            self._scales = np.asarray(np.memmap(path, np.float32, "r", table["scales_offset"], blocks))
+
+    def __call__(self, tokens: NDArray[np.int64]) -> Floats:
+        values = self._values[tokens].astype(np.float32)
+        if self._scales is None:
+            return values
+        scales = self._scales[tokens]
+        return ((values.reshape(*scales.shape[:-1], -1) - 128) * scales).reshape(values.shape)
+
+
+def _activation_bits(folder: Path) -> int:
+    safe = safe_activation_bits(folder / "probe.onnx")
+    asked = os.environ.get("WHISPERQ_ACTIVATION_BITS") or str(safe)
+    if asked not in ("7", str(safe)):
+        raise InputError(f"WHISPERQ_ACTIVATION_BITS is {asked}, and this CPU can take 7 to {safe} bits. Unset it.")
+    return int(asked)
+
+
+def _execution(record: dict[str, Any], bits: int) -> Execution:
+    kernels = record["kernels"]
+    deviations = {
+        "7-bit activations": "int8" in kernels and bits == 7,
+        "activations rounded to int8 in blocks": "blocks" in kernels,
+        "int8 head": record["rounded_head"],
+        "int8 token embedding": record["embedding"]["type"] == "uint8",
+        "quantized layers computed in float32": "emulated" in kernels,
+    }
+    return Execution(
+        runtime="onnx",
+        device="cpu",
+        scheme=record["scheme"],
+        kernels="emulated" if "emulated" in kernels else "native",
+        deviations=tuple(name for name, applies in deviations.items() if applies),
+    )

@@ -1,0 +1,177 @@
+"""Whisper's encoder and decoder as ONNX graphs, built from tensors with no tracing."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from whisperq.checkpoint.schemes import Rounding, Scheme
+from whisperq.checkpoint.shape import EMBEDDING, HEAD
+from whisperq.checkpoint.weights import Floats, Linear, Weights
+from whisperq.runtimes.onnx.graph import Graph
+from whisperq.runtimes.onnx.linear import Kernel, Linears, block_size
+
+
+class _Builder:
+    def __init__(self, weights: Weights, path: Path) -> None:
+        self.weights = weights
+        self.shape = weights.shape
+        self.graph = Graph(path)
+        self.linears = Linears(self.graph)
+
+    def tensor(self, name: str) -> str:
+        return self.graph.floats(self.weights.floats(name))
+
+    def linear(self, x: str, name: str) -> str:
+        return self.linears(x, self.weights.linear(name))
+
+    def norm(self, x: str, name: str) -> str:
+        return self.graph.op("LayerNormalization", x, self.tensor(f"{name}.weight"), self.tensor(f"{name}.bias"))
+
+    def feed_forward(self, x: str, layer: str) -> str:
+        self.graph.scope = "feed-forward"
+        hidden = self.graph.op("Gelu", self.linear(self.norm(x, f"{layer}.final_layer_norm"), f"{layer}.fc1"))
+        return self.graph.op("Add", x, self.linear(hidden, f"{layer}.fc2"))
+
+    def by_head(self, x: str, heads: int) -> str:
+        """[batch, n, width] -> [batch, n, heads, head size]"""
+        return self.graph.op("Reshape", x, self.graph.ints(0, 0, heads, self.shape.width // heads))
+
+    def head_major(self, x: str) -> str:
+        return self.graph.op("Transpose", x, perm=[0, 2, 1, 3])
+
+
+def build_encoder(weights: Weights, path: Path) -> set[Kernel]:
+    """One window in; every decoder layer's cross-attention keys and values out, each [1, heads, n, head size].
+
+    `key_channel` and `query_channel` carry folding's ln K. An attention bias would take ONNX Runtime off its
+    blocked attention kernel, so the term rides as one more channel of each head: ln K in the keys, and the
+    inverse of the score's scale in the queries. Unfolded, the channel has no width.
+    """
+    build = _Builder(weights, path)
+    graph, shape = build.graph, weights.shape
+    heads = shape.encoder_heads
+    x = graph.input("features", np.float32, [1, shape.mels, "frames"])
+    rows = graph.input("rows", np.int64, ["n"])
+    positions = graph.input("positions", np.int64, ["n"])
+    channels = [graph.input(f"{part}_channel", np.float32, [1, "n", heads, "extra"]) for part in ("query", "key")]
+
+    graph.scope = "convolutions"
+    for name, stride in (("model.encoder.conv1", 1), ("model.encoder.conv2", 2)):
+        kernel, bias = build.tensor(f"{name}.weight"), build.tensor(f"{name}.bias")
+        x = graph.op("Gelu", graph.op("Conv", x, kernel, bias, pads=[1, 1], strides=[stride]))
+    x = graph.op("Gather", graph.op("Transpose", x, perm=[0, 2, 1]), rows, axis=1)
+    x = graph.op("Add", x, graph.op("Gather", build.tensor("model.encoder.embed_positions.weight"), positions))
+
+    for index in range(shape.encoder_layers):
+        layer = f"model.encoder.layers.{index}"
+        graph.scope = "self-attention"
+        normed = build.norm(x, f"{layer}.self_attn_layer_norm")
+        # Three products of one rounded input: at this size a joined product gains nothing, and splitting it copies.
+        query, key, value = (build.linear(normed, f"{layer}.self_attn.{part}_proj") for part in "qkv")
+        query, key = (
+            graph.op("Reshape", graph.op("Concat", build.by_head(part, heads), channel, axis=3), graph.ints(0, 0, -1))
+            for part, channel in zip((query, key), channels, strict=True)
+        )
+        scale = (shape.width // heads) ** -0.5
+        attended = graph.op("MultiHeadAttention", query, key, value, num_heads=heads, scale=scale)
+        x = graph.op("Add", x, build.linear(attended, f"{layer}.self_attn.out_proj"))
+        x = build.feed_forward(x, layer)
+
+    graph.scope = "cross-attention"
+    x = build.norm(x, "model.encoder.layer_norm")
+    for index in range(shape.decoder_layers):
+        for part, name in (("k", "key"), ("v", "value")):
+            projected = build.linear(x, f"model.decoder.layers.{index}.encoder_attn.{part}_proj")
+            graph.output(build.head_major(build.by_head(projected, shape.decoder_heads)), f"cross_{name}{index}")
+    graph.save()
+    return build.linears.kernels
+
+
+def build_decoder(weights: Weights, path: Path) -> tuple[set[Kernel], dict[str, Any]]:
+    """Any number of new tokens in, as embeddings; logits out. Also returns where the token embedding is stored.
+
+    The caller binds each `past` and its `present` to one buffer, so a step writes its keys and values in place.
+    """
+    build = _Builder(weights, path)
+    graph, shape = build.graph, weights.shape
+    heads, head_size = shape.decoder_heads, shape.width // shape.decoder_heads
+    x = graph.input("embeddings", np.float32, ["batch", "new", shape.width])
+    positions = graph.input("positions", np.int64, ["new"])
+    last = graph.input("last_position", np.int32, ["batch"])
+    length = graph.input("length", np.int32, [])
+    kept = graph.input("kept", np.int64, ["keep"])  # which of the new tokens need logits
+    cross_bias = graph.input("cross_bias", np.float32, ["batch", 1, "new", "n"])
+
+    graph.scope = "embedding"
+    x = graph.op("Add", x, graph.op("Gather", build.tensor("model.decoder.embed_positions.weight"), positions))
+    for index in range(shape.decoder_layers):
+        layer = f"model.decoder.layers.{index}"
+        past, cross = (
+            [graph.input(f"{kind}_{part}{index}", np.float32, ["batch", heads, n, head_size]) for part in ("key", "value")]
+            for kind, n in (("past", "capacity"), ("cross", "n"))
+        )
+        graph.scope = "self-attention"
+        projections = [weights.linear(f"{layer}.self_attn.{part}_proj") for part in "qkv"]
+        packed = build.linears.joined(build.norm(x, f"{layer}.self_attn_layer_norm"), projections)
+        attended, *present = graph.ops(
+            3, "GroupQueryAttention", packed, "", "", *past, last, length, num_heads=heads, kv_num_heads=heads
+        )
+        graph.output(present[0], f"present_key{index}")
+        graph.output(present[1], f"present_value{index}")
+        x = graph.op("Add", x, build.linear(attended, f"{layer}.self_attn.out_proj"))
+
+        graph.scope = "cross-attention"
+        query = build.linear(build.norm(x, f"{layer}.encoder_attn_layer_norm"), f"{layer}.encoder_attn.q_proj")
+        attended = graph.op("MultiHeadAttention", query, *cross, "", "", cross_bias, num_heads=heads)
+        x = graph.op("Add", x, build.linear(attended, f"{layer}.encoder_attn.out_proj"))
+        x = build.feed_forward(x, layer)
+
+    graph.scope = "head"
+    logits, embedding = _head(build, build.norm(graph.op("Gather", x, kept, axis=1), "model.decoder.layer_norm"))
+    graph.output(logits, "logits")
+    graph.save()
+    return build.linears.kernels, embedding
+
+
+def _head(build: _Builder, x: str) -> tuple[str, dict[str, Any]]:
+    """The head stays row-major, so that a tied embedding can be read from the same bytes of the data file."""
+    graph, weights = build.graph, build.weights
+    head = weights.head()
+    # The head is half of a small model's decoder traffic. An emulated model gains nothing from rounding it.
+    integers = bool(weights.schemes) and "emulated" not in build.linears.kernels
+    rounded = _to_int8(head.values) if integers and head.scheme is None else None
+    if rounded and block_size(rounded):
+        logits, values, scales = build.linears.blocks(x, rounded)
+        table = {"type": "uint8", "offset": graph.offsets[values], "scales_offset": graph.offsets[scales]}
+        table |= {"block": block_size(rounded)}
+    elif weights.tied:
+        values = graph.constant(head.values, external=True)
+        logits = graph.op("FusedMatMul", x, values, transB=1)
+        table = {"type": "float32", "offset": graph.offsets[values]}
+    else:
+        logits, table = build.linears(x, head), {}
+
+    rounded_head = table.get("type") == "uint8"
+    if not weights.tied:
+        values = graph.constant(weights.floats(f"{EMBEDDING}.weight"), external=True)
+        table = {"type": "float32", "offset": graph.offsets[values]}
+    return logits, {**table, "rounded_head": rounded_head}
+
+
+def _to_int8(weight: Floats) -> Linear:
+    rows, columns = weight.shape
+    group = 128 if columns % 128 == 0 else columns
+    grouped = weight.reshape(rows, -1, group)
+    scales = np.maximum(np.abs(grouped).max(axis=2), 1e-12) / 127
+    values = np.rint(grouped / scales[:, :, None]).astype(np.int8).reshape(rows, columns)
+    return Linear(HEAD, values, scheme=Scheme(Rounding(8, "int", "group", group_size=group), None), scales=scales)
+
+
+def build_probe(path: Path) -> None:
+    """One int8 product with the largest weights, which shows whether this CPU's kernel saturates."""
+    graph = Graph(path)
+    values = graph.constant(np.full((64, 16), 127, np.int8))
+    one = graph.floats(1)
+    graph.output(graph.op("MatMulIntegerToFloat", graph.input("x", np.uint8, ["rows", 64]), values, one, one), "y")
+    graph.save()

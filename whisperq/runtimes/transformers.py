@@ -1,0 +1,115 @@
+"""transformers' own `generate`: the reference. It computes every quantized scheme in float."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from io import StringIO
+from typing import Any
+
+import torch
+import transformers
+
+from whisperq.checkpoint import Checkpoint
+from whisperq.checkpoint.schemes import FLOAT
+from whisperq.data.audio import SAMPLE_RATE
+from whisperq.decoding.engine import Engine, Execution
+from whisperq.decoding.rules import Rules
+from whisperq.decoding.transcript import Decoded, Options, StopReason, Stopwatch, Window
+from whisperq.errors import InputError
+from whisperq.runtimes.settings import Settings
+
+
+def prepare(checkpoint: Checkpoint, settings: Settings) -> bool:
+    if settings.device != "cpu" and not torch.cuda.is_available():
+        raise InputError("This build of torch cannot use the GPU. Install a CUDA build, or pass --device cpu.")
+    return checkpoint.scheme == FLOAT
+
+
+def open_engine(checkpoint: Checkpoint, settings: Settings) -> Engine:
+    return TransformersEngine(checkpoint, settings)
+
+
+@contextmanager
+def hushed() -> Iterator[None]:
+    """transformers and compressed-tensors draw bars and log to standard output, where our results go."""
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+            yield
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+
+
+def load_pretrained(checkpoint: Checkpoint, dtype: torch.dtype) -> Any:
+    with hushed():
+        extra = {}
+        if checkpoint.scheme != FLOAT:  # left compressed, the layers crash in `generate`
+            extra["quantization_config"] = transformers.CompressedTensorsConfig(dequantize=True)
+        model = transformers.WhisperForConditionalGeneration.from_pretrained(checkpoint.folder, dtype=dtype, **extra)
+    return model.eval()
+
+
+class TransformersEngine:
+    def __init__(self, checkpoint: Checkpoint, settings: Settings) -> None:
+        native = prepare(checkpoint, settings)
+        torch.set_num_threads(settings.threads)
+        self._device = settings.device
+        self._dtype = torch.float32 if settings.device == "cpu" else torch.float16
+        self._checkpoint = checkpoint
+        self._features = transformers.WhisperFeatureExtractor(feature_size=checkpoint.shape.mels)
+        self._model = load_pretrained(checkpoint, self._dtype).to(self._device)
+        # Only the token rules: beams or sampling saved with a checkpoint would make this a different decoder.
+        keys = ("decoder_start_token_id", "eos_token_id", "pad_token_id", "no_timestamps_token_id", "lang_to_id")
+        keys += ("suppress_tokens", "begin_suppress_tokens", "max_initial_timestamp_index")
+        saved = {"max_initial_timestamp_index": 50} | checkpoint.vocabulary.generation_config
+        self._model.generation_config = transformers.GenerationConfig(**{key: saved[key] for key in keys if saved.get(key)})
+        precision = str(self._dtype).removeprefix("torch.")
+        deviations = () if native else (f"quantized layers computed in {precision}",)
+        self.execution = Execution(
+            "transformers", settings.device, checkpoint.scheme, "native" if native else "emulated", deviations
+        )
+
+    @torch.inference_mode()
+    def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
+        with watch.stage("features"):
+            batch = self._features([window.audio for window in windows], sampling_rate=SAMPLE_RATE, return_tensors="pt")
+            features = batch.input_features.to(self._device, self._dtype)
+        with watch.stage("encoder"):
+            encoded = self._model.get_encoder()(features)
+            if self._device != "cpu":
+                torch.cuda.synchronize(self._device)
+        with watch.stage("decoder"), hushed():
+            return self._generate(encoded, self._languages(encoded, windows), options)
+
+    def _languages(self, encoded: Any, windows: Sequence[Window]) -> list[str]:
+        if all(window.language for window in windows):
+            return [str(window.language) for window in windows]
+        codes = {index: code for code, index in self._checkpoint.vocabulary.languages.items()}
+        detected = self._model.detect_language(encoder_outputs=encoded).tolist()
+        return [window.language or codes[index] for window, index in zip(windows, detected, strict=True)]
+
+    def _generate(self, encoded: Any, languages: list[str], options: Options) -> list[Decoded]:
+        vocabulary, model = self._checkpoint.vocabulary, self._model
+        rules = Rules(vocabulary, self._checkpoint.shape.text_positions, options)
+        prefix = torch.tensor([vocabulary.prefix(code, options.timestamps) for code in languages], device=self._device)
+        begin = prefix.shape[1]
+        finished: dict[int, Decoded] = {}
+
+        def stop(sequences: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+            for row, tokens in enumerate(sequences[:, begin:].tolist()):
+                reason: StopReason | None = "eos" if tokens[-1] == vocabulary.end else rules.stop_reason(tokens)
+                if reason and row not in finished:
+                    finished[row] = Decoded(tuple(tokens[:-1] if reason == "eos" else tokens), languages[row], reason)
+            return torch.tensor([row in finished for row in range(len(languages))], device=self._device)
+
+        timestamps = transformers.WhisperTimeStampLogitsProcessor
+        # The generic loop, because Whisper's own wrapper adds a second pass after any timestamp.
+        transformers.GenerationMixin.generate(
+            model,
+            encoder_outputs=encoded,
+            decoder_input_ids=prefix,
+            max_new_tokens=rules.max_tokens,
+            logits_processor=[timestamps(model.generation_config, begin)] if options.timestamps else [],
+            stopping_criteria=transformers.StoppingCriteriaList([stop]),
+        )
+        return [finished[row] for row in range(len(languages))]

@@ -93,6 +93,16 @@ def check_writable(folder: Path) -> None:
         raise InputError(f"Cannot write into {folder}: {existing} is read-only. Choose another --out.")
 
 
+def check_output_file(out: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
+    check_writable(out.parent)
+    if out.is_dir():
+        raise InputError(f"--out {out} is a folder. Name a file.")
+    if out.resolve() in {path.resolve() for path in inputs}:
+        raise InputError(f"--out {out} is this job's own input. Name another file.")
+    if out.exists() and not overwrite:
+        raise InputError(f"{out} already exists. Pass --overwrite to replace it, or name another file.")
+
+
 def check_output_folder(out: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
     """Refuses, before any work, a folder that `staged_folder` must not replace."""
     check_writable(out)

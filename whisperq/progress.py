@@ -21,7 +21,11 @@ def progress(label: str, total: float) -> Iterator[Callable[[float], None]]:
         # No refresh thread: it would wake up inside timed runs.
         console = Console(file=sys.stderr)
         with Progress(
-            console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False, speed_estimate_period=3600
+            console=console,
+            auto_refresh=False,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            speed_estimate_period=3600,
         ) as bar:
             task = bar.add_task(label, total=total)
             yield lambda amount: bar.update(task, advance=amount, refresh=True)
@@ -38,7 +42,9 @@ def progress(label: str, total: float) -> Iterator[Callable[[float], None]]:
         now = time.monotonic()
         if now >= next_line and 0 < done < total:
             next_line = now + _LOG_EVERY_S
-            log.info("%s: %.0f%%, about %s left", label, 100 * done / total, _span((now - started) * (total / done - 1)))
+            log.info(
+                "%s: %.0f%%, about %s left", label, 100 * done / total, _span((now - started) * (total / done - 1))
+            )
 
     log.info("%s...", label)
     yield advance

@@ -108,7 +108,7 @@ def open_checkpoint(model: PathLike) -> Checkpoint:
     config = read_json(folder / "config.json")
     if config.get("model_type") != "whisper":
         raise InputError(
-            f"{model} is not a Whisper checkpoint in transformers' format (model_type is {config.get('model_type')!r}). "
+            f"{model} is not a transformers Whisper checkpoint (model_type is {config.get('model_type')!r}). "
             "Give one such as openai/whisper-base."
         )
     return Checkpoint(str(model), folder, revision, config, read_record(folder), Shape.read(config, folder)).check()

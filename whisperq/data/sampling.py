@@ -46,7 +46,9 @@ def scan(entry: Entry) -> Scan:
                 envelope = loudness(audio[: 10 * SAMPLE_RATE])
     except InputError as error:
         # Audio from a table sits in a scratch file, whose name tells the user nothing.
-        raise InputError(str(error).replace(str(path), entry.name) if path.suffix == ".audio" else str(error)) from error
+        raise InputError(
+            str(error).replace(str(path), entry.name) if path.suffix == ".audio" else str(error)
+        ) from error
     samples = sum(window.samples for window in windows)
     return Scan(entry, Recording(digest.hexdigest()[:16], samples, envelope), tuple(windows))
 

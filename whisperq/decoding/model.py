@@ -41,7 +41,9 @@ class Model:
 
         `max_tokens` holds for each 30 s window, and `timeout` (seconds) for the whole call.
         """
-        return self.transcribe_batch([audio], language, timestamps=timestamps, max_tokens=max_tokens, timeout=timeout)[0]
+        return self.transcribe_batch([audio], language, timestamps=timestamps, max_tokens=max_tokens, timeout=timeout)[
+            0
+        ]
 
     def transcribe_batch(
         self,

@@ -65,7 +65,9 @@ def _transcribe(
     if not clips:
         return {}
     device = torch_device()
-    model = open_model(checkpoint, choose_settings(checkpoint, "onnx" if device == "cpu" else "transformers", device, threads))
+    model = open_model(
+        checkpoint, choose_settings(checkpoint, "onnx" if device == "cpu" else "transformers", device, threads)
+    )
     heard: dict[str, tuple[str, Sequence[int]]] = {}
     with progress("Transcribing the calibration clips", len(clips)) as advance:
         for first in range(0, len(clips), _BATCH):

@@ -6,10 +6,11 @@ from typing import Any
 
 from whisperq.checkpoint import Checkpoint, open_checkpoint
 from whisperq.checkpoint.schemes import FLOAT
+from whisperq.data.clip import ClipSet
 from whisperq.data.selection import selecting
 from whisperq.data.sources import DEFAULT_CALIBRATION
 from whisperq.errors import InputError, WhisperqError, check_positive
-from whisperq.files import PathLike, check_output_folder, staged_folder, write_record
+from whisperq.files import PathLike, check_output_folder, read_record, staged_folder, write_record
 from whisperq.machine import default_threads, package_versions, torch_device
 from whisperq.progress import log
 from whisperq.quantization.calibration import DEFAULT_SAMPLES, Calibration, check_text_source, prepare_calibration
@@ -63,6 +64,17 @@ def open_float(model: PathLike, language: str | None) -> Checkpoint:
     return base
 
 
+def already_made(folder: Path, base: Checkpoint, recipe: Recipe, clips: ClipSet | None, text: str, seed: int) -> bool:
+    """Whether an interrupted run left a whole checkpoint from these very inputs."""
+    record = read_record(folder)
+    data = record.get("calibration") or {}
+    same_data = not recipe.needs_data or (
+        clips and (data.get("fingerprint"), data.get("text")) == (clips.fingerprint, text)
+    )
+    made_from = (record.get("base_digest"), record.get("recipe", {}).get("yaml"), record.get("seed"))
+    return bool(same_data) and made_from == (base.digest, recipe.text, seed)
+
+
 def make_checkpoint(
     base: Checkpoint, recipe: Recipe, calibration: Calibration | None, out: Path, seed: int, threads: int | None
 ) -> Quantized:
@@ -81,7 +93,9 @@ def make_checkpoint(
         saved = open_checkpoint(stage)
         write_record(stage, "checkpoint", _provenance(base, saved, recipe, calibration, seed, threads))
         text = _reload_and_transcribe(open_checkpoint(stage), threads)
-        result = Quantized(out, recipe.name, saved.scheme, saved.size_bytes, base.shape.float16_bytes, len(examples), text)
+        result = Quantized(
+            out, recipe.name, saved.scheme, saved.size_bytes, base.shape.float16_bytes, len(examples), text
+        )
     log.info("Saved %s (%.0f MB). Reloaded, it hears: %r", out, result.size_bytes / 1e6, text)
     return result
 

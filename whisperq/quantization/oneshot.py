@@ -97,7 +97,7 @@ def _relayed_warnings() -> Iterator[None]:
     """Passes on the one warning that changes the result: GPTQ falling back to plain rounding."""
 
     def relay(message: Any) -> None:
-        if "round-to-nearest" in (text := message.record["message"]) or "RTN" in text:
+        if "round-to-nearest" in (text := message.record["message"]):
             log.warning("llm-compressor: %s", text)
 
     sink = logger.add(relay, level="WARNING")

@@ -1,5 +1,6 @@
 """transformers' own `generate`: the reference. It computes every quantized scheme in float."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from io import StringIO
@@ -31,13 +32,15 @@ def open_engine(checkpoint: Checkpoint, settings: Settings) -> Engine:
 @contextmanager
 def hushed() -> Iterator[None]:
     """transformers and compressed-tensors draw bars and log to standard output, where our results go."""
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("transformers", "torch.fx"))}
+    for logger in levels:
+        logger.setLevel(logging.ERROR)
     try:
         with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
             yield
     finally:
-        transformers.logging.set_verbosity(verbosity)
+        for logger, level in levels.items():
+            logger.setLevel(level)
 
 
 def load_pretrained(checkpoint: Checkpoint, dtype: torch.dtype) -> Any:
@@ -62,7 +65,9 @@ class TransformersEngine:
         keys = ("decoder_start_token_id", "eos_token_id", "pad_token_id", "no_timestamps_token_id", "lang_to_id")
         keys += ("suppress_tokens", "begin_suppress_tokens", "max_initial_timestamp_index")
         saved = {"max_initial_timestamp_index": 50} | checkpoint.vocabulary.generation_config
-        self._model.generation_config = transformers.GenerationConfig(**{key: saved[key] for key in keys if saved.get(key)})
+        self._model.generation_config = transformers.GenerationConfig(
+            **{key: saved[key] for key in keys if saved.get(key)}
+        )
         precision = str(self._dtype).removeprefix("torch.")
         deviations = () if native else (f"quantized layers computed in {precision}",)
         self.execution = Execution(

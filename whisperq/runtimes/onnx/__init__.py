@@ -17,7 +17,9 @@ def prepare(checkpoint: Checkpoint, settings: Settings) -> bool:
 def open_engine(checkpoint: Checkpoint, settings: Settings) -> Engine:
     from whisperq.runtimes.onnx.session import OnnxSteps
 
-    return GreedyEngine(OnnxSteps(bundle_for(checkpoint), checkpoint.shape, settings.threads), checkpoint, settings.fold)
+    return GreedyEngine(
+        OnnxSteps(bundle_for(checkpoint), checkpoint.shape, settings.threads), checkpoint, settings.fold
+    )
 
 
 def export(checkpoint: Checkpoint, folder: Path) -> None:

@@ -41,11 +41,14 @@ def bundle_for(checkpoint: Checkpoint) -> Path:
         return checkpoint.folder
     key = hashlib.sha256(checkpoint.digest.encode())
     # The builder's source is in the key, so no other release's graphs are ever reused.
-    for content in (*checkpoint.side_files().values(), *map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))):
+    for content in (
+        *checkpoint.side_files().values(),
+        *map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))),
+    ):
         key.update(content)
     folder = cache_folder() / "onnx" / key.hexdigest()[:24]
     if not (folder / RECORD).is_file():
-        log.info("Building the ONNX graphs of %s...", checkpoint.name)
+        log.info("Building ONNX graphs (%s)...", checkpoint.scheme)
         with staged_folder(folder, keep_existing=True) as stage:
             write_bundle(checkpoint, stage)
     return folder

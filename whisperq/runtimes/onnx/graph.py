@@ -27,7 +27,9 @@ class Graph:
         self.scope = ""  # starts the names of new nodes, for profiles
 
     def input(self, name: str, dtype: DTypeLike, shape: list[int | str]) -> str:
-        self._inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape))
+        self._inputs.append(
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+        )
         return name
 
     def output(self, value: str, name: str) -> None:

@@ -108,7 +108,10 @@ def build_decoder(weights: Weights, path: Path) -> tuple[set[Kernel], dict[str, 
     for index in range(shape.decoder_layers):
         layer = f"model.decoder.layers.{index}"
         past, cross = (
-            [graph.input(f"{kind}_{part}{index}", np.float32, ["batch", heads, n, head_size]) for part in ("key", "value")]
+            [
+                graph.input(f"{kind}_{part}{index}", np.float32, ["batch", heads, n, head_size])
+                for part in ("key", "value")
+            ]
             for kind, n in (("past", "capacity"), ("cross", "n"))
         )
         graph.scope = "self-attention"

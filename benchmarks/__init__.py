@@ -1,0 +1,1 @@
+"""Scripts that measure whisperq against its targets and its peers."""

@@ -1,0 +1,132 @@
+"""Each kernel, held against compressed-tensors' own arithmetic on layers that llm-compressor saved."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import write_recipe
+
+import whisperq
+from whisperq.checkpoint import open_checkpoint
+from whisperq.checkpoint.schemes import Rounding, Scheme
+from whisperq.checkpoint.weights import Linear
+from whisperq.runtimes.onnx import session
+from whisperq.runtimes.onnx.graph import Graph
+from whisperq.runtimes.onnx.linear import Linears, kernel_for
+from whisperq.runtimes.onnx.whisper import build_probe
+from whisperq.runtimes.transformers import load_pretrained
+
+INT8 = {"num_bits": 8, "type": "int", "symmetric": True}
+FP8 = {"num_bits": 8, "type": "float", "symmetric": True}
+INT4 = {"num_bits": 4, "type": "int", "symmetric": True, "strategy": "group"}
+ROWS, TOKENS = {"strategy": "channel"}, {"strategy": "token", "dynamic": True}
+STATIC = {"strategy": "tensor", "dynamic": False}
+
+# layer: (weights, activations, kernel)
+LAYERS = {
+    "encoder.layers.0.fc1": (INT8 | ROWS, INT8 | TOKENS, "int8"),
+    "encoder.layers.0.fc2": (INT4 | {"group_size": 128}, None, "blocks"),
+    "encoder.layers.1.fc1": (INT4 | {"group_size": 32, "symmetric": False}, None, "blocks"),
+    "encoder.layers.1.fc2": (INT8 | {"strategy": "group", "group_size": 64}, None, "blocks"),
+    "decoder.layers.0.fc1": (INT8 | ROWS, None, "blocks"),
+    "decoder.layers.0.fc2": (INT8 | {"strategy": "tensor"}, INT8 | STATIC, "int8"),
+    "decoder.layers.1.fc1": (FP8 | ROWS, FP8 | TOKENS, "emulated"),
+    "decoder.layers.1.fc2": (FP8 | {"strategy": "tensor"}, FP8 | STATIC, "emulated"),
+    "decoder.layers.0.self_attn.q_proj": (INT8 | ROWS, INT8 | STATIC | {"symmetric": False}, "emulated"),
+    "decoder.layers.1.self_attn.v_proj": (
+        FP8 | {"strategy": "block", "block_structure": [64, 64]},
+        FP8 | {"strategy": "group", "group_size": 64, "dynamic": True},
+        "emulated",
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def mixed(small_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mixed")
+    groups = {
+        f"group_{index}": {"targets": [f"model.{name}"], "weights": weights, "input_activations": activations}
+        for index, (name, (weights, activations, _)) in enumerate(LAYERS.items())
+    }
+    recipe = write_recipe(folder / "mixed.yaml", config_groups=groups)
+    checkpoint = open_checkpoint(
+        whisperq.quantize(small_model, recipe, out=folder / "q", calibration="demo", samples=1).folder
+    )
+    return checkpoint, load_pretrained(checkpoint, torch.float32)
+
+
+def run_layer(layer, x, folder, bits):
+    graph = Graph(folder / f"layer{bits}.onnx")
+    linears = Linears(graph)
+    graph.output(linears(graph.input("x", np.float32, [1, "n", x.shape[-1]]), layer), "y")
+    graph.save()
+    return session.open_session(folder / f"layer{bits}.onnx", 1).run(None, {"x": x, **session.activation_inputs(bits)})[
+        0
+    ]
+
+
+@pytest.fixture(scope="module")
+def safe_bits(tmp_path_factory):
+    path = tmp_path_factory.mktemp("probe") / "probe.onnx"
+    build_probe(path)
+    return session.safe_activation_bits(path)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_equals_compressed_tensors(mixed, name, tmp_path, safe_bits):
+    checkpoint, reference = mixed
+    layer, module = checkpoint.weights.linear(f"model.{name}"), reference.get_submodule(f"model.{name}")
+    assert kernel_for(layer) == LAYERS[name][2]
+    np.testing.assert_allclose(layer.dequantized(), module.weight.detach().numpy(), rtol=1e-3)
+
+    # Rows of very different size: one scale for the whole tensor would flatten the small ones.
+    x = np.random.default_rng(0).standard_normal((1, 4, layer.values.shape[1])).astype(np.float32)
+    x *= np.array([0.01, 1, 5, 0], np.float32)[:, None]
+    with torch.no_grad():
+        expected = module(torch.from_numpy(x)).numpy() - layer.bias
+    found = run_layer(layer, x, tmp_path, safe_bits) - layer.bias
+    if kernel_for(layer) == "int8" and safe_bits == 7 and layer.input_scale:
+        found, expected = found[:, 1:], expected[:, 1:]  # the first row is under one step
+    same_rounding = kernel_for(layer) == "emulated" or (kernel_for(layer) == "int8" and safe_bits == 8)
+    tolerance = (0.003 if same_rounding else 0.04) * np.linalg.norm(expected, axis=-1) + 1e-5
+    assert (np.linalg.norm(found - expected, axis=-1) <= tolerance).all()
+
+
+def test_a_mixture_with_an_emulated_layer_is_emulated(mixed):
+    execution = whisperq.load(mixed[0].folder).execution
+    assert (execution.scheme, execution.kernels) == ("mixed", "emulated")
+
+
+def extreme_layer():
+    scheme = Scheme(Rounding(8, "int", "channel"), Rounding(8, "int", "token", dynamic=True))
+    values = np.array([[127] * 256, [-128] * 256, [127, -128] * 128] * 8, np.int8)
+    return Linear("extreme", values, scheme=scheme, scales=np.ones((24, 1), np.float32))
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+def test_no_width_in_use_saturates(tmp_path, safe_bits, rows):
+    layer = extreme_layer()
+    x = np.resize(np.array([[1.0] * 256, [-1.0] * 256, [1.0, -1.0] * 128], np.float32), (1, rows, 256))
+    for bits in {7, safe_bits}:
+        np.testing.assert_allclose(run_layer(layer, x, tmp_path, bits), x @ layer.values.T, atol=0.01 * 128 * 256)
+
+
+@pytest.mark.parametrize(("bits", "fits"), [(7, True), (8, False)])
+def test_only_seven_bits_fit_the_sixteen_bit_sums_of_avx2(bits, fits):
+    inputs = session.activation_inputs(bits)
+    largest = min(255, int(np.rint(1 / inputs["activation_step"])) + int(inputs["activation_zero"]))
+    assert (2 * largest * -128 >= -32768 and 2 * largest * 127 <= 32767) == fits
+
+
+def test_a_saturating_cpu_gets_seven_bits_and_says_so(small_w8a8, monkeypatch):
+    monkeypatch.setattr(session, "safe_activation_bits", lambda probe: 7)
+    assert "7-bit activations" in whisperq.load(small_w8a8).execution.deviations
+    monkeypatch.setenv("WHISPERQ_ACTIVATION_BITS", "8")
+    with pytest.raises(whisperq.InputError, match="WHISPERQ_ACTIVATION_BITS"):
+        whisperq.load(small_w8a8)
+
+
+def test_weights_stay_out_of_the_protobuf_so_its_limit_never_binds(small_model, tmp_path):
+    whisperq.export(small_model, "onnx", out=tmp_path / "bundle")
+    for part in ("encoder", "decoder"):
+        assert (tmp_path / "bundle" / f"{part}.onnx").stat().st_size < 100_000
+        assert (tmp_path / "bundle" / f"{part}.data").stat().st_size > 2_000_000

@@ -1,0 +1,61 @@
+"""The command line. It parses and prints; each job's imports wait until that job runs."""
+
+import logging
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+import whisperq
+from whisperq.cli import jobs, transcribe
+from whisperq.errors import WhisperqError, first_line
+from whisperq.progress import log
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (jobs.compare, jobs.quantize, jobs.evaluate, transcribe.transcribe, jobs.export):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"whisperq {whisperq.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _whisperq(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Quantize Whisper, run it on real low-precision kernels, and find out whether it pays off."""
+
+
+class _Labelled(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("" if record.levelno <= logging.INFO else f"{record.levelname.lower()}: ") + record.getMessage()
+
+
+def main() -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Labelled())
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that drafts and workers are cleared
+    try:
+        app(prog_name="whisperq")
+    except Exception as error:
+        if os.environ.get("WHISPERQ_TRACEBACK"):
+            raise
+        log.error("%s", _describe(error))
+        sys.exit(error.exit_status if isinstance(error, WhisperqError) else 1)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, WhisperqError):
+        return str(error)
+    if isinstance(error, ModuleNotFoundError):
+        return f"This job needs the package '{error.name}'. Install whisperq with all of its dependencies."
+    if isinstance(error, OSError):
+        return f"{first_line(error)}. Check the path, its permissions and the free disk space."
+    return f"{type(error).__name__}: {first_line(error)}. This is a bug; set WHISPERQ_TRACEBACK=1 to see where."

@@ -1,0 +1,158 @@
+"""The commands that write a folder."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+import whisperq
+from whisperq.cli import options as o
+from whisperq.progress import log
+
+if TYPE_CHECKING:
+    from whisperq.evaluation.report import Report
+
+_RECIPES = "w8a8, w4a16, w8a16, fp8, or the path of an llm-compressor YAML"
+_VARIANT = "[NAME=]MODEL[,runtime=R]"
+
+
+def compare(
+    model: o.Model,
+    data: o.Data,
+    out: o.Out,
+    calibration: o.Calibration = None,
+    recipe: Annotated[
+        list[str] | None, Option(metavar="R", help=f"{_RECIPES}. Repeat it for more.  [default: w8a8, w4a16, fp8]")
+    ] = None,
+    samples: o.Samples = None,
+    calibration_text: o.CalibrationText = "model",
+    limit: o.Limit = None,
+    language: o.Language = None,
+    runtime: o.Runtime = None,
+    device: o.Device = None,
+    threads: o.Threads = None,
+    batch_size: o.BatchSizes = None,
+    fold: Annotated[int | None, Option(metavar="K", help="Also try folding by K. 0 is off.  [default: 16]")] = None,
+    max_wer_increase: o.MaxWerIncrease = None,
+    max_disagreement: o.MaxDisagreement = None,
+    require: o.Require = None,
+    seed: o.Seed = 0,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Quantize a model several ways, and say which pays off."""
+    chosen = o.given(
+        calibration=calibration, recipes=recipe, samples=samples, batch_size=o.numbers(batch_size, "--batch-size")
+    )
+    report = whisperq.compare(
+        model,
+        data=data,
+        out=out,
+        calibration_text=calibration_text,
+        limit=limit,
+        language=language,
+        runtime=runtime,
+        device=device,
+        threads=threads,
+        fold=fold,
+        max_wer_increase=max_wer_increase,
+        max_disagreement=max_disagreement,
+        seed=seed,
+        overwrite=overwrite,
+        **chosen,
+    )
+    show(report, out, require)
+
+
+def quantize(
+    model: o.Model,
+    recipe: Annotated[str, Option(metavar="R", help=f"{_RECIPES}.")],
+    out: o.Out,
+    calibration: o.Calibration = None,
+    samples: o.Samples = None,
+    calibration_text: o.CalibrationText = "model",
+    language: o.Language = None,
+    threads: o.Threads = None,
+    seed: o.Seed = 0,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Make one compressed-tensors checkpoint."""
+    result = whisperq.quantize(
+        model,
+        recipe,
+        out=out,
+        calibration_text=calibration_text,
+        language=language,
+        threads=threads,
+        seed=seed,
+        overwrite=overwrite,
+        **o.given(calibration=calibration, samples=samples),
+    )
+    print(
+        f"{out}: {result.scheme}, {result.size_bytes / 1e6:.1f} MB against {result.float16_bytes / 1e6:.1f} in float16"
+    )
+
+
+def evaluate(
+    baseline: Annotated[str, Argument(metavar="BASELINE", help=f"The float model: {_VARIANT}")],
+    data: o.Data,
+    out: o.Out,
+    candidates: Annotated[list[str] | None, Argument(metavar="[CANDIDATE]...", help=f"Each: {_VARIANT}")] = None,
+    limit: o.Limit = None,
+    language: o.Language = None,
+    runtime: o.Runtime = None,
+    device: o.Device = None,
+    threads: o.Threads = None,
+    batch_size: o.BatchSizes = None,
+    fold: o.Fold = None,
+    max_wer_increase: o.MaxWerIncrease = None,
+    max_disagreement: o.MaxDisagreement = None,
+    require: o.Require = None,
+    seed: o.Seed = 0,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Measure models against a baseline, and give each a verdict."""
+    chosen = o.given(batch_size=o.numbers(batch_size, "--batch-size"))
+    report = whisperq.evaluate(
+        baseline,
+        *candidates or (),
+        data=data,
+        out=out,
+        limit=limit,
+        language=language,
+        runtime=runtime,
+        device=device,
+        threads=threads,
+        fold=fold,
+        max_wer_increase=max_wer_increase,
+        max_disagreement=max_disagreement,
+        seed=seed,
+        overwrite=overwrite,
+        **chosen,
+    )
+    show(report, out, require)
+
+
+def export(
+    model: o.Model,
+    to: Annotated[str, Option(metavar="RUNTIME", help="onnx")],
+    out: o.Out,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Save a model as a bundle that runs without torch."""
+    result = whisperq.export(model, to, out=out, overwrite=overwrite)
+    execution = result.execution
+    log.info("Reloaded, it hears: %r", result.sample_text)
+    size = f"{result.size_bytes / 1e6:.1f} MB"
+    print(f"{out}: {execution.scheme} for {execution.runtime}, {size}, {execution.kernels} kernels")
+    if execution.deviations:
+        print(f"Beyond the checkpoint: {'; '.join(execution.deviations)}")
+
+
+def show(report: "Report", out: Path, require: o.Gate | None) -> None:
+    from whisperq.reporting.terminal import render_terminal
+
+    log.info("The full report is in %s\n", out / "report.md")
+    print(render_terminal(report), flush=True)
+    if require and not report.pays_off:
+        log.error("--require pays-off was not met.")
+        raise Exit(3)

@@ -1,0 +1,59 @@
+"""Options that are spelled the same in every command."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, BadParameter, Option
+
+_SOURCES = "peoples-speech, demo, a folder, a manifest, a Parquet file or hf:NAME[:CONFIG[:SPLIT]]"
+
+
+class Gate(StrEnum):
+    PAYS_OFF = "pays-off"
+
+
+Model = Annotated[str, Argument(metavar="MODEL", help="A Hub id or a folder.")]
+Out = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what whisperq wrote there before.")]
+Seed = Annotated[int, Option(min=0, metavar="N", help="Seeds the samples and the intervals.")]
+
+Data = Annotated[str, Option(metavar="SRC", help=f"Audio to evaluate on: {_SOURCES}.")]
+Limit = Annotated[int | None, Option(metavar="N", help="Evaluate on a sample of N clips, across speakers.")]
+Calibration = Annotated[
+    str | None, Option(metavar="SRC", help=f"Audio to calibrate on: {_SOURCES}.  [default: peoples-speech]")
+]
+Samples = Annotated[
+    int | None, Option(metavar="N", help="Calibration clips, or windows of long audio.  [default: 128]")
+]
+CalibrationText = Annotated[
+    str, Option(metavar="model|given", help="Calibrate the decoder on the model's own transcripts, or on the data's.")
+]
+Language = Annotated[str | None, Option(metavar="CODE", help="For audio that names no language.  [default: detect]")]
+
+Runtime = Annotated[str | None, Option(metavar="NAME", help="onnx or transformers.  [default: onnx]")]
+Device = Annotated[str | None, Option(metavar="NAME", help="cpu, cuda or cuda:N.")]
+Threads = Annotated[int | None, Option(metavar="N", help="CPU threads.  [default: one for each core]")]
+Fold = Annotated[int | None, Option(metavar="K", help="Keep one in K frames of the padding. 0 is off.")]
+BatchSizes = Annotated[str | None, Option(metavar="N[,N]", help="Each size gets its own verdicts.  [default: 1]")]
+
+MaxWerIncrease = Annotated[
+    float | None,
+    Option(metavar="POINTS", help="The accuracy budget.  [default: 0.5, or 10% of the baseline's error if larger]"),
+]
+MaxDisagreement = Annotated[
+    float | None, Option(metavar="PERCENT", help="The budget for audio with no transcripts.  [default: 3]")
+]
+Require = Annotated[Gate | None, Option(help="Exit with status 3 unless a candidate pays off at every batch size.")]
+
+
+def numbers(text: str | None, flag: str) -> list[int] | None:
+    try:
+        return None if text is None else [int(part) for part in text.split(",")]
+    except ValueError:
+        raise BadParameter(f"'{text}' is not a list of whole numbers, such as 1,8.", param_hint=flag) from None
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """Leaves out what was not passed, so that each default lives in one place: the Python function."""
+    return {name: value for name, value in options.items() if value is not None}

@@ -1,0 +1,89 @@
+"""The main job: quantize, evaluate, decide."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from whisperq.checkpoint import open_checkpoint
+from whisperq.data.selection import selecting
+from whisperq.data.sources import DEFAULT_CALIBRATION
+from whisperq.decoding.folding import DEFAULT_FOLD
+from whisperq.errors import InputError, check_positive
+from whisperq.evaluate import check_languages, evaluate_clips
+from whisperq.evaluation.judging import Budgets
+from whisperq.evaluation.report import Report
+from whisperq.evaluation.variants import Spec, batch_sizes
+from whisperq.files import PathLike, check_output_folder
+from whisperq.progress import log
+from whisperq.quantization.calibration import DEFAULT_SAMPLES, check_text_source, prepare_calibration
+from whisperq.quantization.job import already_made, make_checkpoint, open_float
+from whisperq.quantization.recipes import DEFAULT_RECIPES, load_recipe
+from whisperq.reporting.folder import check_report_folder
+from whisperq.runtimes.settings import RUNTIMES, choose_settings
+
+
+def compare(
+    model: PathLike,
+    *,
+    data: PathLike,
+    out: PathLike,
+    calibration: PathLike = DEFAULT_CALIBRATION,
+    recipes: PathLike | Sequence[PathLike] = DEFAULT_RECIPES,
+    samples: int = DEFAULT_SAMPLES,
+    calibration_text: str = "model",
+    limit: int | None = None,
+    language: str | None = None,
+    runtime: str | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+    batch_size: int | Iterable[int] = 1,
+    fold: int | None = None,
+    max_wer_increase: float | None = None,
+    max_disagreement: float | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> Report:
+    """Leaves a checkpoint for each recipe in `out/<recipe>`, and the report in `out`.
+
+    Folding is tried where the runtime can; `fold=0` leaves it out.
+    """
+    # All that can be refused is refused first.
+    out = Path(out)
+    check_positive(samples=samples, limit=limit)
+    check_text_source(calibration_text)
+    sizes, budgets = batch_sizes(batch_size), Budgets(max_wer_increase, max_disagreement)
+    check_report_folder(out, overwrite)
+    base = open_float(model, language)
+    settings = choose_settings(base, runtime, device, threads, fold, timed=True)
+    if fold is None and RUNTIMES[settings.runtime].folds:
+        settings = replace(settings, fold=DEFAULT_FOLD)
+    given = [recipes] if isinstance(recipes, str | os.PathLike) else dict.fromkeys(recipes)
+    plans = [load_recipe(recipe, base.shape) for recipe in given]
+    names = ["float", *(plan.name for plan in plans)]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"Two rows would be called '{twice[0]}'. Rename the recipe's file.")
+
+    with selecting(seed, language) as select:
+        if any(plan.needs_data for plan in plans):
+            tuning, clips = select.both(calibration, samples, data, limit)
+            check_languages(base, tuning)
+        else:
+            tuning, clips = None, select.evaluation(data, limit)
+        check_languages(base, clips)
+
+        missing = []
+        for plan in plans:
+            if not overwrite and already_made(out / plan.name, base, plan, tuning, calibration_text, seed):
+                log.info("Reusing %s, which was made from the same inputs.", out / plan.name)
+            else:
+                check_output_folder(out / plan.name, overwrite, [base.folder])
+                missing.append(plan)
+        examples = None
+        if tuning and any(plan.needs_data for plan in missing):
+            examples = prepare_calibration(base, tuning, calibration_text, threads)
+        for plan in missing:
+            make_checkpoint(base, plan, examples, out / plan.name, seed, threads)
+
+        specs = [Spec("float", base), *(Spec(plan.name, open_checkpoint(out / plan.name)) for plan in plans)]
+        return evaluate_clips(specs, [settings] * len(specs), clips, sizes, budgets, seed, out)

@@ -1,0 +1,1 @@
+"""Running variants side by side, and judging them."""

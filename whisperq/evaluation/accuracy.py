@@ -1,0 +1,86 @@
+"""One variant's errors, held clip by clip against the baseline's."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from whisperq.evaluation.failures import failures_of
+from whisperq.evaluation.intervals import Interval, choose_groups, error_interval
+from whisperq.evaluation.report import Failures, Line, Metric, WorseClip
+from whisperq.evaluation.scoring import count_errors
+from whisperq.languages import UNSPACED
+
+_WORST_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Score:
+    error_rate: float | None
+    delta: float | None
+    interval: Interval | None
+    breakage: Interval | None  # the part of the increase from new runaways and empty outputs
+    failures: Failures
+    worst: tuple[WorseClip, ...]
+
+
+class Scorer:
+    """Made from the plain float baseline's lines. Other variants' lines must be in the same order of clips."""
+
+    def __init__(self, baseline: Sequence[Line], seed: int) -> None:
+        self._baseline = baseline
+        self._seed = seed
+        labelled = any(line.reference is not None for line in baseline)
+        self._references = [line.reference if labelled else line.text for line in baseline]
+        self._scored = [index for index, reference in enumerate(self._references) if reference is not None]
+        self._languages = [line.given_language or line.language for line in baseline]
+        self._errors, self._words = self._count(baseline)
+
+        scored = [baseline[index] for index in self._scored]
+        self.resampled, self._groups = choose_groups(*grouping(scored), ("clips", [line.clip for line in scored]))
+        self.clips, self.words = len(scored), int(self._words.sum())
+        self.languages = tuple(sorted({self._languages[index] or "unknown" for index in self._scored}))
+        by_character = set(self.languages) <= UNSPACED
+        self.metric: Metric = "disagreement" if not labelled else "cer" if by_character else "wer"
+
+    def score(self, lines: Sequence[Line]) -> Score:
+        errors, _ = self._count(lines)
+        increases = errors - self._errors
+        failures = list(map(failures_of, lines, self._baseline, self._languages))
+        before = map(failures_of, self._baseline, self._baseline, self._languages)
+        new = [set(now) - set(then) for now, then in zip(failures, before, strict=True)]
+        broken = np.array([bool(new[index] & {"runaway", "empty"}) for index in self._scored])
+        counts = Counter(name for names in failures for name in names)
+
+        worst = []
+        for place in np.argsort(-increases, kind="stable")[:_WORST_LISTED]:
+            if increases[place] > 0:
+                index = self._scored[place]
+                line, numbers = lines[index], (int(column[place]) for column in (errors, self._errors, self._words))
+                texts = (self._references[index] or "", self._baseline[index].text, line.text)
+                worst.append(WorseClip(line.clip, self._languages[index], *numbers, *texts, failures[index]))  # type: ignore[call-arg]
+        interval = error_interval(increases, self._words, self._groups, self._seed)
+        if interval and self.metric == "disagreement":  # it cannot be negative
+            interval = max(0.0, interval[0]), interval[1]
+        return Score(
+            error_rate=100 * int(errors.sum()) / self.words if self.words else None,
+            delta=100 * int(increases.sum()) / self.words if self.words else None,
+            interval=interval,
+            breakage=error_interval(increases * broken, self._words, self._groups, self._seed),
+            failures=Failures(**{field.name: counts[field.name] for field in fields(Failures)}),
+            worst=tuple(worst),
+        )
+
+    def _count(self, lines: Sequence[Line]) -> tuple[np.ndarray, np.ndarray]:
+        counts = [count_errors(self._references[at] or "", lines[at].text, self._languages[at]) for at in self._scored]
+        return np.array([count.errors for count in counts]), np.array([count.words for count in counts])
+
+
+def grouping(lines: Sequence[Line]) -> list[tuple[str, list[str]]]:
+    """Ways to group clips that are not independent of each other, the coarsest first."""
+    recordings = [line.recording for line in lines]
+    ways = [("recordings", recordings)] if len(set(recordings)) < len(lines) else []
+    if any(line.speaker for line in lines):
+        ways.insert(0, ("speakers", [line.speaker or line.recording for line in lines]))
+    return ways

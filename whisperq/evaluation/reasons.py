@@ -1,0 +1,200 @@
+"""A verdict and a recommendation, in plain words."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from math import ceil, log10
+
+from whisperq.evaluation.report import Choice, Failures, Row, Scoring
+from whisperq.evaluation.verdict import FASTER, MIN_CLIPS, MIN_WORDS, SLOWER, enough_data, is_smaller
+
+METRIC_NAMES = {"wer": "WER", "cer": "CER", "disagreement": "disagreement"}
+FAILURE_NAMES = {
+    "empty": "empty output",
+    "runaway": "runaway loop",
+    "changed_language": "changed language",
+    "invented_on_silence": "text invented on silence",
+}
+_TOO_MANY_CLIPS = 100_000
+
+
+def same_run(row: Row, other: Row) -> bool:
+    """The same weights with the same settings: any difference in time is noise."""
+    keys = ("weights_digest", "runtime", "device", "scheme", "fold", "draft")
+    return row.weights_digest is not None and all(getattr(row, key) == getattr(other, key) for key in keys)
+
+
+def explain_baseline(row: Row) -> str:
+    if shares := _shares(row):
+        return f"The baseline. The encoder is {shares['encoder']:.0%} of its time, the decoder {shares['decoder']:.0%}."
+    return "The baseline."
+
+
+def explain(row: Row, baseline: Row, plain: Row, scoring: Scoring) -> str:
+    speed, accuracy = _speed(row, baseline, plain), _accuracy(row, plain, scoring)
+    parts = (accuracy, speed) if row.accuracy == "hurts" else (speed, accuracy)
+    return " ".join(part for part in (*parts, _size(row, baseline)) if part)
+
+
+def _change(row: Row, baseline: Row) -> str:
+    """What sets the row apart from its baseline, so that a gain is credited to the right thing."""
+    if row.scheme != baseline.scheme and row.scheme not in ("float", "unknown"):
+        return "the mixed scheme" if row.scheme == "mixed" else row.scheme.upper()
+    if row.fold != baseline.fold:
+        return "folding"
+    if (row.runtime, row.device) != (baseline.runtime, baseline.device):
+        return f"the {row.runtime} runtime"
+    return "this model"
+
+
+def _speed(row: Row, baseline: Row, plain: Row) -> str:
+    if row.kernels == "emulated":
+        needs = "an H100, H200 or L4" if row.scheme.startswith("fp8") else "--runtime onnx, or a GPU runtime"
+        return f"Not timed: {row.runtime} computes {row.scheme.upper()} in float here. Its speed needs {needs}."
+    if same_run(row, baseline):
+        return f"These are the same weights and settings as {baseline.name}, so any difference in time is noise."
+    if row.speedup is None:
+        return f"No speed-up can be given, since {baseline.name} is emulated and was not timed."
+    if row.speedup_ci is None:
+        return "One call gives no interval for the speed. Use more clips, or a smaller batch."
+    low, high = row.speedup_ci
+    text = f"{row.speedup:.2f}x the speed of {baseline.name} ({low:.2f} to {high:.2f})"
+    if row.speed == "same":
+        text += ", too uncertain to call a gain without more clips" if high / low > 1.25 else ", which is no clear gain"
+    parts = [f"{text}.", _stages(row, baseline)]
+    if row.fold_speedup and row.quantization_speedup:
+        parts.append(f"Against {plain.name} it is {_split(row)}.")
+    if row.unfolded_again:
+        parts.append(f"{row.unfolded_again} clip(s) went wrong folded and were decoded again; that time is counted.")
+    if row.kernels == "weight-only":
+        parts.append("This card has no kernels for the scheme's activations, so only the weights are small.")
+    return " ".join(part for part in parts if part)
+
+
+def _split(row: Row) -> str:
+    return (
+        f"{row.total_speedup:.2f}x: {row.fold_speedup:.2f}x from folding, "
+        f"times {row.quantization_speedup:.2f}x from quantization"
+    )
+
+
+def _shares(row: Row) -> dict[str, float]:
+    stages = row.stages_ms or {}
+    if not (row.latency_ms and stages.get("encoder") and stages.get("decoder")):
+        return {}
+    return {stage: (stages[stage] or 0) / row.latency_ms.mean for stage in ("encoder", "decoder")}
+
+
+def _stages(row: Row, baseline: Row) -> str:
+    shares = _shares(baseline)
+    if not (shares and _shares(row) and row.stages_ms and baseline.stages_ms):
+        return ""
+
+    def effect(stage: str) -> str:
+        assert row.stages_ms and baseline.stages_ms
+        ratio = (baseline.stages_ms[stage] or 0) / (row.stages_ms[stage] or 1)
+        if ratio > FASTER:
+            return f"made it {ratio:.1f}x as fast"
+        return f"made it take {1 / ratio - 1:.0%} longer" if ratio < SLOWER else "did not speed it up"
+
+    major, minor = sorted(shares, key=shares.__getitem__, reverse=True)
+    change = _change(row, baseline)
+    return (
+        f"The {major} is {shares[major]:.0%} of {baseline.name}'s time, and {change} {effect(major)}; "
+        f"the {minor} is {shares[minor]:.0%}, and {change} {effect(minor)}."
+    )
+
+
+def _increase(row: Row) -> str:
+    assert row.error_delta is not None and row.error_delta_ci
+    low, high = row.error_delta_ci
+    if row.metric == "disagreement":
+        return f"{row.error_delta:.2f}% of the baseline's words change ({low:.2f} to {high:.2f})"
+    return f"{METRIC_NAMES[row.metric]} changes by {row.error_delta:+.2f} points ({low:+.2f} to {high:+.2f})"
+
+
+def _accuracy(row: Row, plain: Row, scoring: Scoring) -> str:
+    if row.error_delta is None or row.error_delta_ci is None:
+        return f"There is too little text to judge accuracy. Use at least {MIN_CLIPS} clips and {MIN_WORDS:,} words."
+    budget = f"the budget of {scoring.budget:.2f}"
+    if row.accuracy == "holds":
+        text = f"{_increase(row)}, within {budget}."
+    elif row.accuracy == "hurts" and row.metric == "disagreement":
+        text = f"{_increase(row)}, and runaways or empty outputs alone cost over {scoring.max_wer_increase:.2f} points."
+    elif row.accuracy == "hurts":
+        text = f"{_increase(row)}, above {budget}."
+    else:
+        text = f"{_increase(row)}, against {budget}. {what_would_settle(row, scoring)}"
+    more = [
+        f"{FAILURE_NAMES[field.name]} in {now} clip(s), against {before}"
+        for field in fields(Failures)
+        if (now := getattr(row.failures, field.name)) > (before := getattr(plain.failures, field.name))
+    ]
+    return f"{text} Watch out: {'; '.join(more)}." if more else text
+
+
+def what_would_settle(row: Row, scoring: Scoring) -> str:
+    """For a row whose accuracy is unknown. An interval narrows with the square root of the number of clips."""
+    least = max(MIN_CLIPS, ceil(scoring.clips * MIN_WORDS / max(scoring.words, 1)))
+    if row.error_delta is None or row.error_delta_ci is None:
+        return f"It takes at least {MIN_CLIPS} clips and {MIN_WORDS:,} words to settle it."
+    gap = scoring.budget - row.error_delta
+    if row.metric == "disagreement" and (
+        gap <= 0 or (enough_data(scoring) and row.error_delta_ci[1] <= scoring.budget)
+    ):
+        return "Only transcripts can say whether the changes are errors: start with the clips that changed most."
+    reach = abs(row.error_delta_ci[gap > 0] - row.error_delta)
+    needed = max(least, scoring.clips * (reach / gap) ** 2 if gap else _TOO_MANY_CLIPS)
+    if needed >= _TOO_MANY_CLIPS:
+        return "That is too near the budget for more clips to settle it."
+    digit = 10 ** max(0, int(log10(needed)) - 1)
+    outcome = "that it holds" if gap > 0 else "that it hurts"
+    floor = "" if enough_data(scoring) else f"Accuracy never holds under {MIN_CLIPS} clips or {MIN_WORDS:,} words. "
+    return f"{floor}If the estimate stands, about {ceil(needed / digit) * digit:,} clips would show {outcome}."
+
+
+def _size(row: Row, baseline: Row) -> str:
+    if not (is_smaller(row.size_ratio) and row.size_ratio and row.compared_bytes):
+        return ""
+    against = "float16" if baseline.scheme == "float" else baseline.name
+    text = f"Its weights are {row.compared_bytes / 1e6:.0f} MB, {1 - row.size_ratio:.0%} smaller than {against}"
+    if row.peak_memory_bytes and baseline.peak_memory_bytes:
+        text += f"; peak memory is {row.peak_memory_bytes / 1e6:.0f} MB against {baseline.peak_memory_bytes / 1e6:.0f}"
+    return f"{text}."
+
+
+def recommend(rows: Sequence[Row], scoring: Scoring) -> Choice:
+    """`rows` share a batch size, and start with the plain baseline."""
+    plain = rows[0]
+    paying = [row for row in rows if row.verdict == "pays-off" and (row.total_speedup or 0) > 1]
+    best = max(paying, key=lambda row: row.total_speedup or 0, default=plain)
+    if best is plain:
+        name = "float" if plain.scheme == "float" else plain.name
+        text = f"Keep {name}: " + (
+            "nothing was shown to pay off here." if rows[1:] else "nothing was compared with it."
+        )
+    else:
+        gain = _split(best) if best.fold_speedup and best.quantization_speedup else f"{best.total_speedup:.2f}x"
+        text = f"Use {best.name}. Its speed against {plain.name} is {gain}. {_increase(best)}."
+        if best.scheme == plain.scheme:
+            text += f" The gain comes from {_change(best, plain)}, not from quantization."
+
+    promising = [
+        row
+        for row in rows
+        if row.verdict == "inconclusive"
+        and row.speed == "faster"
+        and (row.total_speedup or 0) > (best.total_speedup or 0)
+    ]
+    smaller = [row for row in rows if row.verdict == "smaller-only" and best is plain]
+    runner_up = None
+    if promising:
+        # One whose estimate is within the budget comes before a faster one that is likely to hurt.
+        runner_up = max(promising, key=lambda row: ((row.error_delta or 0) < scoring.budget, row.total_speedup))
+        text += (
+            f" {runner_up.name} runs at {runner_up.total_speedup:.2f}x, but its accuracy is not settled. "
+            + what_would_settle(runner_up, scoring)
+        )
+    elif smaller:
+        runner_up = min(smaller, key=lambda row: row.size_ratio or 1)
+        text += f" If size matters, {runner_up.name} is {1 - (runner_up.size_ratio or 1):.0%} smaller, and as accurate."
+    return Choice(plain.batch_size, plain.concurrency, best.name, runner_up.name if runner_up else None, text)

@@ -1,0 +1,75 @@
+"""One variant's times, and its speed against another's."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from whisperq.evaluation.accuracy import grouping
+from whisperq.evaluation.intervals import Interval, choose_groups, speedup_interval
+from whisperq.evaluation.report import Line, Spread
+
+STAGES = ("features", "encoder", "decoder")
+
+
+@dataclass(frozen=True)
+class Timing:
+    """For each call: one clip, or one batch."""
+
+    latency_ms: Spread | None = None
+    rtf: Spread | None = None
+    ms_per_token: Spread | None = None
+    rtfx: float | None = None
+    stages_ms: dict[str, float | None] | None = None
+
+
+def summarize_timing(lines: Sequence[Line]) -> Timing:
+    if not is_timed(lines):
+        return Timing()
+    by_call = defaultdict(list)
+    for line in lines:
+        by_call[line.call].append(line)
+    calls = list(by_call.values())
+    latency = np.array([call[0].latency_ms for call in calls], float)
+    seconds = np.array([sum(line.seconds for line in call) for call in calls])
+
+    stages, per_token = None, None
+    if all(line.stages_ms for line in lines):
+        times = {stage: np.array([(call[0].stages_ms or {})[stage] for call in calls]) for stage in STAGES}
+        means = {stage: float(values.mean()) for stage, values in times.items()}
+        stages = {**means, "other": max(0.0, float(latency.mean()) - sum(means.values()))}
+        # Each window also takes a step for its end token.
+        tokens = [sum((line.generated_tokens or 0) + line.windows for line in call) for call in calls]
+        per_token = spread(times["decoder"] / tokens)
+    return Timing(
+        latency_ms=spread(latency),
+        rtf=spread(latency / 1000 / seconds),
+        ms_per_token=per_token,
+        rtfx=float(1000 * seconds.sum() / sum(_busy(lines))),
+        stages_ms=None if stages is None else dict(stages),
+    )
+
+
+def speedup(baseline: Sequence[Line], lines: Sequence[Line], seed: int) -> tuple[float | None, Interval | None]:
+    """The ratio of total times on the same clips, and its interval."""
+    if not (is_timed(baseline) and is_timed(lines)):
+        return None, None
+    before, after = _busy(baseline), _busy(lines)
+    calls = [line.call for line in lines]
+    alone = len(set(calls)) == len(lines)  # a batch mixes speakers, and has one time
+    _, groups = choose_groups(*(grouping(lines) if alone else []), ("calls", calls))
+    return sum(before) / sum(after), speedup_interval(before, after, groups, [line.round for line in lines], seed)
+
+
+def is_timed(lines: Sequence[Line]) -> bool:
+    return all(line.busy_ms is not None for line in lines)
+
+
+def spread(values: np.ndarray) -> Spread:
+    figures = (values.mean(), values.min(), values.max(), values.std(), *np.quantile(values, [0.5, 0.95]))
+    return Spread(*map(float, figures))
+
+
+def _busy(lines: Sequence[Line]) -> list[float]:
+    return [line.busy_ms or 0.0 for line in lines]

@@ -1,0 +1,63 @@
+"""`report.md`"""
+
+import re
+
+from whisperq.evaluation.reasons import FAILURE_NAMES
+from whisperq.evaluation.report import Report, Row
+from whisperq.reporting import tables
+from whisperq.reporting.tables import Table
+
+_WORST_SHOWN = 3
+
+
+def escape(text: str) -> str:
+    """Transcripts and file names stay text: no markup, no HTML, no new table cell or line."""
+    text = " ".join(text.split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+-](?=[ #])|:(?=//)", r"\\\g<0>", text)
+
+
+def table(content: Table) -> str:
+    rule = ["---" if column in content.text_columns else "---:" for column in range(len(content.header))]
+    rows = [list(map(escape, content.header)), rule, *([escape(cell) for cell in row] for row in content.rows)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def bullets(items: list[str]) -> str:
+    return "\n".join(f"- {item}" for item in items)
+
+
+def render_markdown(report: Report) -> str:
+    unlabelled = report.scoring.metric == "disagreement"
+    blocks = [
+        "# Does quantization pay off?",
+        *(f"**{escape(line)}**" for line in report.recommendation.splitlines()),
+        escape(tables.headline(report)),
+        table(tables.main_table(report)),
+        escape(tables.legend(report)),
+        bullets([escape(note) for note in report.notes]),
+        "## Why",
+        bullets([f"**{escape(row.name)}**, {row.verdict}. {escape(row.reason)}" for row in report.variants]),
+    ]
+    if (timing := tables.timing_table(report)).rows:
+        blocks += ["## Time and memory", table(timing)]
+    blocks += ["## What an average hides", "Numbers of clips.", table(tables.failure_table(report))]
+    if worse := [row for row in report.variants if row.worst_clips]:
+        blocks.append("## Clips worth transcribing" if unlabelled else "## Clips that got worst")
+        blocks += [_worst(row, unlabelled) for row in worse]
+    blocks += ["## What ran", table(tables.setup_table(report)), escape(tables.provenance(report))]
+    return "\n\n".join(block for block in blocks if block) + "\n"
+
+
+def _worst(row: Row, unlabelled: bool) -> str:
+    lines = [f"### {escape(row.name)}", ""]
+    for clip in row.worst_clips[: None if unlabelled else _WORST_SHOWN]:
+        count = (
+            f"{clip.errors} of {clip.words} changed"
+            if unlabelled
+            else f"{clip.baseline_errors} to {clip.errors} errors"
+        )
+        lines.append(f"- {escape(clip.clip)}: {', '.join([count, *(FAILURE_NAMES[name] for name in clip.failures)])}")
+        texts = {"reference": clip.reference, "baseline": clip.baseline_text, "this variant": clip.text}
+        for label, text in list(texts.items())[unlabelled:]:
+            lines.append(f"  - {label}: {escape(text[:600]) or '(nothing)'}{'...' if text[600:] else ''}")
+    return "\n".join(lines)

@@ -1,0 +1,141 @@
+"""A report's tables as rows of plain text, for every view to share."""
+
+from dataclasses import astuple, dataclass
+
+from whisperq.evaluation.intervals import Interval
+from whisperq.evaluation.reasons import FAILURE_NAMES, METRIC_NAMES
+from whisperq.evaluation.report import Report, Row
+
+NONE = "-"
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: list[list[str]]
+    text_columns: tuple[int, ...] = (0,)  # the others are numbers, and align to the right
+
+
+def number(value: float | None, style: str = ".2f") -> str:
+    return NONE if value is None else format(value, style)
+
+
+def megabytes(size: int | None) -> str:
+    return number(size and size / 1e6, ",.0f")
+
+
+def with_interval(value: float | None, interval: Interval | None, style: str, unit: str = "") -> str:
+    if value is None:
+        return NONE
+    text = f"{value:{style}}{unit}"
+    return f"{text} ({interval[0]:{style}} to {interval[1]:{style}})" if interval else text
+
+
+def metric_name(report: Report) -> str:
+    return METRIC_NAMES[report.scoring.metric]
+
+
+def headline(report: Report) -> str:
+    data, scoring, first = report.data, report.scoring, report.variants[0]
+    units = "characters" if scoring.metric == "cer" else "words"
+    kind = "synthetic " if data.synthetic else ""
+    return (
+        f"{first.model} on {data.source}: {data.clips} {kind}clips, {data.seconds / 60:.1f} minutes, "
+        f"{scoring.words:,} {units}. {first.runtime} on {hardware(report)}."
+    )
+
+
+def hardware(report: Report) -> str:
+    environment = report.environment
+    return str(environment["gpu"] or f"{environment['cpu']}, {environment['threads']} thread(s)")
+
+
+def main_table(report: Report) -> Table:
+    rows = report.variants
+    batched = any(row.batch_size > 1 or row.concurrency for row in rows)
+    indirect = any(row.baseline not in (None, row.plain) for row in rows)
+
+    def cells(row: Row) -> dict[str, str]:
+        judged = row.baseline is not None
+        found = {
+            "variant": row.name,
+            f"{metric_name(report)} %": number(row.error_rate),
+            "change": with_interval(row.error_delta, row.error_delta_ci, "+.2f") if judged else NONE,
+            "ms": number(row.latency_ms and row.latency_ms.mean, ",.0f") if row.kernels != "emulated" else "emulated",
+            "RTFx": number(row.rtfx, ",.1f"),
+            "speed-up": with_interval(row.speedup, row.speedup_ci, ".2f", "x") if judged else NONE,
+            "total": with_interval(row.total_speedup, None, ".2f", "x") if judged else NONE,
+            "MB": megabytes(row.compared_bytes),
+            "verdict": row.verdict,
+        }
+        hidden = [name for name, shown in (("RTFx", batched), ("total", indirect)) if not shown]
+        return {name: cell for name, cell in found.items() if name not in hidden}
+
+    header = list(cells(rows[0]))
+    return Table(header, [list(cells(row).values()) for row in rows], (0, len(header) - 1))
+
+
+def legend(report: Report) -> str:
+    scoring, header = report.scoring, main_table(report).header
+    parts = [
+        f"Brackets are 95% intervals over {scoring.resampled}.",
+        f"Change is in points, against {report.variants[0].name}; the budget is {scoring.budget:.2f}.",
+        "ms is the mean for a batch, and RTFx is seconds of audio a second."
+        if "RTFx" in header
+        else "ms is a clip's mean.",
+        "Speed-up is against float with the same settings; total is against plain float." if "total" in header else "",
+        "MB is the weights, with float counted as float16.",
+    ]
+    return " ".join(part for part in parts if part)
+
+
+def timing_table(report: Report) -> Table:
+    stages = ("features", "encoder", "decoder", "other")
+    header = ["variant", "p50 ms", "p95 ms", "RTF", "RTFx", "ms/token", *(f"{stage} ms" for stage in stages), "peak MB"]
+    rows = [
+        [
+            row.name,
+            number(row.latency_ms.p50, ",.0f"),
+            number(row.latency_ms.p95, ",.0f"),
+            number(row.rtf and row.rtf.mean, ".3f"),
+            number(row.rtfx, ",.1f"),
+            number(row.ms_per_token and row.ms_per_token.mean),
+            *(number((row.stages_ms or {}).get(stage), ",.1f") for stage in stages),
+            megabytes(row.peak_memory_bytes),
+        ]
+        for row in report.variants
+        if row.latency_ms
+    ]
+    return Table(header, rows)
+
+
+def failure_table(report: Report) -> Table:
+    rows = [[row.name, *map(str, astuple(row.failures))] for row in report.variants]
+    return Table(["variant", *FAILURE_NAMES.values()], rows)
+
+
+def setup_table(report: Report) -> Table:
+    header = ["variant", "model", "runtime", "scheme", "kernels", "judged against", "beyond the checkpoint"]
+    rows = [
+        [
+            row.name,
+            row.model,
+            f"{row.runtime} ({row.device})",
+            row.scheme,
+            row.kernels,
+            row.baseline or NONE,
+            "; ".join(row.deviations) or NONE,
+        ]
+        for row in report.variants
+    ]
+    return Table(header, rows, tuple(range(len(header))))
+
+
+def provenance(report: Report) -> str:
+    environment = report.environment
+    features = f" ({', '.join(environment['cpu_features'])})" if environment["cpu_features"] else ""
+    versions = ", ".join(f"{name} {version}" for name, version in environment["versions"].items())
+    return (
+        f"Measured {report.created[:10]} with seed {report.seed}. CPU: {environment['cpu']}{features}. {versions}. "
+        f"Data fingerprint: {report.data.fingerprint}."
+    )

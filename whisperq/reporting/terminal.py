@@ -1,0 +1,36 @@
+"""A report on a terminal: one table, the reasons, and the recommendation last, where the eye lands."""
+
+import shutil
+import textwrap
+
+from whisperq.evaluation.report import Report
+from whisperq.reporting import tables
+from whisperq.reporting.tables import Table
+
+
+def plain_table(table: Table) -> str:
+    """Never wrapped or cut: a figure without the end of its interval would mislead."""
+    widths = [max(map(len, column)) for column in zip(table.header, *table.rows, strict=True)]
+
+    def line(cells: list[str]) -> str:
+        pads = (str.ljust if column in table.text_columns else str.rjust for column in range(len(cells)))
+        return "  ".join(pad(cell, width) for pad, cell, width in zip(pads, cells, widths, strict=True)).rstrip()
+
+    return "\n".join(map(line, (table.header, ["-" * width for width in widths], *table.rows)))
+
+
+def paragraph(text: str, indent: str = "") -> str:
+    width = min(120, shutil.get_terminal_size((120, 0)).columns)
+    return textwrap.fill(text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
+
+
+def render_terminal(report: Report) -> str:
+    blocks = [
+        paragraph(tables.headline(report)),
+        plain_table(tables.main_table(report)),
+        paragraph(tables.legend(report)),
+        "\n".join(paragraph(f"{row.name}: {row.reason}", "  ") for row in report.variants if row.baseline),
+        "\n".join(paragraph(f"Note: {note}", "  ") for note in report.notes),
+        "\n".join(paragraph(line) for line in f"Recommendation: {report.recommendation}".splitlines()),
+    ]
+    return "\n\n".join(block for block in blocks if block)

@@ -1,0 +1,75 @@
+"""The parent's end of a worker process."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Self
+
+from whisperq.data.audio import Floats
+from whisperq.errors import InputError, WhisperqError
+from whisperq.runtimes import wire
+
+_EXIT_SECONDS = 20
+
+
+class Child:
+    def __init__(self, name: str, command: Sequence[str], environment: dict[str, str] | None = None) -> None:
+        self.name = name
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
+        self._process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=os.environ | (environment or {}),
+        )
+        self._busy = False
+
+    @classmethod
+    def of_module(cls, name: str, module: str) -> Self:
+        """Runs a module with this process's interpreter and import path."""
+        return cls(name, [sys.executable, "-P", "-m", module], {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))})
+
+    def send(self, message: wire.Message, audios: Sequence[Floats] = ()) -> None:
+        assert self._process.stdin
+        self._busy = True
+        with suppress(BrokenPipeError):  # `receive` says why
+            wire.write(self._process.stdin, message, audios)
+
+    def receive(self) -> wire.Message:
+        assert self._process.stdout
+        received = wire.read(self._process.stdout)
+        self._busy = False
+        if received is None:
+            raise WhisperqError(f"The process that runs {self.name} died. {self._cause()}")
+        reply = received[0]
+        if "error" in reply:
+            kind = InputError if reply["exit_status"] == InputError.exit_status else WhisperqError
+            raise kind(reply["error"] if reply["exit_status"] else f"{self.name} failed with {reply['error']}")
+        return reply
+
+    def ask(self, message: wire.Message, audios: Sequence[Floats] = ()) -> wire.Message:
+        self.send(message, audios)
+        return self.receive()
+
+    def close(self) -> None:
+        assert self._process.stdin and self._process.stdout
+        with suppress(OSError):
+            self._process.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(0 if self._busy else _EXIT_SECONDS)
+        self._process.kill()
+        self._process.wait()
+        self._process.stdout.close()
+        self._log.close()
+
+    def _cause(self) -> str:
+        status = self._process.wait()
+        if status == -9:
+            return "It was killed, most likely for lack of memory. Try fewer variants, or a smaller --batch-size."
+        self._log.seek(0)
+        last = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
+        return f"Its exit status was {status}" + (f", after: {last[0][:300]}" if last else ".")

@@ -49,6 +49,8 @@ def test_every_format_decodes():
     assert len(paths) > 15
     for path in paths:
         assert load_audio(path).size, path
+    big, little = (SPEECH / f"audio-formats/scipy/test-44100Hz-2ch-32bit-float-{order}.wav" for order in ("be", "le"))
+    np.testing.assert_allclose(load_audio(big), load_audio(little), atol=1e-6)
 
 
 @settings(max_examples=25, derandomize=True, deadline=None)

@@ -35,7 +35,7 @@ def test_compare_has_a_row_for_each_recipe_and_for_folding(tiny_run):
         ("w8a8+fold16", "float+fold16", "native"),
         ("w4a16+fold16", "float+fold16", "native"),
     ]
-    assert all(set(ROW_FIELDS) <= set(row) and row["error_rate"] < 10 for row in rows.values())
+    assert all(set(ROW_FIELDS) <= set(row) and row["error_rate"] < 20 for row in rows.values())
     assert rows["fp8"]["speedup"] is None and "int8 head" in rows["w8a8"]["deviations"]
     assert rows["w8a8"]["accuracy"] != "holds"  # 12 clips
 

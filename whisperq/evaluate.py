@@ -1,5 +1,6 @@
 """The `evaluate` job: variants side by side on the same clips, each with a verdict."""
 
+import os
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -41,7 +42,7 @@ def evaluate(
     check_positive(limit=limit)
     sizes, budgets = batch_sizes(batch_size), Budgets(max_wer_increase, max_disagreement)
     check_report_folder(Path(out), overwrite)
-    listed = [model for item in candidates for model in (item if isinstance(item, list | tuple) else [item])]
+    listed = [model for item in candidates for model in ([item] if isinstance(item, str | os.PathLike) else item)]
     specs = [Spec.parse(model) for model in (baseline, *listed)]
     settings = [
         choose_settings(spec.checkpoint, spec.runtime or runtime, device, threads, fold, timed=True) for spec in specs

@@ -72,7 +72,7 @@ def layer_schemes(config: dict[str, Any], names: Iterable[str]) -> dict[str, Sch
             f"This model's format ({quantization.get('format')}, or its sparsity or rotations) is not supported. "
             "Use integer or FP8 weights, as the recipes w8a8, w4a16 and fp8 make."
         )
-    targets = {}
+    targets: dict[str, Scheme] = {}
     for group in (quantization.get("config_groups") or {}).values():
         if group.get("weights"):
             activations = group.get("input_activations")

@@ -1,8 +1,10 @@
 """Any audio file as 16 kHz mono float32. PyAV carries its own FFmpeg, so the system needs none."""
 
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import av
 import numpy as np
@@ -55,10 +57,25 @@ def stated_seconds(path: Path) -> float:
 
 @contextmanager
 def _opened(path: Path) -> Iterator["av.container.InputContainer"]:
-    # A file object and no protocols: neither a name nor a playlist can make FFmpeg open anything else.
-    options = {"protocol_whitelist": "none"}
-    with path.open("rb") as file, av.open(file, "r", options=options, metadata_errors="ignore") as container:
-        yield container
+    with path.open("rb") as file:
+        raw, options = _big_endian_floats(file)
+        # A file object and no protocols: neither a name nor a playlist can make FFmpeg open anything else.
+        options["protocol_whitelist"] = "none"
+        with av.open(file, "r", format=raw, options=options, metadata_errors="ignore") as container:
+            yield container
+
+
+def _big_endian_floats(file: BinaryIO) -> tuple[str | None, dict[str, str]]:
+    """FFmpeg refuses a float RIFX file, but reads its samples as a raw stream. Returns (format, options)."""
+    header = file.read(4096)
+    file.seek(0)
+    described, data = header.find(b"fmt "), header.find(b"data")
+    if header[:4] != b"RIFX" or not 0 < described <= data - 24:
+        return None, {}
+    tag, channels, rate, _, _, bits = struct.unpack_from(">HHIIHH", header, described + 8)
+    if (tag, bits) not in ((3, 32), (3, 64)):
+        return None, {}
+    return f"f{bits}be", {"sample_rate": str(rate), "ch_layout": f"{channels}c", "skip_initial_bytes": str(data + 8)}
 
 
 def _decode(path: Path) -> Iterator[Floats]:

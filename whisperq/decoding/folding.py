@@ -1,8 +1,8 @@
 """Folding the padding.
 
-Whisper pads every clip to 30 s, and fails if the padding is cut off. So one frame stands in for each run of K
-padding frames: it keeps its own position embedding, and its attention score is raised by ln K, which gives it
-the weight of the whole run.
+Whisper pads every clip to 30 s, and fails if the padding is cut off. So one frame stands in for each run of
+padding frames, K on average. It keeps its own position embedding, and its attention score is raised by the
+logarithm of the run's length, which gives it the weight of the whole run. docs/folding.md has the measurements.
 """
 
 from dataclasses import dataclass
@@ -15,8 +15,9 @@ from whisperq.data.audio import Floats
 from whisperq.decoding.features import WINDOW_FRAMES, sounding_frames
 
 DEFAULT_FOLD = 16
-MARGIN = 25  # positions kept whole after the speech; a position is 20 ms
+MARGIN = 50  # positions kept whole after the speech; a position is 20 ms
 TAIL = 8  # positions kept whole at the end of the window
+GROWTH = 1.5  # runs lengthen away from the speech; 1 would space them evenly
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,15 @@ class Layout:
         return len(self.positions) < ENCODER_POSITIONS
 
 
-def lay_out(samples: int, fold: int | None, margin: int = MARGIN, tail: int = TAIL) -> Layout:
+def lay_out(samples: int, fold: int | None, margin: int = MARGIN, tail: int = TAIL, growth: float = GROWTH) -> Layout:
     # The convolutions reach two mel frames to each side, and halve the rate.
     speech = (sounding_frames(samples) + 3) // 2
     positions = np.arange(ENCODER_POSITIONS, dtype=np.int64)
     counts = np.ones(ENCODER_POSITIONS, np.int64)
     first, last = speech + margin, ENCODER_POSITIONS - tail
     if fold and fold > 1 and last - first >= fold:
-        edges = np.linspace(first, last, round((last - first) / fold) + 1).round().astype(np.int64)
+        shares = np.linspace(0, 1, round((last - first) / fold) + 1) ** growth
+        edges = np.unique((first + (last - first) * shares).round().astype(np.int64))
         positions = np.concatenate([positions[:first], (edges[:-1] + edges[1:]) // 2, positions[last:]])
         counts = np.concatenate([counts[:first], np.diff(edges), counts[last:]])
 

@@ -65,7 +65,8 @@ class Job:
     def _split(self, decoded: Decoded, start: float, end: float) -> Iterator[Segment]:
         """One segment for each pair of timestamps or, without them, one for the window."""
         vocabulary = self._vocabulary
-        opened, words = start, []
+        opened = start
+        words: list[int] = []
         for token in decoded.tokens:
             if self._timestamps and vocabulary.is_timestamp(token):
                 time = min(end, start + (token - vocabulary.no_timestamps - 1) * _TIMESTAMP_SECONDS)

@@ -53,13 +53,23 @@ class Scorer:
         broken = np.array([bool(new[index] & {"runaway", "empty"}) for index in self._scored])
         counts = Counter(name for names in failures for name in names)
 
-        worst = []
-        for place in np.argsort(-increases, kind="stable")[:_WORST_LISTED]:
-            if increases[place] > 0:
-                index = self._scored[place]
-                line, numbers = lines[index], (int(column[place]) for column in (errors, self._errors, self._words))
-                texts = (self._references[index] or "", self._baseline[index].text, line.text)
-                worst.append(WorseClip(line.clip, self._languages[index], *numbers, *texts, failures[index]))  # type: ignore[call-arg]
+        def describe(place: int) -> WorseClip:
+            index = self._scored[place]
+            return WorseClip(
+                clip=lines[index].clip,
+                language=self._languages[index],
+                errors=int(errors[place]),
+                baseline_errors=int(self._errors[place]),
+                words=int(self._words[place]),
+                reference=self._references[index] or "",
+                baseline_text=self._baseline[index].text,
+                text=lines[index].text,
+                failures=failures[index],
+            )
+
+        worst = [
+            describe(place) for place in np.argsort(-increases, kind="stable")[:_WORST_LISTED] if increases[place] > 0
+        ]
         interval = error_interval(increases, self._words, self._groups, self._seed)
         if interval and self.metric == "disagreement":  # it cannot be negative
             interval = max(0.0, interval[0]), interval[1]

@@ -81,7 +81,8 @@ class _Bench:
                 workers[variant.name] = stack.enter_context(closing(worker))
                 worker.send({"folder": str(variant.checkpoint.folder), "settings": asdict(variant.settings)})
             for name, worker in workers.items():
-                self._executions[name] = worker.receive()
+                loaded = worker.receive()
+                self._executions[name] = loaded | {"deviations": tuple(loaded["deviations"])}
 
             _, longest = min(batches, key=lambda batch: batch[0])  # so that no timed call has to grow a buffer
             for variant in variants:
@@ -97,7 +98,7 @@ class _Bench:
     def subject(self, variant: Variant, plain: Variant) -> Subject:
         checkpoint, execution = variant.checkpoint, self._executions[variant.name]
         return Subject(
-            **execution | {"deviations": tuple(execution["deviations"])},
+            **execution,
             name=variant.name + self._suffix,
             model=checkpoint.name,
             baseline=variant.baseline and variant.baseline + self._suffix,

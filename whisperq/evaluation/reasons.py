@@ -25,8 +25,8 @@ def same_run(row: Row, other: Row) -> bool:
 
 def explain_baseline(row: Row) -> str:
     if shares := _shares(row):
-        return f"The baseline. The encoder is {shares['encoder']:.0%} of its time, the decoder {shares['decoder']:.0%}."
-    return "The baseline."
+        return f"The encoder is {shares['encoder']:.0%} of its time, the decoder {shares['decoder']:.0%}."
+    return "The others are held against it."
 
 
 def explain(row: Row, baseline: Row, plain: Row, scoring: Scoring) -> str:

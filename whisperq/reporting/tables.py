@@ -4,7 +4,7 @@ from dataclasses import astuple, dataclass
 
 from whisperq.evaluation.intervals import Interval
 from whisperq.evaluation.reasons import FAILURE_NAMES, METRIC_NAMES
-from whisperq.evaluation.report import Report, Row
+from whisperq.evaluation.report import Report, Row, Spread
 
 NONE = "-"
 
@@ -18,6 +18,10 @@ class Table:
 
 def number(value: float | None, style: str = ".2f") -> str:
     return NONE if value is None else format(value, style)
+
+
+def mean(spread: Spread | None) -> float | None:
+    return spread.mean if spread else None
 
 
 def megabytes(size: int | None) -> str:
@@ -61,7 +65,7 @@ def main_table(report: Report) -> Table:
             "variant": row.name,
             f"{metric_name(report)} %": number(row.error_rate),
             "change": with_interval(row.error_delta, row.error_delta_ci, "+.2f") if judged else NONE,
-            "ms": number(row.latency_ms and row.latency_ms.mean, ",.0f") if row.kernels != "emulated" else "emulated",
+            "ms": number(mean(row.latency_ms), ",.0f") if row.kernels != "emulated" else "emulated",
             "RTFx": number(row.rtfx, ",.1f"),
             "speed-up": with_interval(row.speedup, row.speedup_ci, ".2f", "x") if judged else NONE,
             "total": with_interval(row.total_speedup, None, ".2f", "x") if judged else NONE,
@@ -97,9 +101,9 @@ def timing_table(report: Report) -> Table:
             row.name,
             number(row.latency_ms.p50, ",.0f"),
             number(row.latency_ms.p95, ",.0f"),
-            number(row.rtf and row.rtf.mean, ".3f"),
+            number(mean(row.rtf), ".3f"),
             number(row.rtfx, ",.1f"),
-            number(row.ms_per_token and row.ms_per_token.mean),
+            number(mean(row.ms_per_token)),
             *(number((row.stages_ms or {}).get(stage), ",.1f") for stage in stages),
             megabytes(row.peak_memory_bytes),
         ]

@@ -62,8 +62,8 @@ class TransformersEngine:
         self._features = transformers.WhisperFeatureExtractor(feature_size=checkpoint.shape.mels)
         self._model = load_pretrained(checkpoint, self._dtype).to(self._device)
         # Only the token rules: beams or sampling saved with a checkpoint would make this a different decoder.
-        keys = ("decoder_start_token_id", "eos_token_id", "pad_token_id", "no_timestamps_token_id", "lang_to_id")
-        keys += ("suppress_tokens", "begin_suppress_tokens", "max_initial_timestamp_index")
+        keys = ["decoder_start_token_id", "eos_token_id", "pad_token_id", "no_timestamps_token_id", "lang_to_id"]
+        keys += ["suppress_tokens", "begin_suppress_tokens", "max_initial_timestamp_index"]
         saved = {"max_initial_timestamp_index": 50} | checkpoint.vocabulary.generation_config
         self._model.generation_config = transformers.GenerationConfig(
             **{key: saved[key] for key in keys if saved.get(key)}

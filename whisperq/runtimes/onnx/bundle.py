@@ -41,10 +41,8 @@ def bundle_for(checkpoint: Checkpoint) -> Path:
         return checkpoint.folder
     key = hashlib.sha256(checkpoint.digest.encode())
     # The builder's source is in the key, so no other release's graphs are ever reused.
-    for content in (
-        *checkpoint.side_files().values(),
-        *map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))),
-    ):
+    sources = [Path(__file__).with_name(f"{name}.py") for name in ("bundle", "graph", "linear", "whisper")]
+    for content in (*checkpoint.side_files().values(), *map(Path.read_bytes, sources), __version__.encode()):
         key.update(content)
     folder = cache_folder() / "onnx" / key.hexdigest()[:24]
     if not (folder / RECORD).is_file():

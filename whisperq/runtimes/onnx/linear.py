@@ -78,7 +78,7 @@ class Linears:
 
         bias = np.concatenate([np.zeros(len(part.values)) if part.bias is None else part.bias for part in layers])
         fields = {field: stacked(field) for field in ("values", "scales", "zero_points")}
-        return self(x, replace(first, bias=bias, **fields))
+        return self(x, replace(first, bias=bias.astype(np.float32), **fields))
 
     def blocks(self, x: str, layer: Linear, bias: str = "") -> tuple[str, str, str]:
         """MatMulNBits. Returns (output, the constant with the integers, the constant with the scales)."""
@@ -103,7 +103,7 @@ class Linears:
         if (x, layer.input_scale) not in self._rounded:
             if layer.input_scale is None:
                 peak = self._row_peaks(x)
-                unit = graph.op("Div", x, peak)
+                unit = graph.op("Div", x, peak)  # a row of zeros rounds to anything, and is then multiplied by 0
             else:
                 peak = graph.floats(layer.input_scale * 127.5)
                 unit = graph.op("Clip", graph.op("Div", x, peak), graph.floats(-128 / 127.5), graph.floats(1))
@@ -114,7 +114,7 @@ class Linears:
 
     def _row_peaks(self, x: str) -> str:
         graph = self._graph
-        return graph.op("Max", graph.op("ReduceMax", graph.op("Abs", x), graph.ints(-1)), graph.floats(_TINY))
+        return graph.op("ReduceMax", graph.op("Abs", x), graph.ints(-1))
 
     def _emulate_rounding(self, x: str, layer: Linear) -> str:
         """Rounds the activations as the scheme says, and returns them as floats."""
@@ -134,7 +134,9 @@ class Linears:
             scale = graph.floats(layer.input_scale)
         else:
             peak = graph.op("ReduceMax", self._row_peaks(x)) if rounding.strategy == "tensor" else self._row_peaks(x)
-            scale = graph.op("Div", peak, graph.floats(_FP8_MAX if fp8 else 127.5))
+            scale = graph.op(
+                "Div", graph.op("Max", peak, graph.floats(_TINY)), graph.floats(_FP8_MAX if fp8 else 127.5)
+            )
         x = graph.op("Div", x, scale)
         if fp8:
             x = graph.op("Cast", graph.op("Cast", x, to=TensorProto.FLOAT8E4M3FN, saturate=1), to=TensorProto.FLOAT)
@@ -151,4 +153,4 @@ def _pack(values: NDArray[np.int8], bits: int) -> NDArray[np.uint8]:
     if bits == 8:
         return unsigned
     unsigned = np.pad(unsigned, ((0, 0), (0, unsigned.shape[1] % 2)))
-    return unsigned[:, 0::2] | (unsigned[:, 1::2] << 4)
+    return (unsigned[:, 0::2] | (unsigned[:, 1::2] << 4)).astype(np.uint8)

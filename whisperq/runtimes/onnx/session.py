@@ -1,7 +1,9 @@
 """Running a bundle in ONNX Runtime, one step at a time."""
 
+import mmap
 import os
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +32,9 @@ def open_session(path: Path, threads: int, profile_to: Path | None = None) -> or
     # BiasGelu) are several times slower than the nodes that they replace.
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_mem_pattern = False  # a plan for each input length only grows
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # or an idle session steals the cores
-    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    # Long enough to stay awake from one decoder step to the next. Unbounded, an idle session steals the cores.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "500")
+    options.add_session_config_entry("session.dynamic_block_base", "4")  # so that a slow core holds up no other
     if profile_to:
         options.enable_profiling, options.profile_file_prefix = True, str(profile_to / path.stem)
     try:
@@ -102,9 +105,10 @@ class OnnxBatch:
         self._rows = len(encoded)
         self._length = 0
         self._cross, self._bias = _stack(encoded)
-        # Zeros come from the system untouched, so only the positions that get written take memory.
-        size = (self._rows, shape.decoder_heads, shape.text_positions, shape.width // shape.decoder_heads)
-        self._past = np.zeros((len(self._cross), *size), np.float32)
+        # Mapped, so that only the positions that get written take memory. NumPy would ask for huge pages.
+        heads = shape.decoder_heads
+        size = (len(self._cross), self._rows, heads, shape.text_positions, shape.width // heads)
+        self._past = np.frombuffer(mmap.mmap(-1, 4 * prod(size)), np.float32).reshape(size)
         self._binding: ort.IOBinding | None = None
 
     def step(self, tokens: NDArray[np.int64], keep: int = 1) -> Floats:

@@ -1,0 +1,84 @@
+"""Choosing folding's K, margin, tail and spacing, on tuning audio only.
+
+python -m benchmarks.fold_tuning openai/whisper-base --data SRC
+
+WER is too noisy to steer by. The measure is the KL divergence from the unfolded model's next-token
+distribution, along the unfolded model's own transcript. Clips are cut to between 1 and 12 s, where folding
+removes the most.
+"""
+
+import argparse
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+import whisperq
+from whisperq.data.audio import SAMPLE_RATE
+from whisperq.data.selection import selecting
+from whisperq.decoding.features import log_mel
+from whisperq.decoding.folding import Layout, lay_out
+from whisperq.decoding.greedy import GreedyEngine
+from whisperq.reporting.markdown import table
+from whisperq.reporting.tables import Table
+
+
+def unweighted(samples: int) -> Layout:
+    layout = lay_out(samples, 16, 25, 8, 1.5)
+    return replace(layout, log_weights=0 * layout.log_weights)
+
+
+# (K, margin, tail, growth)
+SETTINGS = [
+    (16, 25, 8, 1),
+    (16, 25, 8, 1.5),
+    (16, 25, 8, 2),
+    (16, 50, 8, 1.5),
+    (16, 50, 1, 1.5),
+    (8, 25, 8, 1.5),
+    (32, 50, 8, 1.5),
+]
+LAYOUTS: dict[str, Callable[[int], Layout]] = {
+    f"K {k}, margin {m}, tail {t}, growth {g}": partial(lay_out, fold=k, margin=m, tail=t, growth=g)
+    for k, m, t, g in SETTINGS
+}
+LAYOUTS["K 16, margin 25, tail 8, growth 1.5, without ln K"] = unweighted
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("--data", required=True)
+    parser.add_argument("--limit", type=int, default=56)
+    arguments = parser.parse_args()
+    model = whisperq.load(arguments.model, "onnx")
+    assert isinstance(model.engine, GreedyEngine)
+    steps, checkpoint = model.engine.steps, model.checkpoint
+
+    def log_probabilities(audio: np.ndarray, layout: Layout, tokens: list[int], keep: int) -> np.ndarray:
+        encoded = steps.encode(log_mel(audio, checkpoint.shape.mels, layout.mel_frames), layout)
+        logits = steps.start([encoded]).step(np.array([tokens]), keep)[0]
+        logits -= logits.max(axis=1, keepdims=True)
+        return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+
+    divergences, frames = defaultdict(list), defaultdict(list)
+    rng = np.random.default_rng(0)
+    with selecting(0, None) as select:
+        for clip in select.evaluation(arguments.data, arguments.limit).clips:
+            audio = clip.audio()[: int(rng.uniform(1, 12) * SAMPLE_RATE)]
+            heard = model.transcribe(audio, clip.language)
+            tokens, keep = [*checkpoint.vocabulary.prefix(heard.language), *heard.tokens], len(heard.tokens) + 1
+            exact = log_probabilities(audio, lay_out(len(audio), None), tokens, keep)
+            for name, make in LAYOUTS.items():
+                layout = make(len(audio))
+                folded = log_probabilities(audio, layout, tokens, keep)
+                divergences[name] += list((np.exp(exact) * (exact - folded)).sum(axis=1))
+                frames[name].append(len(layout.positions))
+    rows = [[name, f"{np.mean(frames[name]):.0f}", f"{1000 * np.mean(divergences[name]):.2f}"] for name in LAYOUTS]
+    print(table(Table(["layout", "frames", "KL, millinats a token"], rows)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+"""A worker for each program in a benchmark. All decode greedily, in English, with no timestamps and no retries."""
+
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from whisperq.runtimes.wire import Audios, Handler, Message, serve
+
+Transcribe = Callable[[Audios], list[str]]
+
+GREEDY = {"language": "en", "beam_size": 1, "temperature": 0, "without_timestamps": True}
+
+
+def ours(model: str, threads: int, fold: int | None = None) -> Transcribe:
+    import whisperq
+
+    loaded = whisperq.load(model, "onnx", threads=threads, fold=fold)
+    return lambda audios: [result.text for result in loaded.transcribe_batch(audios, "en")]
+
+
+def faster_whisper(model: str, threads: int, mode: str = "alone") -> Transcribe:
+    """`mode` is how several clips are taken: `alone`, `batched`, or by `workers` with a thread each."""
+    sys.modules.update(dict.fromkeys(["torch", "transformers"]))  # type: ignore[arg-type]  # its converters' imports
+    from faster_whisper import BatchedInferencePipeline, WhisperModel
+
+    workers = threads if mode == "workers" else 1
+    loaded = WhisperModel(model, "cpu", compute_type="int8", cpu_threads=threads // workers, num_workers=workers)
+    pool = ThreadPoolExecutor(workers)
+
+    def alone(audio: np.ndarray) -> str:
+        return "".join(segment.text for segment in loaded.transcribe(audio, **GREEDY)[0])
+
+    def batched(audios: Audios) -> list[str]:
+        ends = np.cumsum([len(audio) for audio in audios]) / 16_000
+        spans = [{"start": start, "end": end} for start, end in zip([0, *ends], ends, strict=False)]
+        pipeline = BatchedInferencePipeline(loaded)
+        segments, _ = pipeline.transcribe(
+            np.concatenate(audios), clip_timestamps=spans, batch_size=len(audios), **GREEDY
+        )
+        texts = [""] * len(audios)
+        for segment in segments:
+            texts[np.searchsorted(ends, segment.start + 0.05)] += segment.text
+        return texts
+
+    return batched if mode == "batched" else lambda audios: list(pool.map(alone, audios))
+
+
+def whisper_cpp(model: str, threads: int, flash: bool = True, spare_seconds: float | None = None) -> Transcribe:
+    """With `spare_seconds`, `audio_ctx` is cut to the clip and that much more."""
+    from pywhispercpp.model import Model
+
+    settings: dict[str, Any] = {"language": "en", "no_timestamps": True, "temperature_inc": 0.0, "no_context": True}
+    context: Any = {"use_gpu": False, "flash_attn": flash}
+    loaded = Model(model, n_threads=threads, print_progress=False, context_params=context, **settings)
+
+    def alone(audio: np.ndarray) -> str:
+        frames = 0 if spare_seconds is None else min(1500, -(-int(len(audio) / 320 + 50 * spare_seconds) // 64) * 64)
+        return " ".join(segment.text for segment in loaded.transcribe(audio, audio_ctx=frames))
+
+    return lambda audios: list(map(alone, audios))
+
+
+def transformers_float(model: str, threads: int, dtype: str = "float32") -> Transcribe:
+    import torch
+    import transformers
+
+    torch.set_num_threads(threads)
+    processor = transformers.WhisperProcessor.from_pretrained(model)
+    loaded = transformers.WhisperForConditionalGeneration.from_pretrained(model, dtype=getattr(torch, dtype))
+
+    def transcribe(audios: Audios) -> list[str]:
+        features = processor(audios, sampling_rate=16_000, return_tensors="pt").input_features.to(loaded.dtype)
+        return list(processor.batch_decode(loaded.generate(features, language="en"), skip_special_tokens=True))
+
+    return transcribe
+
+
+PROGRAMS: dict[str, Callable[..., Transcribe]] = {
+    program.__name__: program for program in (ours, faster_whisper, whisper_cpp, transformers_float)
+}
+
+
+def load(request: Message) -> tuple[Message, Handler]:
+    transcribe = PROGRAMS[request.pop("program")](**request)
+
+    def timed(_: Message, audios: Audios) -> Message:
+        started = time.perf_counter()
+        texts = transcribe(audios)
+        return {"texts": texts, "seconds": time.perf_counter() - started}
+
+    return {}, timed
+
+
+if __name__ == "__main__":
+    serve(load)

@@ -54,9 +54,9 @@ def mixed(small_model, tmp_path_factory):
     return checkpoint, load_pretrained(checkpoint, torch.float32)
 
 
-def run_layer(layer, x, folder, bits):
+def run_layer(layer, x, folder, bits, few_rows=False):
     graph = Graph(folder / f"layer{bits}.onnx")
-    linears = Linears(graph)
+    linears = Linears(graph, few_rows)
     graph.output(linears(graph.input("x", np.float32, [1, "n", x.shape[-1]]), layer), "y")
     graph.save()
     return session.open_session(folder / f"layer{bits}.onnx", 1).run(None, {"x": x, **session.activation_inputs(bits)})[
@@ -91,6 +91,15 @@ def test_a_layer_equals_compressed_tensors(mixed, name, tmp_path, safe_bits):
     assert (np.linalg.norm(found - expected, axis=-1) <= tolerance).all()
 
 
+def test_the_decoders_fused_kernel_is_no_coarser_than_the_scheme(mixed, tmp_path):
+    layer = mixed[0].weights.linear("model.encoder.layers.0.fc1")
+    x = np.random.default_rng(0).standard_normal((1, 8, 128)).astype(np.float32)
+    exact = x @ layer.dequantized().T + layer.bias
+    scheme = mixed[1].model.encoder.layers[0].fc1(torch.from_numpy(x)).detach().numpy()
+    assert kernel_for(layer, few_rows=True) == "int8-fused"
+    assert np.linalg.norm(run_layer(layer, x, tmp_path, 8, True) - exact) < 1.1 * np.linalg.norm(scheme - exact)
+
+
 def test_a_mixture_with_an_emulated_layer_is_emulated(mixed):
     execution = whisperq.load(mixed[0].folder).execution
     assert (execution.scheme, execution.kernels) == ("mixed", "emulated")
@@ -102,12 +111,13 @@ def extreme_layer():
     return Linear("extreme", values, scheme=scheme, scales=np.ones((24, 1), np.float32))
 
 
+@pytest.mark.parametrize("few_rows", [False, True])
 @pytest.mark.parametrize("rows", [1, 40])
-def test_no_width_in_use_saturates(tmp_path, safe_bits, rows):
+def test_no_width_in_use_saturates(tmp_path, safe_bits, rows, few_rows):
     layer = extreme_layer()
     x = np.resize(np.array([[1.0] * 256, [-1.0] * 256, [1.0, -1.0] * 128], np.float32), (1, rows, 256))
     for bits in {7, safe_bits}:
-        np.testing.assert_allclose(run_layer(layer, x, tmp_path, bits), x @ layer.values.T, atol=0.01 * 128 * 256)
+        np.testing.assert_allclose(run_layer(layer, x, tmp_path, bits, few_rows), x @ layer.values.T, atol=0.01 * 128 * 256)
 
 
 @pytest.mark.parametrize(("bits", "fits"), [(7, True), (8, False)])

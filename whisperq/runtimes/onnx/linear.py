@@ -12,13 +12,14 @@ from whisperq.checkpoint.weights import Linear
 from whisperq.errors import InputError
 from whisperq.runtimes.onnx.graph import Graph
 
-Kernel = Literal["float", "int8", "blocks", "emulated"]
+Kernel = Literal["float", "int8", "int8-fused", "blocks", "emulated"]
 
 _FP8_MAX = 448.0
 _TINY = 1e-20  # the peak of a row of zeros, so that it divides to zeros
 
 
-def kernel_for(layer: Linear) -> Kernel:
+def kernel_for(layer: Linear, few_rows: bool = False) -> Kernel:
+    """`few_rows`: the layer sees a token at a time, so that its cost is reading weights and starting nodes."""
     if layer.scheme is None:
         return "float"
     weights, activations = layer.scheme.weights, layer.scheme.activations
@@ -29,13 +30,16 @@ def kernel_for(layer: Linear) -> Kernel:
     int8 = (activations.type, activations.bits, activations.symmetric) == ("int", 8, True)
     one_scale_a_row = activations.strategy == ("token" if activations.dynamic else "tensor")
     plain_weights = weights.symmetric and layer.group_size == layer.values.shape[1]
-    return "int8" if int8 and one_scale_a_row and plain_weights else "emulated"
+    if not (int8 and one_scale_a_row and plain_weights):
+        return "emulated"
+    # MatMulNBits rounds the activations itself: one node in place of seven, but half the speed on many rows.
+    return "int8-fused" if few_rows and activations.dynamic and block_size(layer) else "int8"
 
 
 def block_size(layer: Linear) -> int | None:
     """The largest block that MatMulNBits is fast at, and that never straddles two of the layer's groups."""
     columns = layer.values.shape[1]
-    return next((size for size in (128, 64, 32, 16) if layer.group_size % size == 0 == columns % size), None)
+    return next((size for size in (256, 128, 64, 32, 16) if layer.group_size % size == 0 == columns % size), None)
 
 
 class Linears:
@@ -44,19 +48,20 @@ class Linears:
     The int8 kernel's activation width is an input of the graph, so that one bundle suits every CPU.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, few_rows: bool = False) -> None:
         self._graph = graph
+        self._few_rows = few_rows
         self._step = graph.input("activation_step", np.float32, [])  # of a row scaled to [-1, 1]
         self._zero = graph.input("activation_zero", np.uint8, [])
         self._rounded: dict[tuple[str, float | None], tuple[str, str]] = {}
         self.kernels: set[Kernel] = set()
 
-    def __call__(self, x: str, layer: Linear, *, add_bias: bool = True) -> str:
-        kernel = kernel_for(layer)
+    def __call__(self, x: str, layer: Linear) -> str:
+        kernel = kernel_for(layer, self._few_rows)
         self.kernels.add(kernel)
         graph = self._graph
-        bias = graph.floats(layer.bias) if add_bias and layer.bias is not None else ""
-        if kernel == "blocks":
+        bias = graph.floats(layer.bias) if layer.bias is not None else ""
+        if kernel in ("blocks", "int8-fused"):
             return self.blocks(x, layer, bias)[0]
         if kernel == "int8":
             product = self._int8(x, layer)

@@ -200,6 +200,7 @@ def _execution(record: dict[str, Any], bits: int) -> Execution:
     kernels = record["kernels"]
     deviations = {
         "7-bit activations": "int8" in kernels and bits == 7,
+        "decoder activations scaled by block, not by token": "int8-fused" in kernels,
         "activations rounded to int8 in blocks": "blocks" in kernels,
         "int8 head": record["rounded_head"],
         "int8 token embedding": record["embedding"]["type"] == "uint8",

@@ -1,5 +1,6 @@
 """Whisper's encoder and decoder as ONNX graphs, built from tensors with no tracing."""
 
+from math import gcd
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,11 @@ from whisperq.runtimes.onnx.linear import Kernel, Linears, block_size
 
 
 class _Builder:
-    def __init__(self, weights: Weights, path: Path) -> None:
+    def __init__(self, weights: Weights, path: Path, few_rows: bool) -> None:
         self.weights = weights
         self.shape = weights.shape
         self.graph = Graph(path)
-        self.linears = Linears(self.graph)
+        self.linears = Linears(self.graph, few_rows)
 
     def tensor(self, name: str) -> str:
         return self.graph.floats(self.weights.floats(name))
@@ -48,7 +49,7 @@ def build_encoder(weights: Weights, path: Path) -> set[Kernel]:
     blocked attention kernel, so the term rides as one more channel of each head: ln K in the keys, and the
     inverse of the score's scale in the queries. Unfolded, the channel has no width.
     """
-    build = _Builder(weights, path)
+    build = _Builder(weights, path, few_rows=False)
     graph, shape = build.graph, weights.shape
     heads = shape.encoder_heads
     x = graph.input("features", np.float32, [1, shape.mels, "frames"])
@@ -93,7 +94,7 @@ def build_decoder(weights: Weights, path: Path) -> tuple[set[Kernel], dict[str, 
 
     The caller binds each `past` and its `present` to one buffer, so a step writes its keys and values in place.
     """
-    build = _Builder(weights, path)
+    build = _Builder(weights, path, few_rows=True)
     graph, shape = build.graph, weights.shape
     heads, head_size = shape.decoder_heads, shape.width // shape.decoder_heads
     x = graph.input("embeddings", np.float32, ["batch", "new", shape.width])
@@ -164,7 +165,7 @@ def _head(build: _Builder, x: str) -> tuple[str, dict[str, Any]]:
 
 def _to_int8(weight: Floats) -> Linear:
     rows, columns = weight.shape
-    group = 128 if columns % 128 == 0 else columns
+    group = gcd(columns, 256)
     grouped = weight.reshape(rows, -1, group)
     scales = np.maximum(np.abs(grouped).max(axis=2), 1e-12) / 127
     values = np.rint(grouped / scales[:, :, None]).astype(np.int8).reshape(rows, columns)

@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import median
 
 import whisperq
-from whisperq.data.audio import load_audio
+from whisperq.data.files import load_audio
 from whisperq.decoding.folding import DEFAULT_FOLD, lay_out
 from whisperq.evaluation.work import decoder_step, encoder_pass
 from whisperq.reporting.markdown import table

@@ -34,7 +34,7 @@ def main() -> None:
     microseconds: Counter[tuple[str, str]] = Counter()
     with TemporaryDirectory() as scratch, selecting(0, None) as select:
         steps = OnnxSteps(bundle_for(checkpoint), checkpoint.shape, arguments.threads, profile_to=Path(scratch))
-        model = Model(GreedyEngine(steps, checkpoint, arguments.fold), checkpoint)
+        model = Model(GreedyEngine(steps, checkpoint.shape, checkpoint.vocabulary, arguments.fold), checkpoint)
         clips = select.evaluation(arguments.data, arguments.limit).clips
         for clip in clips:
             model.transcribe(clip.audio(), clip.language)

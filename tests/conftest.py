@@ -2,15 +2,28 @@ import json
 import os
 
 import pytest
-from helpers import TINY, cli, make_whisper
+import torch
+from helpers import TINY, cli, make_whisper, write_recipe
+from schemes import LAYERS
 
 import whisperq
+from whisperq.checkpoint import open_checkpoint
+from whisperq.runtimes.transformers import load_pretrained
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["WHISPERQ_CACHE"] = str(tmp_path_factory.mktemp("cache"))
-    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")  # tests that want a GPU say so
+
+
+def pytest_configure(config):
+    if config.option.markexpr != "gpu":  # a card changes the defaults that the other tests check
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA card, and `pytest -m gpu`")
 
 
 @pytest.fixture(scope="session")
@@ -31,3 +44,27 @@ def tiny_run(tmp_path_factory):
     done = cli("compare", TINY, "--calibration", "demo", "--samples", 8, "--data", "demo", "--limit", 12, "--out", out)
     assert done.returncode == 0, done.stderr
     return out, done, json.loads((out / "report.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def mixed(small_model, tmp_path_factory):
+    """(checkpoint, the same in transformers), with the layers of `LAYERS` quantized."""
+    folder = tmp_path_factory.mktemp("mixed")
+    groups = {
+        f"group_{index}": {"targets": [f"model.{name}"], "weights": weights, "input_activations": activations}
+        for index, (name, (weights, activations, _)) in enumerate(LAYERS.items())
+    }
+    recipe = write_recipe(folder / "mixed.yaml", config_groups=groups)
+    checkpoint = open_checkpoint(
+        whisperq.quantize(small_model, recipe, out=folder / "q", calibration="demo", samples=1).folder
+    )
+    return checkpoint, load_pretrained(checkpoint, torch.float32)
+
+
+@pytest.fixture(scope="session")
+def quantized(small_model, small_w8a8, tmp_path_factory):
+    """Scheme -> folder"""
+    folder = tmp_path_factory.mktemp("schemes")
+    recipes = {"w4a16": write_recipe(folder / "w4a16.yaml", scheme="W4A16", targets="Linear"), "fp8": "fp8"}
+    made = {name: whisperq.quantize(small_model, recipe, out=folder / name).folder for name, recipe in recipes.items()}
+    return {"float": small_model, "w8a8": small_w8a8, **made}

@@ -11,13 +11,23 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from whisperq.data.audio import load_audio
+from whisperq.data.files import load_audio
+from whisperq.decoding.features import log_mel
+from whisperq.decoding.folding import lay_out
 from whisperq.files import shipped
 
 ROOT = Path(__file__).parent.parent
 DEMO = shipped("calibration") / "demo"
 SPEECH = ROOT.parent / "shared" / "speech"
 TINY = "openai/whisper-tiny"
+
+SHAPES = {
+    "base": {},
+    "large-v3": {"mels": 128, "languages": ("en", "de", "zh", "yue")},
+    "turbo": {"mels": 128, "encoder_layers": 3, "decoder_layers": 1, "languages": ("en", "de", "zh", "yue")},
+    "distil.en": {"decoder_layers": 1, "languages": ()},
+    "untied": {"tie_word_embeddings": False},
+}
 
 needs_speech = pytest.mark.skipif(not SPEECH.is_dir(), reason="real speech is not at hand")
 
@@ -132,3 +142,10 @@ def write_recipe(path, modifier="QuantizationModifier", **arguments):
     content = {"test_stage": {"test_modifiers": {modifier: {"ignore": ["proj_out"], **arguments}}}}
     path.write_text(yaml.safe_dump(content))
     return path
+
+
+def step_logits(model, audio, tokens, fold=None):
+    layout, steps = lay_out(len(audio), fold), model.engine.steps
+    batch = steps.start([steps.encode(log_mel(audio, model.checkpoint.shape.mels, layout.mel_frames), layout)])
+    # In two calls, so that the second meets a cache.
+    return np.concatenate([batch.step(np.array([part]), len(part))[0] for part in (tokens[:3], tokens[3:])])

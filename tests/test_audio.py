@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from whisperq import InputError
-from whisperq.data.audio import as_waveform, is_silent, load_audio
+from whisperq.data.audio import as_waveform, is_silent
+from whisperq.data.files import load_audio
 from whisperq.data.windows import split_at_pauses
 
 

@@ -79,7 +79,7 @@ class Script:
 def scripted(folder, write, fold):
     checkpoint = open_checkpoint(folder)
     steps = Script(checkpoint.vocabulary, write)
-    return Model(GreedyEngine(steps, checkpoint, fold), checkpoint), steps
+    return Model(GreedyEngine(steps, checkpoint.shape, checkpoint.vocabulary, fold), checkpoint), steps
 
 
 @pytest.mark.parametrize("folded_text", [[70] * 40, list(range(40, 100)), [300]], ids=["loop", "limit", "empty"])

@@ -135,7 +135,7 @@ def test_a_rerun_keeps_a_finished_report_and_reuses_whole_checkpoints(small_mode
 
 
 def test_the_cpu_is_not_timed_beside_a_gpu_unless_asked(small_model, tmp_path, monkeypatch):
-    monkeypatch.setattr(settings, "gpu_name", lambda: "NVIDIA H100")
+    monkeypatch.setattr(settings, "gpu_name", lambda *_: "NVIDIA H100")
     with pytest.raises(whisperq.InputError, match=r"H100.*--device cpu"):
         whisperq.evaluate(small_model, data="demo", limit=1, runtime="onnx", out=tmp_path)
     assert whisperq.evaluate(small_model, data="demo", limit=1, device="cpu", out=tmp_path)["float"].device == "cpu"

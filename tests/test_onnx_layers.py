@@ -3,55 +3,15 @@
 import numpy as np
 import pytest
 import torch
-from helpers import write_recipe
+from schemes import LAYERS
 
 import whisperq
-from whisperq.checkpoint import open_checkpoint
 from whisperq.checkpoint.schemes import Rounding, Scheme
 from whisperq.checkpoint.weights import Linear
 from whisperq.runtimes.onnx import session
 from whisperq.runtimes.onnx.graph import Graph
 from whisperq.runtimes.onnx.linear import Linears, kernel_for
 from whisperq.runtimes.onnx.whisper import build_probe
-from whisperq.runtimes.transformers import load_pretrained
-
-INT8 = {"num_bits": 8, "type": "int", "symmetric": True}
-FP8 = {"num_bits": 8, "type": "float", "symmetric": True}
-INT4 = {"num_bits": 4, "type": "int", "symmetric": True, "strategy": "group"}
-ROWS, TOKENS = {"strategy": "channel"}, {"strategy": "token", "dynamic": True}
-STATIC = {"strategy": "tensor", "dynamic": False}
-
-# layer: (weights, activations, kernel)
-LAYERS = {
-    "encoder.layers.0.fc1": (INT8 | ROWS, INT8 | TOKENS, "int8"),
-    "encoder.layers.0.fc2": (INT4 | {"group_size": 128}, None, "blocks"),
-    "encoder.layers.1.fc1": (INT4 | {"group_size": 32, "symmetric": False}, None, "blocks"),
-    "encoder.layers.1.fc2": (INT8 | {"strategy": "group", "group_size": 64}, None, "blocks"),
-    "decoder.layers.0.fc1": (INT8 | ROWS, None, "blocks"),
-    "decoder.layers.0.fc2": (INT8 | {"strategy": "tensor"}, INT8 | STATIC, "int8"),
-    "decoder.layers.1.fc1": (FP8 | ROWS, FP8 | TOKENS, "emulated"),
-    "decoder.layers.1.fc2": (FP8 | {"strategy": "tensor"}, FP8 | STATIC, "emulated"),
-    "decoder.layers.0.self_attn.q_proj": (INT8 | ROWS, INT8 | STATIC | {"symmetric": False}, "emulated"),
-    "decoder.layers.1.self_attn.v_proj": (
-        FP8 | {"strategy": "block", "block_structure": [64, 64]},
-        FP8 | {"strategy": "group", "group_size": 64, "dynamic": True},
-        "emulated",
-    ),
-}
-
-
-@pytest.fixture(scope="module")
-def mixed(small_model, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("mixed")
-    groups = {
-        f"group_{index}": {"targets": [f"model.{name}"], "weights": weights, "input_activations": activations}
-        for index, (name, (weights, activations, _)) in enumerate(LAYERS.items())
-    }
-    recipe = write_recipe(folder / "mixed.yaml", config_groups=groups)
-    checkpoint = open_checkpoint(
-        whisperq.quantize(small_model, recipe, out=folder / "q", calibration="demo", samples=1).folder
-    )
-    return checkpoint, load_pretrained(checkpoint, torch.float32)
 
 
 def run_layer(layer, x, folder, bits, few_rows=False):
@@ -117,7 +77,9 @@ def test_no_width_in_use_saturates(tmp_path, safe_bits, rows, few_rows):
     layer = extreme_layer()
     x = np.resize(np.array([[1.0] * 256, [-1.0] * 256, [1.0, -1.0] * 128], np.float32), (1, rows, 256))
     for bits in {7, safe_bits}:
-        np.testing.assert_allclose(run_layer(layer, x, tmp_path, bits, few_rows), x @ layer.values.T, atol=0.01 * 128 * 256)
+        np.testing.assert_allclose(
+            run_layer(layer, x, tmp_path, bits, few_rows), x @ layer.values.T, atol=0.01 * 128 * 256
+        )
 
 
 @pytest.mark.parametrize(("bits", "fits"), [(7, True), (8, False)])

@@ -1,4 +1,4 @@
-"""The onnx runtime, held against transformers."""
+"""The runtimes that share our decoding loop, held against transformers."""
 
 import shutil
 import subprocess
@@ -8,40 +8,37 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import SPEECH, TINY, babble, demo_audio, demo_rows, make_whisper, needs_speech, with_pauses, write_call
+from helpers import (
+    SHAPES,
+    SPEECH,
+    TINY,
+    babble,
+    demo_audio,
+    demo_rows,
+    make_whisper,
+    needs_speech,
+    step_logits,
+    with_pauses,
+    write_call,
+)
 
 import whisperq
 from whisperq.decoding.features import log_mel
-from whisperq.decoding.folding import lay_out
 from whisperq.evaluation.scoring import count_errors
 from whisperq.runtimes.onnx.bundle import bundle_for
 from whisperq.runtimes.transformers import load_pretrained
 
-SHAPES = {
-    "base": {},
-    "large-v3": {"mels": 128, "languages": ("en", "de", "zh", "yue")},
-    "turbo": {"mels": 128, "encoder_layers": 3, "decoder_layers": 1, "languages": ("en", "de", "zh", "yue")},
-    "distil.en": {"decoder_layers": 1, "languages": ()},
-    "untied": {"tie_word_embeddings": False},
-}
 
-
-def onnx_logits(model, audio, tokens, fold=None):
-    layout, steps = lay_out(len(audio), fold), model.engine.steps
-    batch = steps.start([steps.encode(log_mel(audio, model.checkpoint.shape.mels, layout.mel_frames), layout)])
-    # In two calls, so that the second meets a cache.
-    return np.concatenate([batch.step(np.array([part]), len(part))[0] for part in (tokens[:3], tokens[3:])])
-
-
+@pytest.mark.parametrize("runtime", ["onnx", "torch"])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_every_shape_gives_transformers_logits_and_tokens(tmp_path, shape):
+def test_every_shape_gives_transformers_logits_and_tokens(tmp_path, shape, runtime):
     folder = make_whisper(tmp_path, **SHAPES[shape])
-    ours, theirs = whisperq.load(folder), whisperq.load(folder, "transformers")
+    ours, theirs = whisperq.load(folder, runtime), whisperq.load(folder, "transformers")
     reference, tokens = load_pretrained(ours.checkpoint, torch.float32), [257, 40, 41, 42, 43, 44]
     for audio in (babble(0, 2), babble(1, 29.95), babble(2, 30)):
         features = torch.from_numpy(log_mel(audio, ours.checkpoint.shape.mels))[None]
         expected = reference(features, decoder_input_ids=torch.tensor([tokens])).logits[0].detach().numpy()
-        np.testing.assert_allclose(onnx_logits(ours, audio, tokens), expected, atol=2e-3)
+        np.testing.assert_allclose(step_logits(ours, audio, tokens), expected, atol=2e-3)
     for timestamps in (False, True):
         found, wanted = (model.transcribe(babble(3), timestamps=timestamps) for model in (ours, theirs))
         assert (found.tokens, found.language, found.stop_reason) == (wanted.tokens, wanted.language, wanted.stop_reason)
@@ -51,7 +48,7 @@ def test_every_shape_gives_transformers_logits_and_tokens(tmp_path, shape):
 def test_every_shape_quantizes(tmp_path, shape):
     folder = make_whisper(tmp_path / "float", **SHAPES[shape])
     quantized = whisperq.quantize(folder, "w8a16", out=tmp_path / "q", calibration="demo", samples=1).folder
-    before, after = (onnx_logits(whisperq.load(path), babble(0), [257, 40, 41, 42]) for path in (folder, quantized))
+    before, after = (step_logits(whisperq.load(path), babble(0), [257, 40, 41, 42]) for path in (folder, quantized))
     assert np.corrcoef(before.ravel(), after.ravel())[0, 1] > 0.98
 
 
@@ -64,19 +61,20 @@ def test_an_english_only_model_has_no_language_token(tmp_path):
         model.transcribe(babble(0), "fr")
 
 
-def test_folding_is_exact_when_the_padding_frames_are_equal(small_model, tmp_path):
+@pytest.mark.parametrize("runtime", ["onnx", "torch"])
+def test_folding_is_exact_when_the_padding_frames_are_equal(small_model, tmp_path, runtime):
     """With no position embedding they are. This fails if ln K is missing from either kind of attention."""
     model = transformers.WhisperForConditionalGeneration.from_pretrained(small_model)
     model.model.encoder.embed_positions.weight.data.zero_()
     model.save_pretrained(shutil.copytree(small_model, tmp_path / "flat"))
-    flat, tokens = whisperq.load(tmp_path / "flat"), [257, 40, 41, 42, 43]
-    unfolded = onnx_logits(flat, babble(0, 3), tokens)
-    np.testing.assert_allclose(onnx_logits(flat, babble(0, 3), tokens, fold=16), unfolded, atol=2e-3)
+    flat, tokens = whisperq.load(tmp_path / "flat", runtime), [257, 40, 41, 42, 43]
+    unfolded = step_logits(flat, babble(0, 3), tokens)
+    np.testing.assert_allclose(step_logits(flat, babble(0, 3), tokens, fold=16), unfolded, atol=2e-3)
 
 
 def test_a_full_window_is_the_same_folded(small_w8a8):
     model, tokens = whisperq.load(small_w8a8), [257, 40, 41, 42]
-    assert np.array_equal(*(onnx_logits(model, babble(0, 30), tokens, fold) for fold in (None, 16)))
+    assert np.array_equal(*(step_logits(model, babble(0, 30), tokens, fold) for fold in (None, 16)))
 
 
 def test_a_runtime_that_cannot_fold_says_so(small_model):
@@ -92,18 +90,16 @@ def generated_by_transformers(audios, language):
     return [tuple(token for token in row if token < model.config.eos_token_id) for row in rows]
 
 
-@pytest.mark.parametrize("fold", [None, 16])
-def test_a_batch_gives_what_its_clips_give_alone(fold):
-    model, audios = (
-        whisperq.load(TINY, fold=fold),
-        [audio[: 20_000 * (1 + at)] for at, audio in enumerate(demo_audio(5))],
-    )
+@pytest.mark.parametrize(("runtime", "fold"), [("onnx", None), ("onnx", 16), ("torch", 16)])
+def test_a_batch_gives_what_its_clips_give_alone(runtime, fold):
+    model = whisperq.load(TINY, runtime, fold=fold)
+    audios = [audio[: 20_000 * (1 + at)] for at, audio in enumerate(demo_audio(5))]
     alone = [model.transcribe(audio).tokens for audio in audios]
     assert len(set(map(len, alone))) > 2
     assert [result.tokens for result in model.transcribe_batch(audios)] == alone
 
 
-@pytest.mark.parametrize("runtime", ["onnx", "transformers"])
+@pytest.mark.parametrize("runtime", ["onnx", "torch", "transformers"])
 def test_the_real_model_gives_transformers_tokens(runtime):
     audios = demo_audio(4)
     found = whisperq.load(TINY, runtime).transcribe_batch(audios, "en")
@@ -113,7 +109,7 @@ def test_the_real_model_gives_transformers_tokens(runtime):
 @needs_speech
 @pytest.mark.parametrize(("folder", "language"), [("librispeech-other", "en"), ("commonvoice-es/clips", "es")])
 def test_real_speech_gives_transformers_tokens_and_language(folder, language):
-    from whisperq.data.audio import load_audio
+    from whisperq.data.files import load_audio
 
     audios = [load_audio(path) for path in sorted((SPEECH / folder).glob("*[0-9].*"))[:40:10]]
     found = whisperq.load(TINY).transcribe_batch(audios)

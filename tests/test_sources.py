@@ -6,7 +6,7 @@ import pytest
 from helpers import DEMO, babble, demo_audio, demo_rows, write_call, write_table, write_wav
 
 from whisperq import InputError
-from whisperq.data.audio import load_audio
+from whisperq.data.files import load_audio
 from whisperq.data.selection import selecting
 from whisperq.evaluation.scoring import units
 

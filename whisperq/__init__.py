@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from whisperq.decoding.model import Model
     from whisperq.decoding.transcript import Segment, Transcript
     from whisperq.evaluate import evaluate
+    from whisperq.evaluation.explanation import Explanation, explain
     from whisperq.evaluation.metric import ErrorRate
+    from whisperq.evaluation.profiling import Profile, profile
     from whisperq.evaluation.report import Report
     from whisperq.quantization.job import Quantized, quantize
     from whisperq.runtimes import Export, export, load, transcribe
@@ -20,9 +22,11 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "ErrorRate",
+    "Explanation",
     "Export",
     "InputError",
     "Model",
+    "Profile",
     "Quantized",
     "Report",
     "Segment",
@@ -30,8 +34,10 @@ __all__ = [
     "WhisperqError",
     "compare",
     "evaluate",
+    "explain",
     "export",
     "load",
+    "profile",
     "quantize",
     "transcribe",
 ]
@@ -43,6 +49,10 @@ _HOMES = {
     "Model": "decoding.model",
     "Segment": "decoding.transcript",
     "Transcript": "decoding.transcript",
+    "Explanation": "evaluation.explanation",
+    "explain": "evaluation.explanation",
+    "Profile": "evaluation.profiling",
+    "profile": "evaluation.profiling",
     "ErrorRate": "evaluation.metric",
     "Report": "evaluation.report",
     "Quantized": "quantization.job",

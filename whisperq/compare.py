@@ -12,8 +12,9 @@ from whisperq.decoding.folding import DEFAULT_FOLD
 from whisperq.errors import InputError, check_positive
 from whisperq.evaluate import check_languages, evaluate_clips
 from whisperq.evaluation.judging import Budgets
+from whisperq.evaluation.loads import GPU_BATCH_SIZES, plan_loads
 from whisperq.evaluation.report import Report
-from whisperq.evaluation.variants import Spec, batch_sizes
+from whisperq.evaluation.variants import Spec
 from whisperq.files import PathLike, check_output_folder
 from whisperq.progress import log
 from whisperq.quantization.calibration import DEFAULT_SAMPLES, check_text_source, prepare_calibration
@@ -35,9 +36,10 @@ def compare(
     limit: int | None = None,
     language: str | None = None,
     runtime: str | None = None,
+    runtime_python: PathLike | None = None,
     device: str | None = None,
     threads: int | None = None,
-    batch_size: int | Iterable[int] = 1,
+    batch_size: int | Iterable[int] | None = None,
     fold: int | None = None,
     max_wer_increase: float | None = None,
     max_disagreement: float | None = None,
@@ -46,21 +48,25 @@ def compare(
 ) -> Report:
     """Leaves a checkpoint for each recipe in `out/<recipe>`, and the report in `out`.
 
-    Folding is tried where the runtime can; `fold=0` leaves it out.
+    Folding is tried where the runtime can; `fold=0` leaves it out. On a GPU the batch sizes are 1 and 32.
     """
     # All that can be refused is refused first.
     out = Path(out)
     check_positive(samples=samples, limit=limit)
     check_text_source(calibration_text)
-    sizes, budgets = batch_sizes(batch_size), Budgets(max_wer_increase, max_disagreement)
+    budgets = Budgets(max_wer_increase, max_disagreement)
     check_report_folder(out, overwrite)
     base = open_float(model, language)
-    settings = choose_settings(base, runtime, device, threads, fold, timed=True)
+    settings = choose_settings(base, runtime, device, threads, fold, runtime_python=runtime_python, timed=True)
+    on_gpu = settings.device.startswith("cuda")
+    loads = plan_loads((GPU_BATCH_SIZES if on_gpu else 1) if batch_size is None else batch_size)
+    settings = replace(settings, batch_size=loads[-1].batch_size)
+    settings.module.prepare(base, settings)
     if fold is None and RUNTIMES[settings.runtime].folds:
         settings = replace(settings, fold=DEFAULT_FOLD)
     given = [recipes] if isinstance(recipes, str | os.PathLike) else dict.fromkeys(recipes)
     plans = [load_recipe(recipe, base.shape) for recipe in given]
-    names = ["float", *(plan.name for plan in plans)]
+    names = ["float", "vllm-fp8", *(plan.name for plan in plans)]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"Two rows would be called '{twice[0]}'. Rename the recipe's file.")
 
@@ -86,4 +92,8 @@ def compare(
             make_checkpoint(base, plan, examples, out / plan.name, seed, threads)
 
         specs = [Spec("float", base), *(Spec(plan.name, open_checkpoint(out / plan.name)) for plan in plans)]
-        return evaluate_clips(specs, [settings] * len(specs), clips, sizes, budgets, seed, out)
+        chosen = [settings] * len(specs)
+        if settings.runtime == "vllm" and on_gpu:
+            specs.append(Spec("vllm-fp8", base, quantization="fp8"))
+            chosen.append(replace(settings, quantization="fp8"))
+        return evaluate_clips(specs, chosen, clips, loads, budgets, seed, out)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -10,15 +11,19 @@ from whisperq.checkpoint import Checkpoint
 from whisperq.data.clip import ClipSet
 from whisperq.data.selection import selecting
 from whisperq.errors import InputError, check_positive
+from whisperq.evaluation.cards import card_for
 from whisperq.evaluation.judging import Budgets, Run, judge
+from whisperq.evaluation.loads import Load, plan_loads
 from whisperq.evaluation.measuring import measure
-from whisperq.evaluation.report import Data, Report
-from whisperq.evaluation.variants import Spec, batch_sizes, plan_variants
+from whisperq.evaluation.reasons import overhead_bound
+from whisperq.evaluation.report import Data, Line, Report, Subject
+from whisperq.evaluation.roofline import mean_floor_ms
+from whisperq.evaluation.variants import Spec, Variant, plan_variants
 from whisperq.files import PathLike
 from whisperq.machine import cpu_features, cpu_name, gpu_name, package_versions
 from whisperq.progress import log
-from whisperq.reporting.folder import check_report_folder, open_journal, write_report
-from whisperq.runtimes.settings import RUNTIMES, Settings, choose_settings
+from whisperq.reporting.folder import check_report_folder, journal, write_report
+from whisperq.runtimes.settings import RUNTIMES, Settings
 
 
 def evaluate(
@@ -29,29 +34,38 @@ def evaluate(
     limit: int | None = None,
     language: str | None = None,
     runtime: str | None = None,
+    runtime_python: PathLike | None = None,
     device: str | None = None,
     threads: int | None = None,
     batch_size: int | Iterable[int] = 1,
+    concurrency: int | Iterable[int] = 1,
     fold: int | None = None,
     max_wer_increase: float | None = None,
     max_disagreement: float | None = None,
     seed: int = 0,
     overwrite: bool = False,
 ) -> Report:
-    """Each model is `[NAME=]MODEL[,runtime=R]`. Candidates may be given one by one, or as a list."""
+    """Each model is `[NAME=]MODEL[,runtime=R][,quantization=fp8][,served-model=M]`, where MODEL may be a URL.
+
+    Candidates may be given one by one, or as a list.
+    """
     check_positive(limit=limit)
-    sizes, budgets = batch_sizes(batch_size), Budgets(max_wer_increase, max_disagreement)
+    budgets = Budgets(max_wer_increase, max_disagreement)
     check_report_folder(Path(out), overwrite)
     listed = [model for item in candidates for model in ([item] if isinstance(item, str | os.PathLike) else item)]
     specs = [Spec.parse(model) for model in (baseline, *listed)]
-    settings = [
-        choose_settings(spec.checkpoint, spec.runtime or runtime, device, threads, fold, timed=True) for spec in specs
-    ]
+    loads = plan_loads(batch_size, concurrency, served=[spec.served for spec in specs])
+    settings = [spec.settings(runtime, device, threads, fold, loads[-1].batch_size, runtime_python) for spec in specs]
     with selecting(seed, language) as select:
         clips = select.evaluation(data, limit)
         for spec in specs:
-            check_languages(spec.checkpoint, clips)
-        return evaluate_clips(specs, settings, clips, sizes, budgets, seed, Path(out))
+            if isinstance(spec.model, Checkpoint):
+                check_languages(spec.model, clips)
+        if specs[0].served and not all(clip.language for clip in clips.clips):
+            raise InputError("A server does not say which language it heard, and scoring needs it. Pass --language.")
+        if (most := loads[-1].concurrency or 1) > len(clips.clips):
+            raise InputError(f"{len(clips.clips)} clips cannot keep {most} requests in flight. Lower --concurrency.")
+        return evaluate_clips(specs, settings, clips, loads, budgets, seed, Path(out))
 
 
 def check_languages(checkpoint: Checkpoint, clips: ClipSet) -> None:
@@ -66,31 +80,42 @@ def evaluate_clips(
     specs: Sequence[Spec],
     settings: Sequence[Settings],
     clips: ClipSet,
-    sizes: Sequence[int],
+    loads: Sequence[Load],
     budgets: Budgets,
     seed: int,
     out: Path,
 ) -> Report:
     notes = (*clips.notes, *_data_warnings(specs, clips))
     variants = plan_variants(specs, settings)
-    with open_journal(out) as journal:
-        subjects, lines = measure(variants, clips.clips, sizes, seed, journal)
+    with journal(out) as write:
+        measured, lines = measure(variants, clips.clips, loads, seed, write)
+    subjects = [_with_floor(subject, variant, lines) for variant, subject in measured]
     data = Data(clips.source, len(clips.clips), round(clips.seconds, 2), clips.fingerprint, clips.synthetic, notes)
     created = datetime.now(UTC).isoformat(timespec="seconds")
     report = judge(Run(created, seed, _environment(settings), data, subjects, lines), budgets)
     write_report(report, out)
+    if bound := [row.name for row in report.variants if overhead_bound(row)]:
+        log.warning("Bound by overhead, and not by the hardware: %s.", ", ".join(bound))
     return report
+
+
+def _with_floor(subject: Subject, variant: Variant, lines: Sequence[Line]) -> Subject:
+    if not (variant.native and isinstance(variant.model, Checkpoint)):
+        return subject
+    card = card_for(variant.settings.device, variant.settings.threads)
+    own = [line for line in lines if line.variant == subject.name]
+    return replace(subject, estimated_floor_ms=card and mean_floor_ms(variant.model.shape, card, subject, own))
 
 
 def _data_warnings(specs: Sequence[Spec], clips: ClipSet) -> list[str]:
     warnings = []
     recordings = {clip.recording.digest for clip in clips.clips}
     for spec in specs:
-        record = spec.checkpoint.record
+        record = spec.model.record if isinstance(spec.model, Checkpoint) else {}
         calibration = (record.get("checkpoint") or record).get("calibration") or {}
         if shared := recordings & set(calibration.get("recordings", ())):
             warnings.append(
-                f"{spec.name or spec.checkpoint.name} was calibrated on {len(shared)} of these recordings. "
+                f"{spec.name or spec.model.name} was calibrated on {len(shared)} of these recordings. "
                 "That overlap flatters it: evaluate on other audio."
             )
     if blank := [clip.id for clip in clips.clips if clip.text == "" and not clip.silent]:
@@ -104,11 +129,17 @@ def _data_warnings(specs: Sequence[Spec], clips: ClipSet) -> list[str]:
 
 
 def _environment(settings: Sequence[Settings]) -> dict[str, Any]:
-    packages = dict.fromkeys(name for chosen in settings for name in RUNTIMES[chosen.runtime].packages)
+    local = [chosen for chosen in settings if chosen.runtime in RUNTIMES]
+    versions = package_versions(
+        *(name for chosen in local for name in RUNTIMES[chosen.runtime].packages), "numpy", "jiwer"
+    )
+    for chosen in local:
+        if chosen.runtime == "vllm":  # it may live in another environment
+            versions |= chosen.module.installed_versions(chosen)
     return {
         "cpu": cpu_name(),
         "cpu_features": cpu_features(),
-        "gpu": gpu_name() if any(chosen.device.startswith("cuda") for chosen in settings) else None,
+        "gpu": next((gpu_name(chosen.device) for chosen in local if chosen.device.startswith("cuda")), None),
         "threads": settings[0].threads,
-        "versions": package_versions(*packages, "numpy", "jiwer"),
+        "versions": versions,
     }

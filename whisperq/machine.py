@@ -2,11 +2,15 @@
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
+
+from whisperq.errors import InputError
 
 
 def cpu_name() -> str:
@@ -41,32 +45,73 @@ def default_threads() -> int:
     return count
 
 
-def gpu_name() -> str | None:
-    """The first visible CUDA card, if there is one."""
+def gpu_name(device: str = "cuda") -> str | None:
+    """The CUDA card, if there is one. This does not load torch."""
     torch = sys.modules.get("torch")
     if torch is not None and torch.cuda.is_available():
-        return str(torch.cuda.get_device_name())
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
+        index = int(device.partition(":")[2] or 0)
+        return str(torch.cuda.get_device_name(index)) if index < torch.cuda.device_count() else None
+    return _ask_driver(device, "name")
+
+
+class GpuMemory(NamedTuple):
+    free: int
+    total: int
+
+
+def gpu_memory(device: str) -> GpuMemory | None:
+    with suppress(ValueError, TypeError):
+        return GpuMemory(
+            *(int(part) << 20 for part in (_ask_driver(device, "memory.free,memory.total") or "").split(","))
+        )
+    return None
+
+
+def visible_card(device: str) -> str | None:
+    """What the driver calls `cuda:N`, given CUDA_VISIBLE_DEVICES."""
+    index, visible = int(device.partition(":")[2] or 0), os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        return str(index)
+    cards = [card.strip() for card in visible.split(",") if card.strip() not in ("", "-1")]
+    return cards[index] if index < len(cards) else None
+
+
+def _ask_driver(device: str, fields: str) -> str | None:
+    card = visible_card(device)
+    if card is None or not shutil.which("nvidia-smi"):
         return None
     with suppress(OSError, subprocess.SubprocessError):
-        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-        names = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout.strip()
-        return names.splitlines()[0] if names else None
+        query = ["nvidia-smi", f"--id={card}", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
+        return subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout.strip() or None
+    return None
+
+
+def free_memory_bytes(device: str) -> int | None:
+    if device.startswith("cuda"):
+        memory = gpu_memory(device)
+        return memory.free if memory else None
+    free = _kilobytes("/proc/meminfo", "MemAvailable:")
+    with suppress(OSError, ValueError):  # a container's limit; "max" means none
+        return min(int(Path("/sys/fs/cgroup/memory.max").read_text()), free or sys.maxsize)
+    return free
+
+
+def _kilobytes(path: str, label: str) -> int | None:
+    with suppress(OSError):
+        for line in Path(path).read_text().splitlines():
+            if line.startswith(label):
+                return int(line.split()[1]) * 1024
     return None
 
 
 def peak_memory_bytes() -> int | None:
     """The most resident memory that this process has held."""
-    # Linux's ru_maxrss starts from the parent's peak, so a worker would inherit the cost of quantizing.
-    with suppress(OSError):
-        for line in Path("/proc/self/status").read_text().splitlines():
-            if line.startswith("VmHWM:"):
-                return int(line.split()[1]) * 1024
     if sys.platform == "darwin":
         import resource
 
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return None
+    # Linux's ru_maxrss starts from the parent's peak, so a worker would inherit the cost of quantizing.
+    return _kilobytes("/proc/self/status", "VmHWM:")
 
 
 def package_versions(*names: str) -> dict[str, str]:
@@ -84,3 +129,18 @@ def torch_device() -> str:
     import torch
 
     return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def check_torch_device(device: str) -> None:
+    import torch
+
+    check_device_name(device)
+    if device != "cpu" and not (torch.backends.mps.is_available() if device == "mps" else torch.cuda.is_available()):
+        raise InputError(
+            f"This build of torch cannot use --device {device}. Install one that can, or pass --device cpu."
+        )
+
+
+def check_device_name(device: str | None) -> None:
+    if device is not None and not re.fullmatch(r"cpu|mps|cuda(:\d+)?", device):
+        raise InputError(f"There is no device '{device}'. Use cpu, cuda, cuda:N or mps.")

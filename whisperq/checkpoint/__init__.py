@@ -101,14 +101,23 @@ class Checkpoint:
 
 def open_checkpoint(model: PathLike) -> Checkpoint:
     folder, revision = locate(model)
+    config = read_whisper_config(model, folder)
+    return Checkpoint(str(model), folder, revision, config, read_record(folder), Shape.read(config, folder)).check()
+
+
+def read_config(model: PathLike, folder: Path) -> dict[str, Any]:
     if not (folder / "config.json").is_file():
         adapter = (folder / "adapter_config.json").is_file()
         hint = "It is a LoRA adapter: merge it into its base model" if adapter else "Give a folder from save_pretrained"
         raise InputError(f"{model} has no config.json. {hint}.")
-    config = read_json(folder / "config.json")
+    return read_json(folder / "config.json")
+
+
+def read_whisper_config(model: PathLike, folder: Path) -> dict[str, Any]:
+    config = read_config(model, folder)
     if config.get("model_type") != "whisper":
         raise InputError(
             f"{model} is not a transformers Whisper checkpoint (model_type is {config.get('model_type')!r}). "
             "Give one such as openai/whisper-base."
         )
-    return Checkpoint(str(model), folder, revision, config, read_record(folder), Shape.read(config, folder)).check()
+    return config

@@ -11,7 +11,7 @@ _WANTED = ["*.json", "merges.txt", "model.safetensors", "model-*.safetensors", "
 _UNWANTED = ["*/*", "*fp32*"]  # other formats of the same weights
 
 
-def locate(model: PathLike) -> tuple[Path, str | None]:
+def locate(model: PathLike, *, config_only: bool = False) -> tuple[Path, str | None]:
     """(folder, Hub commit). Downloads what is missing."""
     path = Path(model).expanduser()
     if str(model) and path.is_dir():
@@ -27,7 +27,8 @@ def locate(model: PathLike) -> tuple[Path, str | None]:
     try:
         with disable_progress_bars():
             folder = Path(snapshot_download(model, allow_patterns=["config.json"]))
-        if b'"whisper"' in (folder / "config.json").read_bytes():  # spare the download of another kind of model
+        # Another kind of model is refused by its config, so its weights are not worth the download.
+        if not config_only and b'"whisper"' in (folder / "config.json").read_bytes():
             with disable_progress_bars() if any(folder.glob("*.safetensors")) else nullcontext():
                 folder = Path(snapshot_download(model, allow_patterns=_WANTED, ignore_patterns=_UNWANTED))
             if not any(folder.glob("*.safetensors")) and not any(folder.glob("*.onnx")):

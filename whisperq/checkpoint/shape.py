@@ -49,6 +49,9 @@ class Shape:
                 raise InputError(f"{where}: {key} is {config[key]!r}. Only Whisper's own {usual!r} is supported.")
         return cls(**{field: config[key] for field, key in _KEYS.items()})
 
+    def to_config(self) -> dict[str, int]:
+        return {key: getattr(self, field) for field, key in _KEYS.items()}
+
     def linears(self) -> dict[str, tuple[int, int]]:
         """Module name -> (outputs, inputs), for every linear layer but the head."""
         found = {}

@@ -7,7 +7,6 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,8 +17,8 @@ _TYPES: dict[str, Any] = {
     "F64": np.float64,
     "F32": np.float32,
     "F16": np.float16,
-    "BF16": ml_dtypes.bfloat16,
-    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
     "I64": np.int64,
     "I32": np.int32,
     "I8": np.int8,
@@ -48,6 +47,8 @@ class Tensors(Mapping[str, NDArray[Any]]):
     def __getitem__(self, name: str) -> NDArray[Any]:
         found = self._tensors[name]
         if isinstance(found, _Stored):
+            import ml_dtypes  # noqa: F401 (it teaches NumPy the two names above)
+
             return np.fromfile(found.path, found.dtype, prod(found.shape), offset=found.offset).reshape(found.shape)
         return found
 

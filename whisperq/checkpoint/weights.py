@@ -1,6 +1,7 @@
 """A checkpoint's layers as the integers and scales that it stores."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,21 @@ class Linear:
                 weight = weight - self.zero_points[:, group]
             weight = weight * self.scales[:, group]
         return weight if self.column_order is None else weight[:, np.argsort(self.column_order)]
+
+
+def join_layers(layers: Sequence[Linear]) -> list[Linear]:
+    """Layers with one input as a single layer, where they are stored alike. Otherwise as they are."""
+    first = layers[0]
+    kinds = {(layer.scheme, layer.input_scale, layer.input_zero_point) for layer in layers}
+    if len(kinds) > 1 or any(layer.column_order is not None for layer in layers):
+        return list(layers)
+
+    def stacked(field: str) -> Any:
+        return None if getattr(first, field) is None else np.concatenate([getattr(layer, field) for layer in layers])
+
+    biases = [np.zeros(len(layer.values), np.float32) if layer.bias is None else layer.bias for layer in layers]
+    fields = {field: stacked(field) for field in ("values", "scales", "zero_points")}
+    return [replace(first, bias=np.concatenate(biases), **fields)]
 
 
 @dataclass(frozen=True)

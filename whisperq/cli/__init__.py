@@ -9,12 +9,20 @@ from typing import Annotated
 import typer
 
 import whisperq
-from whisperq.cli import jobs, transcribe
+from whisperq.cli import diagnose, jobs, transcribe
 from whisperq.errors import WhisperqError, first_line
 from whisperq.progress import log
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (jobs.compare, jobs.quantize, jobs.evaluate, transcribe.transcribe, jobs.export):
+for command in (
+    jobs.compare,
+    jobs.quantize,
+    jobs.evaluate,
+    transcribe.transcribe,
+    jobs.export,
+    diagnose.explain,
+    diagnose.profile,
+):
     app.command()(command)
 
 

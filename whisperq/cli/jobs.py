@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from whisperq.evaluation.report import Report
 
 _RECIPES = "w8a8, w4a16, w8a16, fp8, or the path of an llm-compressor YAML"
-_VARIANT = "[NAME=]MODEL[,runtime=R]"
+_VARIANT = "[NAME=]MODEL[,runtime=R][,quantization=fp8], or [NAME=]URL[,served-model=M]"
 
 
 def compare(
@@ -29,6 +29,7 @@ def compare(
     limit: o.Limit = None,
     language: o.Language = None,
     runtime: o.Runtime = None,
+    runtime_python: o.RuntimePython = None,
     device: o.Device = None,
     threads: o.Threads = None,
     batch_size: o.BatchSizes = None,
@@ -51,6 +52,7 @@ def compare(
         limit=limit,
         language=language,
         runtime=runtime,
+        runtime_python=runtime_python,
         device=device,
         threads=threads,
         fold=fold,
@@ -100,9 +102,11 @@ def evaluate(
     limit: o.Limit = None,
     language: o.Language = None,
     runtime: o.Runtime = None,
+    runtime_python: o.RuntimePython = None,
     device: o.Device = None,
     threads: o.Threads = None,
     batch_size: o.BatchSizes = None,
+    concurrency: Annotated[str, Option(metavar="N[,N]", help="For servers: requests in flight.")] = "1",
     fold: o.Fold = None,
     max_wer_increase: o.MaxWerIncrease = None,
     max_disagreement: o.MaxDisagreement = None,
@@ -111,7 +115,9 @@ def evaluate(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Measure models against a baseline, and give each a verdict."""
-    chosen = o.given(batch_size=o.numbers(batch_size, "--batch-size"))
+    chosen = o.given(
+        batch_size=o.numbers(batch_size, "--batch-size"), concurrency=o.numbers(concurrency, "--concurrency")
+    )
     report = whisperq.evaluate(
         baseline,
         *candidates or (),
@@ -120,6 +126,7 @@ def evaluate(
         limit=limit,
         language=language,
         runtime=runtime,
+        runtime_python=runtime_python,
         device=device,
         threads=threads,
         fold=fold,

@@ -31,11 +31,17 @@ CalibrationText = Annotated[
 ]
 Language = Annotated[str | None, Option(metavar="CODE", help="For audio that names no language.  [default: detect]")]
 
-Runtime = Annotated[str | None, Option(metavar="NAME", help="onnx or transformers.  [default: onnx]")]
-Device = Annotated[str | None, Option(metavar="NAME", help="cpu, cuda or cuda:N.")]
+Runtime = Annotated[
+    str | None,
+    Option(metavar="NAME", help="onnx, torch, vllm or transformers.  [default: onnx; on a GPU, vllm or else torch]"),
+]
+RuntimePython = Annotated[Path | None, Option(metavar="PATH", help="The python of an environment that has vLLM.")]
+Device = Annotated[str | None, Option(metavar="NAME", help="cpu, cuda, cuda:N or mps.")]
 Threads = Annotated[int | None, Option(metavar="N", help="CPU threads.  [default: one for each core]")]
 Fold = Annotated[int | None, Option(metavar="K", help="Keep one in K frames of the padding. 0 is off.")]
-BatchSizes = Annotated[str | None, Option(metavar="N[,N]", help="Each size gets its own verdicts.  [default: 1]")]
+BatchSizes = Annotated[
+    str | None, Option(metavar="N[,N]", help="Each size gets its own verdicts.  [default: 1; compare on a GPU: 1,32]")
+]
 
 MaxWerIncrease = Annotated[
     float | None,

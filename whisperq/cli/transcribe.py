@@ -35,6 +35,7 @@ def transcribe(
     max_tokens: Annotated[int | None, Option(metavar="N", help="Most tokens for each 30 s window.")] = None,
     timeout: Annotated[float | None, Option(metavar="SECONDS", help="Most time for each file, or batch.")] = None,
     runtime: o.Runtime = None,
+    runtime_python: o.RuntimePython = None,
     device: o.Device = None,
     threads: o.Threads = None,
     batch_size: Annotated[int, Option(metavar="N", help="Decode N windows of similar length together.")] = 1,
@@ -47,7 +48,9 @@ def transcribe(
         check_output_file(out, overwrite, audio)
     if not any(path.is_file() for path in audio):
         raise InputError(f"{audio[0]} is not a file. Name audio files, as in calls/*.wav.")
-    loaded = whisperq.load(model, runtime, device=device, threads=threads, fold=fold)
+    loaded = whisperq.load(
+        model, runtime, device=device, threads=threads, fold=fold, batch_size=batch_size, runtime_python=runtime_python
+    )
     if loaded.execution.kernels == "emulated":
         log.warning("%s is computed in float here, so its speed means nothing.", loaded.execution.scheme)
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from whisperq.data.audio import SAMPLE_RATE, Floats, load_audio
+from whisperq.data.audio import SAMPLE_RATE, Floats
+from whisperq.data.files import load_audio
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from whisperq.data.audio import SUFFIXES
 from whisperq.data.clip import Entry
 from whisperq.data.columns import Columns
+from whisperq.data.files import SUFFIXES
 from whisperq.errors import InputError
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")

@@ -11,8 +11,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from whisperq.data.audio import SAMPLE_RATE, is_silent, loudness, stream_audio
+from whisperq.data.audio import SAMPLE_RATE, is_silent, loudness
 from whisperq.data.clip import Clip, Entry, Recording
+from whisperq.data.files import stream_audio
 from whisperq.data.windows import split_at_pauses
 from whisperq.errors import InputError
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from whisperq.data.audio import SUFFIXES
 from whisperq.data.clip import Entry, Source
+from whisperq.data.files import SUFFIXES
 from whisperq.data.manifests import MANIFEST_SUFFIXES, read_folder, read_manifest, visible_files
 from whisperq.data.tables import read_parquet, stream_dataset
 from whisperq.errors import InputError, did_you_mean

@@ -31,6 +31,9 @@ class Engine(Protocol):
     def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
         """Decodes the windows as one batch."""
 
+    def peak_memory_bytes(self) -> int | None:
+        """On the device that does the work."""
+
 
 class Batch(Protocol):
     """The decoder's state for some sequences, all of the same length."""
@@ -53,3 +56,5 @@ class Steps(Protocol):
 
     def start(self, encoded: list[Any]) -> Batch:
         """May empty the list, to free each result as it goes."""
+
+    def peak_memory_bytes(self) -> int | None: ...

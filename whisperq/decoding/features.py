@@ -32,14 +32,14 @@ def log_mel(audio: Floats, mels: int, frames: int = WINDOW_FRAMES) -> Floats:
 
     # The filters are 97% zeros. A matrix product would also wake BLAS threads, which spin on the runtime's cores.
     features = np.zeros((mels, frames), np.float32)
-    for row, (first, weights) in enumerate(_mel_filters(mels)):
+    for row, (first, weights) in enumerate(mel_filters(mels)):
         np.einsum("b,bf->f", weights, power[first : first + len(weights)], out=features[row, :sounding])
     np.log10(np.maximum(features, _POWER_FLOOR, out=features), out=features)
     return (np.maximum(features, features.max() - 8) + 4) / 4
 
 
 @cache
-def _mel_filters(mels: int) -> list[tuple[int, Floats]]:
+def mel_filters(mels: int) -> list[tuple[int, Floats]]:
     """Slaney's triangles of equal area, each as (first FFT bin, weights)."""
     # The scale is linear up to 1 kHz, which is 15 mels. Above, 27 mels span a factor of 6.4.
     step = np.log(6.4) / 27

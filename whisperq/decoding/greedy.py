@@ -5,28 +5,35 @@ from dataclasses import replace
 
 import numpy as np
 
-from whisperq.checkpoint import Checkpoint
+from whisperq.checkpoint.shape import Shape
+from whisperq.checkpoint.vocabulary import Vocabulary
 from whisperq.decoding.engine import Batch, Steps
 from whisperq.decoding.features import log_mel
-from whisperq.decoding.folding import Layout, lay_out
+from whisperq.decoding.folding import lay_out
 from whisperq.decoding.rules import Rules
 from whisperq.decoding.transcript import RUNAWAYS, Decoded, Options, Stopwatch, Window
 
 
 class GreedyEngine:
-    def __init__(self, steps: Steps, checkpoint: Checkpoint, fold: int | None) -> None:
+    def __init__(self, steps: Steps, shape: Shape, vocabulary: Vocabulary, fold: int | None) -> None:
         self.execution = steps.execution
         self.steps = steps
-        self._shape = checkpoint.shape
-        self._vocabulary = checkpoint.vocabulary
+        self._shape = shape
+        self._vocabulary = vocabulary
         self._fold = fold
 
+    def peak_memory_bytes(self) -> int | None:
+        return self.steps.peak_memory_bytes()
+
     def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
-        layouts = [lay_out(len(window.audio), self._fold) for window in windows]
-        results = self._decode(windows, layouts, options, watch)
+        results = self.decode_once(windows, self._fold, options, watch)
         for index, window in enumerate(windows):
-            if layouts[index].folded and self._went_wrong(results[index], options):
-                [again] = self._decode([window], [lay_out(len(window.audio), None)], options, watch)
+            if (
+                self._fold
+                and self._went_wrong(results[index], options)
+                and lay_out(len(window.audio), self._fold).folded
+            ):
+                [again] = self.decode_once([window], None, options, watch)
                 results[index] = replace(again, unfolded_again=True)
         return results
 
@@ -35,13 +42,14 @@ class GreedyEngine:
             return False
         return result.stop_reason in RUNAWAYS or not self._vocabulary.decode(result.tokens).strip()
 
-    def _decode(
-        self, windows: Sequence[Window], layouts: Sequence[Layout], options: Options, watch: Stopwatch
+    def decode_once(
+        self, windows: Sequence[Window], fold: int | None, options: Options, watch: Stopwatch
     ) -> list[Decoded]:
         # Each window is encoded alone: it is already a large product, and so nothing is padded.
         encoded = []
-        for window, layout in zip(windows, layouts, strict=True):
+        for window in windows:
             with watch.stage("features"):
+                layout = lay_out(len(window.audio), fold)
                 features = log_mel(window.audio, self._shape.mels, layout.mel_frames)
             with watch.stage("encoder"):
                 encoded.append(self.steps.encode(features, layout))

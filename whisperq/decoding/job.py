@@ -1,11 +1,11 @@
 """One recording on its way through the decoder, window by window."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from whisperq.checkpoint.vocabulary import Vocabulary
-from whisperq.data.audio import SAMPLE_RATE, Floats, as_waveform, is_silent, stream_audio
+from whisperq.data.audio import SAMPLE_RATE, Floats, as_waveform, is_silent
 from whisperq.data.windows import split_at_pauses
 from whisperq.decoding.transcript import Decoded, Segment, StopReason, Transcript, Window
 from whisperq.files import PathLike
@@ -14,6 +14,23 @@ from whisperq.languages import UNSPACED
 Audio = PathLike | Floats
 
 _TIMESTAMP_SECONDS = 0.02
+
+
+def seconds_of(audio: Audio) -> float:
+    """Roughly, and without decoding."""
+    if not isinstance(audio, str | os.PathLike):
+        return len(audio) / SAMPLE_RATE
+    from whisperq.data.files import stated_seconds
+
+    return stated_seconds(Path(audio))
+
+
+def _pieces(audio: Audio) -> Iterable[Floats]:
+    if not isinstance(audio, str | os.PathLike):
+        return [as_waveform(audio)]
+    from whisperq.data.files import stream_audio  # a process that is only given arrays needs no PyAV
+
+    return stream_audio(Path(audio))
 
 
 class Job:
@@ -25,8 +42,7 @@ class Job:
         self._segments: list[Segment] = []
         self._decoded: list[Decoded] = []
 
-        pieces = [as_waveform(audio)] if self._file is None else stream_audio(Path(self._file))
-        self._windows = split_at_pauses(pieces)
+        self._windows = split_at_pauses(_pieces(audio))
 
     def windows(self) -> Iterator[tuple[float, Window]]:
         """(start in seconds, window). Drawn lazily, so later windows get the language that earlier ones found."""

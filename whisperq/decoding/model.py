@@ -1,16 +1,13 @@
 """A loaded model: recordings of any length in, transcripts out."""
 
-import os
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
-from pathlib import Path
 
 from whisperq.checkpoint import Checkpoint
-from whisperq.data.audio import SAMPLE_RATE, stated_seconds
 from whisperq.decoding.engine import Engine, Execution
-from whisperq.decoding.job import Audio, Job
+from whisperq.decoding.job import Audio, Job, seconds_of
 from whisperq.decoding.transcript import Options, Stopwatch, Transcript
 from whisperq.errors import InputError, check_positive
 
@@ -70,7 +67,7 @@ class Model:
             results = self.engine.decode([window for _, _, window in batch], options, watch)
             for (job, start, window), decoded in zip(batch, results, strict=True):
                 job.add(start, window, decoded)
-        elapsed = time.perf_counter() - started
+        elapsed = time.perf_counter() - started - watch.excluded
         return [job.transcript(elapsed, dict(watch.seconds)) for job in jobs]
 
     def transcribe_many(
@@ -103,12 +100,8 @@ class Model:
         span = batch_size * _BATCHES_SORTED if batch_size > 1 else 1
         for first in range(0, len(audios), span):
             indices = list(range(first, min(first + span, len(audios))))
-            ordered = sorted(indices, key=lambda index: _seconds(audios[index])) if batch_size > 1 else indices
+            ordered = sorted(indices, key=lambda index: seconds_of(audios[index])) if batch_size > 1 else indices
             results: dict[int, Transcript | InputError] = {}
             for start in range(0, len(ordered), batch_size):
                 results |= attempt(ordered[start : start + batch_size])
             yield from (results[index] for index in indices)
-
-
-def _seconds(audio: Audio) -> float:
-    return stated_seconds(Path(audio)) if isinstance(audio, str | os.PathLike) else len(audio) / SAMPLE_RATE

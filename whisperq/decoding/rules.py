@@ -49,6 +49,15 @@ class Rules:
             return "max_tokens"
         return "timeout" if time.perf_counter() > self._options.deadline else None
 
+    def ending(self, tokens: Sequence[int], checked: int) -> tuple[tuple[int, ...], StopReason] | None:
+        """For a loop that writes ahead of its checks: where the sequence ended, if it did after `checked` tokens."""
+        for length in range(checked + 1, len(tokens) + 1):
+            if tokens[length - 1] == self._vocabulary.end:
+                return tuple(tokens[: length - 1]), "eos"
+            if reason := self.stop_reason(tokens[:length]):
+                return tuple(tokens[:length]), reason
+        return None
+
     def _apply_timestamp_rules(self, logits: Floats, tokens: Sequence[int]) -> None:
         """Timestamps open the text, come in pairs (an end, then a start), and never go back."""
         vocabulary = self._vocabulary
@@ -73,7 +82,7 @@ class Rules:
             logits[:zero] = -np.inf
 
 
-def loops(tokens: Sequence[int]) -> bool:
+def loops(tokens: Sequence[int] | Sequence[str]) -> bool:
     """Whether the tokens end in a loop."""
     if len(tokens) < _LOOP_TOKENS:
         return False

@@ -11,6 +11,7 @@ from whisperq.data.audio import Floats
 
 StopReason = Literal["eos", "max_tokens", "repetition_guard", "timeout"]
 RUNAWAYS = ("max_tokens", "repetition_guard")
+SETUP = "setup"  # a stage that happens once for each shape, such as recording a CUDA graph
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self.seconds: dict[str, float] = defaultdict(float)
+        self.excluded = 0.0  # time that belongs to whisperq's plumbing, and not to the runtime
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 
+from whisperq.decoding.rules import loops
 from whisperq.decoding.transcript import RUNAWAYS
 from whisperq.evaluation.report import Line
 from whisperq.evaluation.scoring import units
@@ -19,10 +20,11 @@ def failures_of(line: Line, baseline: Line, language: str | None) -> tuple[str, 
     nothing_said = line.silent or (line.reference is not None and not units(line.reference, language))
     found = {
         "empty": not wrote and not nothing_said and (line is baseline or bool(units(expected, language))),
-        "runaway": line.stop_reason in RUNAWAYS,
+        # A server does not say why it stopped, and may cut a loop in the middle of a word.
+        "runaway": line.stop_reason in RUNAWAYS if line.stop_reason else loops(units(line.text, language)[:-1]),
         "changed_language": wrote
         and not nothing_said
-        and (line.language != baseline.language or _other_language(line.text, expected, language)),
+        and (len({line.language, baseline.language} - {None}) > 1 or _other_language(line.text, expected, language)),
         "invented_on_silence": wrote and nothing_said,
     }
     return tuple(name for name, happened in found.items() if happened)

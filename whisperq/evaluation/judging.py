@@ -7,7 +7,7 @@ from typing import Any
 
 from whisperq.errors import check_not_negative
 from whisperq.evaluation.accuracy import Score, Scorer
-from whisperq.evaluation.reasons import explain, explain_baseline, recommend, same_run
+from whisperq.evaluation.reasons import explain, explain_baseline, overhead_bound, recommend, same_run
 from whisperq.evaluation.report import Choice, Data, Line, Report, Row, Scoring, Subject
 from whisperq.evaluation.timing import speedup, summarize_timing
 from whisperq.evaluation.verdict import DEFAULT_MAX_DISAGREEMENT, decide, default_budget, judge_accuracy, judge_speed
@@ -66,7 +66,7 @@ def judge(run: Run, budgets: Budgets) -> Report:
         scoring=scoring,
         recommendation="\n".join(_labelled(choice) if choices[1:] else choice.text for choice in choices),
         choices=choices,
-        notes=_notes(run.data, scoring, rows),
+        notes=_notes(run, scoring, rows),
         variants=tuple(rows),
         lines=tuple(run.lines),
     )
@@ -123,7 +123,8 @@ def _labelled(choice: Choice) -> str:
     return f"At {load}: {choice.text}"
 
 
-def _notes(data: Data, scoring: Scoring, rows: Sequence[Row]) -> tuple[str, ...]:
+def _notes(run: Run, scoring: Scoring, rows: Sequence[Row]) -> tuple[str, ...]:
+    data = run.data
     notes = list(data.notes)
     if data.synthetic:
         notes.insert(0, "This speech is synthetic, and far easier than real audio. Decide on your own recordings.")
@@ -136,9 +137,22 @@ def _notes(data: Data, scoring: Scoring, rows: Sequence[Row]) -> tuple[str, ...]
         notes.append(f"In {', '.join(unspaced)}, each character counts as one word.")
     if {"zh", "yue"} & set(unspaced):
         notes.append("Whisper writes both Simplified and Traditional characters. The other form counts as an error.")
-    if any(row.failures.runaway for row in rows):
+    if any(row.runtime == "vllm" for row in rows):
+        notes.append("In vLLM rows, memory is the weights alone, and ms a token includes the encoder.")
+    if any(row.runtime == "server" for row in rows):
+        notes.append("A server's times include the network. whisperq cannot see its weights, kernels or hardware.")
+    if retries := sum(line.retries for line in run.lines):
+        notes.append(f"{retries} request(s) failed and were sent again. Neither they nor the waits are in the times.")
+    if (largest := max(row.batch_size for row in rows)) > data.clips:
+        notes.append(f"There are only {data.clips} clips, so no batch reached {largest}.")
+    if bound := [row.name for row in rows if overhead_bound(row)]:
+        notes.append(
+            f"Bound by overhead, by an estimate from the hardware's peak rates: {', '.join(bound)}. "
+            "Most of that time is neither arithmetic nor memory traffic, and quantization cannot shorten it."
+        )
+    if any(line.stop_reason == "repetition_guard" for line in run.lines):
         notes.append("Loops were cut short by the repetition guard. Served without one, they cost more words and time.")
-    elif rows[1:] and scoring.clips >= 30:
+    elif rows[1:] and scoring.clips >= 30 and not any(row.failures.runaway for row in rows):
         # The rule of three
         notes.append(f"No clip ran away. A runaway rarer than 1 in {data.clips // 3} clips could have gone unseen.")
     return tuple(notes)

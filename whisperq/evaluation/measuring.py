@@ -1,61 +1,79 @@
 """Running every clip through every variant, fairly.
 
 The clips are dealt into rounds. Each round starts a new process for every variant and warms it up. The variants
-then take turns on each batch, one at a time, so that a slow moment of the machine falls on all alike.
+then take turns on each batch, one at a time, so that a slow moment of the machine falls on all alike. Variants
+that do not fit in memory together take turns by the round instead.
 """
 
-import json
 import random
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
+from whisperq.checkpoint import Checkpoint
 from whisperq.data.audio import WINDOW_SAMPLES
 from whisperq.data.clip import Clip
 from whisperq.evaluation.intervals import MAX_ROUNDS
+from whisperq.evaluation.loads import Load, Turn
 from whisperq.evaluation.report import Line, Subject
 from whisperq.evaluation.variants import Variant
-from whisperq.progress import progress
+from whisperq.machine import free_memory_bytes
+from whisperq.progress import log, progress
 from whisperq.runtimes.child import Child
+from whisperq.runtimes.memory import memory_needed
+from whisperq.runtimes.settings import RUNTIMES
 
 T = TypeVar("T")
-Batches = list[tuple[int, Sequence[Clip]]]  # each with its call number
+
+_USABLE_MEMORY = 0.9
+_UNTIMED = dict.fromkeys(("latency_ms", "busy_ms", "stages_ms"))
 
 
 def measure(
-    variants: Sequence[Variant], clips: Sequence[Clip], sizes: Sequence[int], seed: int, journal: IO[str]
-) -> tuple[list[Subject], list[Line]]:
-    """Each line also goes to `journal` as soon as it is known."""
-    subjects: list[Subject] = []
+    variants: Sequence[Variant], clips: Sequence[Clip], loads: Sequence[Load], seed: int, write: Callable[[Line], None]
+) -> tuple[list[tuple[Variant, Subject]], list[Line]]:
+    """Each line also goes to `write` as soon as it is known."""
+    runtimes = [RUNTIMES[name] for name in {variant.settings.runtime for variant in variants} & set(RUNTIMES)]
+    rounds = min([MAX_ROUNDS, *(runtime.rounds for runtime in runtimes)])
+    hands = {load: load.deal(clips, rounds, seed) for load in loads}
+    groups = fitting_together([variant for variant in variants if variant.native])
+    if groups[1:]:
+        log.warning("The variants do not fit in memory together, so they alternate by round, and not by clip.")
     lines: list[Line] = []
-    with progress("Evaluating", len(sizes) * len(variants) * len(clips)) as advance:
+    with progress("Evaluating", len(loads) * len(variants) * len(clips)) as advance:
 
         def record(line: Line) -> None:
             lines.append(line)
-            journal.write(json.dumps(asdict(line), ensure_ascii=False) + "\n")
-            journal.flush()
+            write(line)
             advance(1)
 
-        for size in sizes:
-            bench = _Bench(size, f"@{size}" if size != 1 and sizes[1:] else "", record)
-            rounds = deal(clips, size, seed)
-            for number, batches in enumerate(rounds):
-                bench.run([variant for variant in variants if variant.native], batches, number)
-            for variant in variants:
-                if not variant.native:  # untimed, so it needs no rounds, and no memory while the others run
-                    bench.run([variant], [batch for batches in rounds for batch in batches], 0)
-            subjects += [bench.subject(variant, variants[0]) for variant in variants]
-    return subjects, lines
+        bench = _Bench(record)
+        for number in range(max(map(len, hands.values()))):
+            for group in shuffled(groups, number):
+                bench.run(group, {load: dealt[number] for load, dealt in hands.items() if number < len(dealt)}, number)
+        for variant in variants:
+            if not variant.native:  # untimed, so it needs no rounds, and no memory while the others run
+                bench.run(
+                    [variant], {load: [turn for hand in dealt for turn in hand] for load, dealt in hands.items()}, 0
+                )
+    return [(variant, bench.subject(variant, variants[0], load)) for load in loads for variant in variants], lines
 
 
-def deal(clips: Sequence[Clip], size: int, seed: int) -> list[Batches]:
-    """Batches of similar length, dealt so that every round has short and long ones."""
-    ordered = sorted(clips, key=lambda clip: clip.samples, reverse=True)
-    batches: Batches = list(enumerate(ordered[first : first + size] for first in range(0, len(ordered), size)))
-    count = min(MAX_ROUNDS, len(batches))
-    rng = random.Random(seed)
-    return [rng.sample(hand, len(hand)) for hand in (batches[number::count] for number in range(count))]
+def fitting_together(variants: Sequence[Variant]) -> list[list[Variant]]:
+    """Consecutive variants, in groups that their device has room for."""
+    free = {device: free_memory_bytes(device) for device in {variant.settings.device for variant in variants}}
+    groups: list[list[Variant]] = []
+    used = 0
+    for variant in variants:
+        need = memory_needed(variant.model, variant.settings) if isinstance(variant.model, Checkpoint) else 0
+        room = free[variant.settings.device]
+        if not groups or (room and used + need > _USABLE_MEMORY * room):
+            groups.append([])
+            used = 0
+        groups[-1].append(variant)
+        used += need
+    return groups
 
 
 def shuffled(items: Sequence[T], turn: int) -> list[T]:
@@ -64,67 +82,72 @@ def shuffled(items: Sequence[T], turn: int) -> list[T]:
 
 
 class _Bench:
-    """All the measurements at one batch size."""
-
-    def __init__(self, size: int, suffix: str, record: Callable[[Line], None]) -> None:
-        self._size = size
-        self._suffix = suffix
+    def __init__(self, record: Callable[[Line], None]) -> None:
         self._record = record
         self._executions: dict[str, dict[str, Any]] = {}
-        self._peaks: dict[str, int] = {}
+        self._peaks: dict[str, int] = {}  # by row; loads come lightest first, so each has its own peak
 
-    def run(self, variants: Sequence[Variant], batches: Batches, number: int) -> None:
+    def run(self, variants: Sequence[Variant], turns: dict[Load, list[Turn]], number: int) -> None:
         with ExitStack() as stack:
-            workers = {}
-            for variant in variants:
-                worker = Child.of_module(variant.name, "whisperq.evaluation.worker")
-                workers[variant.name] = stack.enter_context(closing(worker))
-                worker.send({"folder": str(variant.checkpoint.folder), "settings": asdict(variant.settings)})
-            for name, worker in workers.items():
-                loaded = worker.receive()
-                self._executions[name] = loaded | {"deviations": tuple(loaded["deviations"])}
+            workers = self._start(variants, stack)
+            for load, hand in turns.items():
+                _, longest = min(hand, key=lambda turn: turn[0])  # so that no timed call has to grow a buffer
+                longest = longest[: load.concurrency or load.batch_size]
+                for variant in variants:
+                    if variant.native:
+                        audios = [clip.audio()[:WINDOW_SAMPLES] for clip in longest]
+                        workers[variant.name].ask(_request(longest, load), audios)
+                for turn, clips in hand:
+                    audios = [clip.audio() for clip in clips]
+                    for variant in shuffled(variants, turn):
+                        reply = workers[variant.name].ask(_request(clips, load), audios)
+                        self._note(variant, load, clips, reply, number, turn)
 
-            _, longest = min(batches, key=lambda batch: batch[0])  # so that no timed call has to grow a buffer
-            for variant in variants:
-                if variant.native:
-                    audios = [clip.audio()[:WINDOW_SAMPLES] for clip in longest]
-                    workers[variant.name].ask(self._request(longest), audios)
-            for call, clips in batches:
-                audios = [clip.audio() for clip in clips]
-                for variant in shuffled(variants, call):
-                    reply = workers[variant.name].ask(self._request(clips), audios)
-                    self._note(variant, clips, reply, number, call)
+    def _start(self, variants: Sequence[Variant], stack: ExitStack) -> dict[str, Child]:
+        workers: dict[str, Child] = {}
+        # A GPU runtime measures the free memory as it starts, so there they start one after another.
+        at_once = all(variant.settings.device in ("cpu", "remote") for variant in variants)
+        for wave in [variants] if at_once else [[variant] for variant in variants]:
+            for variant in wave:
+                worker = stack.enter_context(closing(Child.of_module(variant.name, "whisperq.evaluation.worker")))
+                workers[variant.name], model = worker, variant.model
+                where = {"folder": str(model.folder)} if isinstance(model, Checkpoint) else {"endpoint": asdict(model)}
+                worker.send({**where, "settings": asdict(variant.settings)})
+            for variant in wave:
+                loaded = workers[variant.name].receive()
+                self._executions[variant.name] = loaded | {"deviations": tuple(loaded["deviations"])}
+        return workers
 
-    def subject(self, variant: Variant, plain: Variant) -> Subject:
-        checkpoint, execution = variant.checkpoint, self._executions[variant.name]
+    def subject(self, variant: Variant, plain: Variant, load: Load) -> Subject:
+        model = variant.model
+        checkpoint = model if isinstance(model, Checkpoint) else None
         return Subject(
-            **execution,
-            name=variant.name + self._suffix,
-            model=checkpoint.name,
-            baseline=variant.baseline and variant.baseline + self._suffix,
-            plain=plain.name + self._suffix,
+            **self._executions[variant.name],
+            name=variant.name + load.suffix,
+            model=model.name,
+            baseline=variant.baseline and variant.baseline + load.suffix,
+            plain=plain.name + load.suffix,
             candidate=variant.candidate,
             fold=variant.settings.fold,
-            batch_size=self._size,
-            weights_digest=checkpoint.digest,
-            size_bytes=checkpoint.size_bytes,
-            float16_bytes=checkpoint.shape.float16_bytes,
-            peak_memory_bytes=self._peaks.get(variant.name),
+            batch_size=load.batch_size,
+            concurrency=None if checkpoint else load.concurrency,
+            weights_digest=model.digest,
+            # Weights that are rounded at load have no file.
+            size_bytes=checkpoint.size_bytes if checkpoint and not variant.settings.quantization else None,
+            float16_bytes=checkpoint.shape.float16_bytes if checkpoint else None,
+            peak_memory_bytes=self._peaks.get(variant.name + load.suffix),
         )
 
-    def _request(self, clips: Sequence[Clip]) -> dict[str, Any]:
-        return {"languages": [clip.language for clip in clips], "batch_size": self._size}
-
-    def _note(self, variant: Variant, clips: Sequence[Clip], reply: dict[str, Any], number: int, call: int) -> None:
-        timed = variant.native
-        if timed and reply["peak_memory_bytes"]:
-            self._peaks[variant.name] = max(self._peaks.get(variant.name, 0), reply["peak_memory_bytes"])
-        latency = 1000 * reply["elapsed_s"]
-        stages = {stage: round(1000 * seconds, 3) for stage, seconds in reply["stages_s"].items()}
-        for clip, result in zip(clips, reply["clips"], strict=True):
+    def _note(
+        self, variant: Variant, load: Load, clips: Sequence[Clip], reply: dict[str, Any], number: int, turn: int
+    ) -> None:
+        name = variant.name + load.suffix
+        if variant.native and reply["peak_memory_bytes"]:
+            self._peaks[name] = max(self._peaks.get(name, 0), reply["peak_memory_bytes"])
+        for place, (clip, result) in enumerate(zip(clips, reply["clips"], strict=True)):
             line = Line(
-                **result,
-                variant=variant.name + self._suffix,
+                **result | ({} if variant.native else _UNTIMED),
+                variant=name,
                 clip=clip.id,
                 speaker=clip.speaker,
                 recording=clip.recording.digest,
@@ -133,9 +156,14 @@ class _Bench:
                 given_language=clip.language,
                 reference=clip.text,
                 round=number,
-                call=call,
-                latency_ms=round(latency, 3) if timed else None,
-                busy_ms=round(latency / len(clips), 3) if timed else None,
-                stages_ms=stages if timed and stages else None,
+                call=1_000_000 * place + turn if load.concurrency else turn,  # each request is a call of its own
             )
             self._record(line)
+
+
+def _request(clips: Sequence[Clip], load: Load) -> dict[str, Any]:
+    return {
+        "languages": [clip.language for clip in clips],
+        "batch_size": load.batch_size,
+        "concurrency": load.concurrency,
+    }

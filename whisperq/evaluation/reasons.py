@@ -5,6 +5,7 @@ from dataclasses import fields
 from math import ceil, log10
 
 from whisperq.evaluation.report import Choice, Failures, Row, Scoring
+from whisperq.evaluation.roofline import OVERHEAD_FACTOR
 from whisperq.evaluation.verdict import FASTER, MIN_CLIPS, MIN_WORDS, SLOWER, enough_data, is_smaller
 
 METRIC_NAMES = {"wer": "WER", "cer": "CER", "disagreement": "disagreement"}
@@ -23,10 +24,33 @@ def same_run(row: Row, other: Row) -> bool:
     return row.weights_digest is not None and all(getattr(row, key) == getattr(other, key) for key in keys)
 
 
+def overhead_bound(row: Row) -> bool:
+    return bool(
+        row.estimated_floor_ms and row.latency_ms and row.latency_ms.mean > OVERHEAD_FACTOR * row.estimated_floor_ms
+    )
+
+
 def explain_baseline(row: Row) -> str:
+    parts = ["The others are held against it."]
     if shares := _shares(row):
-        return f"The encoder is {shares['encoder']:.0%} of its time, the decoder {shares['decoder']:.0%}."
-    return "The others are held against it."
+        parts = [f"The encoder is {shares['encoder']:.0%} of its time, the decoder {shares['decoder']:.0%}."]
+    if row.estimated_floor_ms:
+        parts.append(f"Its estimated floor on this hardware is {row.estimated_floor_ms:,.1f} ms.")
+    return " ".join(parts)
+
+
+def _headroom(row: Row, baseline: Row) -> str:
+    """What the hardware allows, where that explains the result."""
+    before, after = baseline.estimated_floor_ms, row.estimated_floor_ms
+    if not (before and after and baseline.latency_ms) or row.scheme == baseline.scheme:
+        return ""
+    if row.speed == "faster" and not overhead_bound(baseline):
+        return ""
+    text = (
+        f"By estimate, {_change(row, baseline)} lowers the hardware's floor from {before:,.1f} to {after:,.1f} ms, "
+        f"against the {baseline.latency_ms.mean:,.0f} ms that {baseline.name} takes"
+    )
+    return f"{text}: the rest is overhead, which quantization cannot touch." if overhead_bound(baseline) else f"{text}."
 
 
 def explain(row: Row, baseline: Row, plain: Row, scoring: Scoring) -> str:
@@ -43,12 +67,12 @@ def _change(row: Row, baseline: Row) -> str:
         return "folding"
     if (row.runtime, row.device) != (baseline.runtime, baseline.device):
         return f"the {row.runtime} runtime"
-    return "this model"
+    return "the other server" if row.runtime == "server" else "this model"
 
 
 def _speed(row: Row, baseline: Row, plain: Row) -> str:
     if row.kernels == "emulated":
-        needs = "an H100, H200 or L4" if row.scheme.startswith("fp8") else "--runtime onnx, or a GPU runtime"
+        needs = "an H100, H200 or L4" if row.scheme.startswith("fp8") else "another runtime, such as onnx or vllm"
         return f"Not timed: {row.runtime} computes {row.scheme.upper()} in float here. Its speed needs {needs}."
     if same_run(row, baseline):
         return f"These are the same weights and settings as {baseline.name}, so any difference in time is noise."
@@ -60,13 +84,13 @@ def _speed(row: Row, baseline: Row, plain: Row) -> str:
     text = f"{row.speedup:.2f}x the speed of {baseline.name} ({low:.2f} to {high:.2f})"
     if row.speed == "same":
         text += ", too uncertain to call a gain without more clips" if high / low > 1.25 else ", which is no clear gain"
-    parts = [f"{text}.", _stages(row, baseline)]
+    parts = [f"{text}.", _stages(row, baseline), _headroom(row, baseline)]
     if row.fold_speedup and row.quantization_speedup:
         parts.append(f"Against {plain.name} it is {_split(row)}.")
     if row.unfolded_again:
         parts.append(f"{row.unfolded_again} clip(s) went wrong folded and were decoded again; that time is counted.")
     if row.kernels == "weight-only":
-        parts.append("This card has no kernels for the scheme's activations, so only the weights are small.")
+        parts.append("The kernels here are weight-only: the weights are small, and the arithmetic is still float.")
     return " ".join(part for part in parts if part)
 
 
@@ -175,7 +199,7 @@ def recommend(rows: Sequence[Row], scoring: Scoring) -> Choice:
     else:
         gain = _split(best) if best.fold_speedup and best.quantization_speedup else f"{best.total_speedup:.2f}x"
         text = f"Use {best.name}. Its speed against {plain.name} is {gain}. {_increase(best)}."
-        if best.scheme == plain.scheme:
+        if best.scheme == plain.scheme != "unknown":
             text += f" The gain comes from {_change(best, plain)}, not from quantization."
 
     promising = [

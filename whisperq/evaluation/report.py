@@ -34,6 +34,7 @@ class Line:
     stop_reason: StopReason | None
     windows: int = 1
     unfolded_windows: int = 0
+    retries: int = 0  # of a request to a server; they are in no time
     round: int  # each round has new processes
     call: int  # clips that were decoded together share it
     latency_ms: float | None  # of the call
@@ -95,7 +96,8 @@ class Subject:
     weights_digest: str | None
     size_bytes: int | None  # of the weight files
     float16_bytes: int | None  # of the same model in float16
-    peak_memory_bytes: int | None
+    peak_memory_bytes: int | None  # in vLLM, the weights alone
+    estimated_floor_ms: float | None = None  # for a call, at the hardware's peak rates; not a measurement
 
     @property
     def compared_bytes(self) -> int | None:
@@ -189,8 +191,7 @@ class Report:
     def pays_off(self) -> bool:
         """At every batch size, some model under test pays off. Folding the baseline counts only if there is none."""
         tested = [row for row in self.variants if row.candidate] or self.variants
-        loads = {(row.batch_size, row.concurrency) for row in tested}
-        return loads == {(row.batch_size, row.concurrency) for row in tested if row.verdict == "pays-off"}
+        return {row.plain for row in tested} == {row.plain for row in tested if row.verdict == "pays-off"}
 
     def to_json(self) -> dict[str, Any]:
         content = asdict(Report(**{**vars(self), "lines": ()}))

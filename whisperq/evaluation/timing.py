@@ -39,9 +39,10 @@ def summarize_timing(lines: Sequence[Line]) -> Timing:
         times = {stage: np.array([(call[0].stages_ms or {})[stage] for call in calls]) for stage in STAGES}
         means = {stage: float(values.mean()) for stage, values in times.items()}
         stages = {**means, "other": max(0.0, float(latency.mean()) - sum(means.values()))}
-        # Each window also takes a step for its end token.
+    if all(line.generated_tokens is not None for line in lines):
+        # Each window also takes a step for its end token. Where stages are not told apart, the encoder is included.
         tokens = [sum((line.generated_tokens or 0) + line.windows for line in call) for call in calls]
-        per_token = spread(times["decoder"] / tokens)
+        per_token = spread((times["decoder"] if stages else latency) / tokens)
     return Timing(
         latency_ms=spread(latency),
         rtf=spread(latency / 1000 / seconds),

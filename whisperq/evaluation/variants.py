@@ -1,75 +1,114 @@
 """Which rows an evaluation has, and which row each is judged against."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from whisperq.checkpoint import Checkpoint, open_checkpoint
 from whisperq.checkpoint.schemes import FLOAT
-from whisperq.errors import InputError, check_positive, did_you_mean
+from whisperq.errors import InputError, did_you_mean
 from whisperq.files import PathLike
+from whisperq.machine import default_threads
 from whisperq.progress import log
-from whisperq.runtimes.settings import Settings
+from whisperq.runtimes.server import Endpoint
+from whisperq.runtimes.settings import Settings, choose_settings
 
-_OPTIONS = ("runtime",)
+_LOCAL_OPTIONS = ("runtime", "quantization")
+_SERVER_OPTIONS = ("served-model",)
 
 
 @dataclass(frozen=True)
 class Spec:
-    """`[NAME=]MODEL[,runtime=R]`, taken apart."""
+    """`[NAME=]MODEL[,runtime=R][,quantization=fp8][,served-model=M]`, taken apart."""
 
     name: str | None
-    checkpoint: Checkpoint
+    model: Checkpoint | Endpoint
     runtime: str | None = None
+    quantization: str | None = None
 
     @classmethod
     def parse(cls, spec: PathLike) -> "Spec":
         if not isinstance(spec, str) or Path(spec).is_dir():  # a folder's name may hold either sign
             return cls(None, open_checkpoint(spec))
         model, *pairs = re.split(r",(?=[\w-]+=)", spec)
-        options = dict(pair.split("=", 1) for pair in pairs)
-        for key in options:
-            if key not in _OPTIONS:
-                raise InputError(
-                    f"'{spec}' has the unknown setting '{key}'.{did_you_mean(key, _OPTIONS)} "
-                    f"A variant may set: {', '.join(_OPTIONS)}."
-                )
         name = None
         if not Path(model).is_dir() and (named := re.fullmatch(r"([^=/\\]+)=(.+)", model)):
             name, model = named.groups()
-        return cls(name, open_checkpoint(model), options.get("runtime"))
+        served = model.lower().startswith(("http://", "https://"))
+        allowed = _SERVER_OPTIONS if served else _LOCAL_OPTIONS
+        options = dict(pair.split("=", 1) for pair in pairs)
+        for key in options:
+            if key not in allowed:
+                raise InputError(
+                    f"{'A server' if served else 'A local model'} has no setting '{key}'.{did_you_mean(key, allowed)} "
+                    f"It may set: {', '.join(allowed)}."
+                )
+        if served:
+            return cls(name, Endpoint.parse(model, options.get("served-model")))
+        return cls(name, open_checkpoint(model), options.get("runtime"), options.get("quantization"))
+
+    @property
+    def served(self) -> bool:
+        return isinstance(self.model, Endpoint)
+
+    @property
+    def scheme(self) -> str:
+        return self.quantization or self.model.scheme
+
+    def settings(
+        self,
+        runtime: str | None,
+        device: str | None,
+        threads: int | None,
+        fold: int | None,
+        batch_size: int,
+        runtime_python: PathLike | None,
+    ) -> Settings:
+        """The command's settings, with this variant's own in their place."""
+        if isinstance(self.model, Endpoint):
+            if fold and fold > 1:
+                raise InputError("A server cannot fold the padding. Drop --fold.")
+            return Settings("server", "remote", threads or default_threads())
+        return choose_settings(
+            self.model,
+            self.runtime or runtime,
+            device,
+            threads,
+            fold,
+            batch_size=batch_size,
+            quantization=self.quantization,
+            runtime_python=runtime_python,
+            timed=True,
+        )
 
 
 @dataclass(frozen=True)
 class Variant:
     name: str
-    checkpoint: Checkpoint
+    model: Checkpoint | Endpoint
     settings: Settings
-    native: bool  # real kernels, and so worth timing
+    native: bool  # not emulated, and so worth timing
     baseline: str | None
     candidate: bool
 
 
-def batch_sizes(given: int | Iterable[int]) -> list[int]:
-    sizes = sorted({given} if isinstance(given, int) else set(given))
-    check_positive(batch_size=min(sizes, default=0))
-    return sizes
-
-
 def plan_variants(specs: Sequence[Spec], settings: Sequence[Settings]) -> list[Variant]:
     """The baseline first. Adds the float rows that candidates need: same runtime, same fold."""
-    base = specs[0].checkpoint
-    if base.scheme != FLOAT:
-        log.warning("The baseline %s is itself quantized (%s). Every figure is relative to it.", base.name, base.scheme)
+    base = specs[0].model
+    if specs[0].scheme not in (FLOAT, Endpoint.scheme):
+        log.warning(
+            "The baseline %s is itself quantized (%s). Every figure is relative to it.", base.name, specs[0].scheme
+        )
     names = _names(specs)
     variants: dict[str, Variant] = {}
 
-    def add(name: str, checkpoint: Checkpoint, chosen: Settings, against: str | None, candidate: bool) -> str:
+    def add(name: str, model: Checkpoint | Endpoint, chosen: Settings, against: str | None, candidate: bool) -> str:
         name += f"+fold{chosen.fold}" if chosen.fold else ""
         if name not in variants:
-            native = chosen.module.prepare(checkpoint, chosen)
-            variants[name] = Variant(name, checkpoint, chosen, native, against, candidate)
+            native = isinstance(model, Endpoint) or chosen.module.prepare(model, chosen)
+            variants[name] = Variant(name, model, chosen, native, against, candidate)
         elif variants[name].candidate != candidate:
             raise InputError(f"Two rows would be called '{name}'. Give the variant another name: NAME=MODEL.")
         return name
@@ -78,13 +117,13 @@ def plan_variants(specs: Sequence[Spec], settings: Sequence[Settings]) -> list[V
 
     def like_baseline(chosen: Settings) -> str:
         if chosen.runtime == settings[0].runtime:
-            return add(plain, base, chosen, plain, candidate=False)
-        if base.export_target:
+            return add(plain, base, replace(settings[0], fold=chosen.fold), plain, candidate=False)
+        if isinstance(base, Endpoint) or base.export_target:
             raise InputError(
-                f"A {chosen.runtime} row needs the baseline in that runtime too, and {base.name} is an export for "
-                f"{base.export_target}. Give the checkpoint as the baseline."
+                f"A quantized row in {chosen.runtime} needs the float model in that runtime too, which cannot run "
+                f"{base.name}. Give the float checkpoint as the baseline."
             )
-        return add(f"{plain}-{chosen.runtime}", base, chosen, plain, candidate=False)
+        return add(f"{plain}-{chosen.runtime}", base, replace(chosen, quantization=None), plain, candidate=False)
 
     for folded in (False, True):
         for index, (name, spec, chosen) in enumerate(zip(names, specs, settings, strict=True)):
@@ -95,9 +134,12 @@ def plan_variants(specs: Sequence[Spec], settings: Sequence[Settings]) -> list[V
             if index == 0:
                 like_baseline(chosen)
                 continue
-            only_runtime_differs = spec.checkpoint.scheme == FLOAT and not folded
-            add(name, spec.checkpoint, chosen, plain if only_runtime_differs else like_baseline(chosen), candidate=True)
-            if not folded and spec.checkpoint.shape != base.shape:
+            direct = spec.served or (
+                spec.scheme == FLOAT and not folded
+            )  # no gain here can be taken for quantization's
+            add(name, spec.model, chosen, plain if direct else like_baseline(chosen), candidate=True)
+            shapes = {model.shape for model in (base, spec.model) if isinstance(model, Checkpoint)}
+            if not folded and len(shapes) > 1:
                 log.warning("%s is not the baseline's model: its gain or loss is not all quantization's.", name)
     return list(variants.values())
 
@@ -108,12 +150,19 @@ def _names(specs: Sequence[Spec]) -> list[str]:
         raise InputError(f"Two variants have the same name, among {', '.join(given)}. Give each its own.")
     names: list[str] = []
     for spec in specs:
-        checkpoint = spec.checkpoint
-        own = (checkpoint.name if checkpoint.revision else checkpoint.folder.resolve().name).rpartition("/")[2]
-        name = stem = spec.name or (FLOAT if not names and checkpoint.scheme == FLOAT else own)
+        name = stem = spec.name or (FLOAT if not names and spec.scheme == FLOAT else _own_name(spec))
         copy = 1
         while not spec.name and name in (*names, *given):
             copy += 1
             name = f"{stem}-{copy}"
         names.append(name)
     return names
+
+
+def _own_name(spec: Spec) -> str:
+    model = spec.model
+    if isinstance(model, Endpoint):
+        return (model.served_model or urlsplit(model.url).netloc).rpartition("/")[2]
+    if spec.quantization:
+        return f"vllm-{spec.quantization}"
+    return (model.name if model.revision else model.folder.resolve().name).rpartition("/")[2]

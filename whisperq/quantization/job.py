@@ -96,6 +96,7 @@ def make_checkpoint(
         result = Quantized(
             out, recipe.name, saved.scheme, saved.size_bytes, base.shape.float16_bytes, len(examples), text
         )
+    torch.cuda.empty_cache()  # the workers that follow need the card
     log.info("Saved %s (%.0f MB). Reloaded, it hears: %r", out, result.size_bytes / 1e6, text)
     return result
 

@@ -1,10 +1,14 @@
 """The folder that an evaluation writes."""
 
+import json
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import IO
 
 from whisperq.errors import InputError
-from whisperq.evaluation.report import Report
+from whisperq.evaluation.report import Line, Report
 from whisperq.files import check_writable, write_json, write_text
 from whisperq.reporting.markdown import render_markdown
 
@@ -31,12 +35,26 @@ def _is_ours(path: Path) -> bool:
     return not opening or b'"format_version"' in opening
 
 
-def open_journal(out: Path) -> IO[str]:
-    """Starts `clips.jsonl`. An older report goes first, since it would no longer describe the lines beside it."""
-    out.mkdir(parents=True, exist_ok=True)
-    for name in (*_VIEWS, REPORT):
-        (out / name).unlink(missing_ok=True)
-    return (out / JOURNAL).open("w", encoding="utf-8")
+@contextmanager
+def journal(out: Path) -> Iterator[Callable[[Line], None]]:
+    """Yields a function that adds a line to `clips.jsonl`.
+
+    An older report stays until the first line comes, so that a model that fails to load costs nothing.
+    """
+    with ExitStack() as stack:
+        file: IO[str] | None = None
+
+        def write(line: Line) -> None:
+            nonlocal file
+            if file is None:
+                out.mkdir(parents=True, exist_ok=True)
+                for name in (*_VIEWS, REPORT):
+                    (out / name).unlink(missing_ok=True)
+                file = stack.enter_context((out / JOURNAL).open("w", encoding="utf-8"))
+            file.write(json.dumps(asdict(line), ensure_ascii=False) + "\n")
+            file.flush()
+
+        yield write
 
 
 def write_report(report: Report, out: Path) -> None:

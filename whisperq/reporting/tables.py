@@ -51,12 +51,15 @@ def headline(report: Report) -> str:
 
 def hardware(report: Report) -> str:
     environment = report.environment
+    if report.variants[0].runtime == "server":
+        return "hardware that whisperq cannot see"
     return str(environment["gpu"] or f"{environment['cpu']}, {environment['threads']} thread(s)")
 
 
 def main_table(report: Report) -> Table:
     rows = report.variants
-    batched = any(row.batch_size > 1 or row.concurrency for row in rows)
+    served = any(row.concurrency for row in rows)
+    batched = served or any(row.batch_size > 1 for row in rows)
     indirect = any(row.baseline not in (None, row.plain) for row in rows)
 
     def cells(row: Row) -> dict[str, str]:
@@ -66,13 +69,19 @@ def main_table(report: Report) -> Table:
             f"{metric_name(report)} %": number(row.error_rate),
             "change": with_interval(row.error_delta, row.error_delta_ci, "+.2f") if judged else NONE,
             "ms": number(mean(row.latency_ms), ",.0f") if row.kernels != "emulated" else "emulated",
+            "p50": number(row.latency_ms.p50 if row.latency_ms else None, ",.0f"),
+            "p95": number(row.latency_ms.p95 if row.latency_ms else None, ",.0f"),
             "RTFx": number(row.rtfx, ",.1f"),
             "speed-up": with_interval(row.speedup, row.speedup_ci, ".2f", "x") if judged else NONE,
             "total": with_interval(row.total_speedup, None, ".2f", "x") if judged else NONE,
             "MB": megabytes(row.compared_bytes),
             "verdict": row.verdict,
         }
-        hidden = [name for name, shown in (("RTFx", batched), ("total", indirect)) if not shown]
+        hidden = [
+            name
+            for name, shown in (("p50", served), ("p95", served), ("RTFx", batched), ("total", indirect))
+            if not shown
+        ]
         return {name: cell for name, cell in found.items() if name not in hidden}
 
     header = list(cells(rows[0]))
@@ -84,7 +93,7 @@ def legend(report: Report) -> str:
     parts = [
         f"Brackets are 95% intervals over {scoring.resampled}.",
         f"Change is in points, against {report.variants[0].name}; the budget is {scoring.budget:.2f}.",
-        "ms is the mean for a batch, and RTFx is seconds of audio a second."
+        "ms is the mean for a batch or request, and RTFx is seconds of audio a second."
         if "RTFx" in header
         else "ms is a clip's mean.",
         "Speed-up is against float with the same settings; total is against plain float." if "total" in header else "",

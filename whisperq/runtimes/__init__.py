@@ -29,10 +29,18 @@ def load(
     device: str | None = None,
     threads: int | None = None,
     fold: int | None = None,
+    batch_size: int = 1,
+    runtime_python: PathLike | None = None,
 ) -> Model:
-    """Loads a Hub id, a checkpoint folder or an export. `fold=K` keeps one in K frames of the padding."""
+    """Loads a Hub id, a checkpoint folder or an export. `fold=K` keeps one in K frames of the padding.
+
+    The last two are for vLLM: how many windows it makes room for, and the interpreter that has it.
+    """
     checkpoint = open_checkpoint(model)
-    return open_model(checkpoint, choose_settings(checkpoint, runtime, device, threads, fold))
+    settings = choose_settings(
+        checkpoint, runtime, device, threads, fold, batch_size=batch_size, runtime_python=runtime_python
+    )
+    return open_model(checkpoint, settings)
 
 
 def open_model(checkpoint: Checkpoint, settings: Settings) -> Model:
@@ -49,12 +57,15 @@ def transcribe(
     threads: int | None = None,
     fold: int | None = None,
     batch_size: int = 1,
+    runtime_python: PathLike | None = None,
     timestamps: bool = False,
     max_tokens: int | None = None,
     timeout: float | None = None,
 ) -> list[Transcript]:
     """Loads the model, and returns one transcript for each recording, in order."""
-    loaded = load(model, runtime, device=device, threads=threads, fold=fold)
+    loaded = load(
+        model, runtime, device=device, threads=threads, fold=fold, batch_size=batch_size, runtime_python=runtime_python
+    )
     audios = list(audio) if isinstance(audio, Sequence) and not isinstance(audio, str) else [audio]
     results = loaded.transcribe_many(
         audios, language, batch_size=batch_size, timestamps=timestamps, max_tokens=max_tokens, timeout=timeout

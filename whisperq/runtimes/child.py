@@ -31,7 +31,9 @@ class Child:
     @classmethod
     def of_module(cls, name: str, module: str) -> Self:
         """Runs a module with this process's interpreter and import path."""
-        return cls(name, [sys.executable, "-P", "-m", module], {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))})
+        # Not through PYTHONPATH, which a worker of the worker, in another environment, would inherit.
+        start = f"import runpy, sys; sys.path[:] = {sys.path!r}; runpy.run_module({module!r}, run_name='__main__')"
+        return cls(name, [sys.executable, "-P", "-c", start])
 
     def send(self, message: wire.Message, audios: Sequence[Floats] = ()) -> None:
         assert self._process.stdin

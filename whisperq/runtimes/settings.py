@@ -1,13 +1,16 @@
 """The table of runtimes, and which one runs a model where."""
 
-import re
+import os
 from dataclasses import dataclass
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
 
 from whisperq.checkpoint import Checkpoint
 from whisperq.errors import InputError, check_not_negative, check_positive, did_you_mean
-from whisperq.machine import default_threads, gpu_name
+from whisperq.files import PathLike
+from whisperq.machine import check_device_name, default_threads, gpu_name
 
 
 @dataclass(frozen=True)
@@ -22,10 +25,13 @@ class Runtime:
     packages: tuple[str, ...]  # whose versions a report names
     folds: bool = False
     exports: bool = False
+    rounds: int = 5  # of an evaluation; each starts a new process
 
 
 RUNTIMES = {
     "onnx": Runtime(("cpu",), ("onnxruntime",), folds=True, exports=True),
+    "torch": Runtime(("cpu", "cuda", "mps"), ("torch",), folds=True),
+    "vllm": Runtime(("cpu", "cuda"), (), rounds=3),  # it takes a minute to start
     "transformers": Runtime(("cpu", "cuda"), ("transformers", "torch", "compressed-tensors")),
 }
 
@@ -36,6 +42,9 @@ class Settings:
     device: str
     threads: int
     fold: int | None = None
+    batch_size: int = 1  # the largest that will be asked for
+    quantization: str | None = None  # done by the runtime as it loads
+    runtime_python: str | None = None
 
     @property
     def module(self) -> ModuleType:
@@ -49,12 +58,16 @@ def choose_settings(
     threads: int | None = None,
     fold: int | None = None,
     *,
+    batch_size: int = 1,
+    quantization: str | None = None,
+    runtime_python: PathLike | None = None,
     timed: bool = False,
 ) -> Settings:
     """Fills in the defaults, and refuses what cannot be done as asked."""
     check_positive(threads=threads)
     check_not_negative(fold=fold)
-    runtime = runtime or checkpoint.export_target or "onnx"
+    check_device_name(device)
+    runtime = runtime or checkpoint.export_target or ("vllm" if runtime_python else _default_runtime(device))
     if runtime not in RUNTIMES:
         raise InputError(
             f"There is no runtime '{runtime}'.{did_you_mean(runtime, RUNTIMES)} Choose from: {', '.join(RUNTIMES)}."
@@ -68,7 +81,19 @@ def choose_settings(
     if fold and not RUNTIMES[runtime].folds:
         able = " or ".join(name for name, other in RUNTIMES.items() if other.folds)
         raise InputError(f"The {runtime} runtime cannot fold the padding. Drop --fold, or pass --runtime {able}.")
-    return Settings(runtime, _device(runtime, device, timed), threads or default_threads(), fold)
+    if quantization and (quantization, runtime) != ("fp8", "vllm"):
+        raise InputError("The only quantization at load time is vLLM's. Write MODEL,runtime=vllm,quantization=fp8.")
+    # Not resolved: an environment's python is a link, and only its own path finds that environment.
+    python = os.fspath(runtime_python) if runtime_python else None
+    python = str(Path(python).expanduser().absolute()) if python and os.sep in python else python
+    device = _device(runtime, device, timed)
+    return Settings(runtime, device, threads or default_threads(), fold, batch_size, quantization, python)
+
+
+def _default_runtime(device: str | None) -> str:
+    if device == "cpu" or (device is None and gpu_name() is None):
+        return "onnx"
+    return "vllm" if device != "mps" and find_spec("vllm") else "torch"
 
 
 def _device(runtime: str, device: str | None, timed: bool) -> str:
@@ -77,16 +102,14 @@ def _device(runtime: str, device: str | None, timed: bool) -> str:
         gpu = gpu_name() if timed or "cuda" in devices else None
         if gpu and "cuda" not in devices:
             raise InputError(
-                f"This machine has a GPU ({gpu}), but the {runtime} runtime would time its CPU, and no runtime has "
-                "low-precision GPU kernels yet. Pass --device cpu to time the CPU, or --runtime transformers "
-                "--device cuda for accuracy alone."
+                f"This machine has a GPU ({gpu}), but the {runtime} runtime would time its CPU. "
+                "Pass --device cpu to do that, or --runtime vllm or --runtime torch for the GPU."
             )
         return "cuda" if gpu else "cpu"
-    if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
-        raise InputError(f"There is no device '{device}'. Use cpu, cuda or cuda:N.")
-    if device != "cpu" and gpu_name() is None:
-        raise InputError(f"--device {device} needs a CUDA GPU, and none is visible here. Pass --device cpu.")
-    if device.partition(":")[0] not in devices:
-        able = " or ".join(name for name, other in RUNTIMES.items() if "cuda" in other.devices)
-        raise InputError(f"The {runtime} runtime runs only on a CPU. Pass --device cpu, or --runtime {able}.")
+    kind = device.partition(":")[0]
+    if kind == "cuda" and gpu_name(device) is None:
+        raise InputError(f"--device {device} needs a CUDA GPU, and no such card is visible here. Pass --device cpu.")
+    if kind not in devices:
+        able = " or ".join(name for name, other in RUNTIMES.items() if kind in other.devices)
+        raise InputError(f"The {runtime} runtime cannot use {kind}. Pass --device cpu, or --runtime {able}.")
     return device

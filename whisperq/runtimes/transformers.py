@@ -14,14 +14,13 @@ from whisperq.checkpoint.schemes import FLOAT
 from whisperq.data.audio import SAMPLE_RATE
 from whisperq.decoding.engine import Engine, Execution
 from whisperq.decoding.rules import Rules
-from whisperq.decoding.transcript import Decoded, Options, StopReason, Stopwatch, Window
-from whisperq.errors import InputError
+from whisperq.decoding.transcript import Decoded, Options, Stopwatch, Window
+from whisperq.machine import check_torch_device, peak_memory_bytes
 from whisperq.runtimes.settings import Settings
 
 
 def prepare(checkpoint: Checkpoint, settings: Settings) -> bool:
-    if settings.device != "cpu" and not torch.cuda.is_available():
-        raise InputError("This build of torch cannot use the GPU. Install a CUDA build, or pass --device cpu.")
+    check_torch_device(settings.device)
     return checkpoint.scheme == FLOAT
 
 
@@ -74,6 +73,9 @@ class TransformersEngine:
             "transformers", settings.device, checkpoint.scheme, "native" if native else "emulated", deviations
         )
 
+    def peak_memory_bytes(self) -> int | None:
+        return peak_memory_bytes() if self._device == "cpu" else int(torch.cuda.max_memory_reserved(self._device))
+
     @torch.inference_mode()
     def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
         with watch.stage("features"):
@@ -102,9 +104,8 @@ class TransformersEngine:
 
         def stop(sequences: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
             for row, tokens in enumerate(sequences[:, begin:].tolist()):
-                reason: StopReason | None = "eos" if tokens[-1] == vocabulary.end else rules.stop_reason(tokens)
-                if reason and row not in finished:
-                    finished[row] = Decoded(tuple(tokens[:-1] if reason == "eos" else tokens), languages[row], reason)
+                if row not in finished and (end := rules.ending(tokens, len(tokens) - 1)):
+                    finished[row] = Decoded(end[0], languages[row], end[1])
             return torch.tensor([row in finished for row in range(len(languages))], device=self._device)
 
         timestamps = transformers.WhisperTimeStampLogitsProcessor

@@ -17,9 +17,8 @@ def prepare(checkpoint: Checkpoint, settings: Settings) -> bool:
 def open_engine(checkpoint: Checkpoint, settings: Settings) -> Engine:
     from whisperq.runtimes.onnx.session import OnnxSteps
 
-    return GreedyEngine(
-        OnnxSteps(bundle_for(checkpoint), checkpoint.shape, settings.threads), checkpoint, settings.fold
-    )
+    steps = OnnxSteps(bundle_for(checkpoint), checkpoint.shape, settings.threads)
+    return GreedyEngine(steps, checkpoint.shape, checkpoint.vocabulary, settings.fold)
 
 
 def export(checkpoint: Checkpoint, folder: Path) -> None:

@@ -1,14 +1,13 @@
 """A linear layer on the best kernel that can take the checkpoint's own integers and scales."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto
 
-from whisperq.checkpoint.weights import Linear
+from whisperq.checkpoint.weights import Linear, join_layers
 from whisperq.errors import InputError
 from whisperq.runtimes.onnx.graph import Graph
 
@@ -71,19 +70,8 @@ class Linears:
 
     def joined(self, x: str, layers: Sequence[Linear]) -> str:
         """Several layers' outputs side by side: one product where they are stored alike."""
-        first = layers[0]
-        if any(
-            (layer.scheme, layer.input_scale) != (first.scheme, first.input_scale) or layer.column_order is not None
-            for layer in layers
-        ):
-            return self._graph.op("Concat", *(self(x, layer) for layer in layers), axis=-1)
-
-        def stacked(field: str) -> Any:
-            return None if getattr(first, field) is None else np.concatenate([getattr(part, field) for part in layers])
-
-        bias = np.concatenate([np.zeros(len(part.values)) if part.bias is None else part.bias for part in layers])
-        fields = {field: stacked(field) for field in ("values", "scales", "zero_points")}
-        return self(x, replace(first, bias=bias.astype(np.float32), **fields))
+        outputs = [self(x, layer) for layer in join_layers(layers)]
+        return outputs[0] if len(outputs) == 1 else self._graph.op("Concat", *outputs, axis=-1)
 
     def blocks(self, x: str, layer: Linear, bias: str = "") -> tuple[str, str, str]:
         """MatMulNBits. Returns (output, the constant with the integers, the constant with the scales)."""

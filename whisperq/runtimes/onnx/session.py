@@ -16,6 +16,7 @@ from whisperq.decoding.engine import Execution
 from whisperq.decoding.folding import Layout
 from whisperq.errors import InputError, first_line
 from whisperq.files import read_record
+from whisperq.machine import peak_memory_bytes
 from whisperq.runtimes.onnx.bundle import GRAPH_VERSION
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
@@ -94,6 +95,9 @@ class OnnxSteps:
 
     def start(self, encoded: list[Encoded]) -> "OnnxBatch":
         return OnnxBatch(self, encoded)
+
+    def peak_memory_bytes(self) -> int | None:
+        return peak_memory_bytes()
 
 
 class OnnxBatch:

@@ -1,0 +1,93 @@
+"""The network driven one step at a time by the shared greedy loop."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from whisperq.data.audio import Floats
+from whisperq.decoding.engine import Execution
+from whisperq.decoding.folding import Layout
+from whisperq.machine import peak_memory_bytes
+from whisperq.runtimes.torch.network import Network
+
+Encoded = tuple[list[Tensor], Tensor]  # the cross-attention cache, and its bias [1, 1, 1, n]
+
+
+def layout_tensors(layout: Layout, network: Network) -> tuple[Tensor, Tensor, Tensor]:
+    """(rows, positions, bias)"""
+    device = network.target.device
+    bias = torch.tensor(layout.log_weights[None, None, None], dtype=network.target.dtype, device=device)
+    return torch.tensor(layout.rows, device=device), torch.tensor(layout.positions, device=device), bias
+
+
+class TorchSteps:
+    def __init__(self, network: Network, execution: Execution) -> None:
+        self.network = network
+        self.execution = execution
+
+    @torch.no_grad()
+    def encode(self, features: Floats, layout: Layout) -> Encoded:
+        network = self.network
+        rows, positions, bias = layout_tensors(layout, network)
+        cross = [bias.new_empty(network.cache_shape(1, len(positions))) for _ in network.decoder]
+        network.encode(
+            torch.tensor(features[None], device=bias.device), rows, positions, bias if layout.folded else None, cross
+        )
+        wait_for(bias.device)
+        return cross, bias
+
+    def start(self, encoded: list[Encoded]) -> "TorchBatch":
+        return TorchBatch(self.network, encoded)
+
+    def peak_memory_bytes(self) -> int | None:
+        device = self.network.target.device
+        if device.type == "cuda":
+            return int(torch.cuda.max_memory_reserved(device))
+        return peak_memory_bytes() if device.type == "cpu" else None
+
+
+class TorchBatch:
+    def __init__(self, network: Network, encoded: list[Encoded]) -> None:
+        self._network = network
+        self._rows, self._length = len(encoded), 0
+        caches, biases = zip(*encoded, strict=True)
+        longest = max(bias.shape[3] for bias in biases)
+        self._bias = torch.cat(
+            [functional.pad(bias, (0, longest - bias.shape[3]), value=-torch.inf) for bias in biases]
+        )
+        self._cross = [
+            torch.cat([functional.pad(cache, (0, 0, 0, longest - cache.shape[3])) for cache in layer], dim=1)
+            for layer in zip(*caches, strict=True)
+        ]
+        size = network.cache_shape(self._rows, network.shape.text_positions)
+        self._past = [self._bias.new_empty(size) for _ in network.decoder]
+
+    @torch.no_grad()
+    def step(self, tokens: NDArray[np.int64], keep: int = 1) -> Floats:
+        rows, device = self._rows, self._bias.device
+        start, self._length = self._length, self._length + tokens.shape[1]
+        past = [cache[:, :rows, :, : self._length] for cache in self._past]
+        cross = [cache[:, :rows] for cache in self._cross]
+        positions = torch.arange(start, self._length, device=device)
+        logits = self._network.decode(
+            torch.tensor(tokens, device=device), positions, past, cross, self._bias[:rows], keep
+        )
+        return logits.cpu().numpy()
+
+    def rewind(self, length: int) -> None:
+        self._length = length
+
+    def drop(self, row: int) -> None:
+        last = self._rows = self._rows - 1
+        if row != last:
+            self._bias[row] = self._bias[last]
+            for cache in (*self._cross, *self._past):
+                cache[:, row] = cache[:, last]
+
+
+def wait_for(device: torch.device) -> None:
+    """So that a stage's time is the device's, and not that of queueing its work."""
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)

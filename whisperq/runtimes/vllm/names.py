@@ -1,0 +1,29 @@
+"""Whether vLLM will give each layer the scheme that the checkpoint stores.
+
+vLLM matches `targets` and `ignore` against module names of its own. Where that goes wrong for W8A8 or FP8,
+it loads the model and writes nonsense.
+"""
+
+import re
+
+from whisperq.checkpoint import Checkpoint
+from whisperq.checkpoint.schemes import layer_schemes
+
+# Layers that vLLM fuses take the scheme of the first.
+_LEADERS = {
+    "self_attn.k_proj": "self_attn.q_proj",
+    "self_attn.v_proj": "self_attn.q_proj",
+    "encoder_attn.v_proj": "encoder_attn.k_proj",
+}
+
+
+def vllm_name(name: str) -> str:
+    """`model.encoder.layers.0.fc1` -> `.encoder.layers.0.layers.mlp.fc1`"""
+    stack, index, part = re.split(r"\.layers\.(\d+)\.", name.removeprefix("model"))
+    return f"{stack}.layers.{index}.layers.{'mlp.' if part.startswith('fc') else ''}{_LEADERS.get(part, part)}"
+
+
+def unreachable_layers(checkpoint: Checkpoint) -> list[str]:
+    names = {name: vllm_name(name) for name in checkpoint.shape.linears()}
+    theirs = layer_schemes(checkpoint.config, names.values())
+    return [name for name, alias in names.items() if theirs.get(alias) != checkpoint.weights.schemes.get(name)]

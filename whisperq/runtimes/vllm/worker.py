@@ -1,0 +1,56 @@
+"""Runs in vLLM's own environment, as a script. It needs nothing but vLLM, and speaks in token ids."""
+
+import os
+import runpy
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+Message = dict[str, Any]
+
+
+def inspect_model(model: Any) -> Message:
+    """What was really loaded: the bytes of the weights, and the classes that multiply by them."""
+    tensors = {tensor.data_ptr(): tensor for tensor in (*model.parameters(), *model.buffers())}
+    kernels = set()
+    for module in model.modules():
+        method = getattr(module, "scheme", None) or getattr(module, "quant_method", None)
+        if method is not None and not type(method).__name__.startswith("Unquantized"):
+            inner = [type(value).__name__ for value in vars(method).values() if type(value).__name__.endswith("Kernel")]
+            kernels.update(inner or [type(method).__name__])
+    return {
+        "weight_bytes": sum(tensor.numel() * tensor.element_size() for tensor in tensors.values()),
+        "kernel_names": sorted(kernels),
+        "dtype": str(model.model.decoder.embed_tokens.weight.dtype).removeprefix("torch."),
+    }
+
+
+def load(request: Message) -> tuple[Message, Callable[[Message, list[Any]], Message]]:
+    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # the engine stays in this process
+    os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # forked workers can hang
+    os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+    import vllm
+    from vllm.platforms import current_platform
+
+    llm = vllm.LLM(**request["arguments"])
+    capability = current_platform.get_device_capability() if current_platform.device_type == "cuda" else None
+    facts = llm.apply_model(inspect_model)[0]
+    facts |= {"device": current_platform.device_type, "capability": capability and list(capability)}
+
+    def generate(request: Message, audios: list[Any]) -> Message:
+        prompts = [
+            {"prompt_token_ids": prefix, "multi_modal_data": {"audio": (audio.copy(), 16_000)}}
+            for prefix, audio in zip(request["prefixes"], audios, strict=True)
+        ]
+        sampling = vllm.SamplingParams(temperature=0, detokenize=False, **request["sampling"])
+        started = time.perf_counter()
+        outputs = llm.generate(prompts, sampling, use_tqdm=False)
+        seconds = time.perf_counter() - started
+        return {"tokens": [list(output.outputs[0].token_ids) for output in outputs], "seconds": seconds}
+
+    return facts, generate
+
+
+if __name__ == "__main__":
+    runpy.run_path(str(Path(__file__).parents[1] / "wire.py"))["serve"](load)

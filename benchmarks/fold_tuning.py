@@ -63,7 +63,8 @@ def main() -> None:
         logits -= logits.max(axis=1, keepdims=True)
         return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
 
-    divergences, frames = defaultdict(list), defaultdict(list)
+    divergences: dict[str, list[float]] = defaultdict(list)
+    frames = defaultdict(list)
     rng = np.random.default_rng(0)
     with selecting(0, None) as select:
         for clip in select.evaluation(arguments.data, arguments.limit).clips:

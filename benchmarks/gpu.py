@@ -146,9 +146,10 @@ def main() -> None:
         for size in arguments.batch_sizes:
             times = time_in_turns(runs, [audio] * size, arguments.tokens, arguments.repeats, target)
             (first, *own), (_, *other) = times[name], times[baseline]
+            gain = median(other) / median(own)
             figures = f"{median(own):.1f} ({min(own):.1f} to {max(own):.1f}) | {median(other):.1f}"
             print(
-                f"| {name} | {kernels} | {size} | {figures} | {median(other) / median(own):.2f}x | {first / 1000:.1f} |",
+                f"| {name} | {kernels} | {size} | {figures} | {gain:.2f}x | {first / 1000:.1f} |",
                 flush=True,
             )
         del runs

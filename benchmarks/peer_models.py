@@ -71,7 +71,7 @@ def _write_float16(checkpoint: Checkpoint, path: Path) -> None:
         file.write(ints(shape.text_positions, shape.width, shape.decoder_heads, shape.decoder_layers, shape.mels, 1))
         file.write(ints(*filters.shape) + filters.tobytes() + ints(vocabulary.end))
         for token in range(vocabulary.end):
-            piece = bytes(byte_of[character] for character in vocabulary.tokenizer.id_to_token(token))
+            piece = bytes(byte_of[character] for character in vocabulary.tokenizer.id_to_token(token) or "")
             file.write(ints(len(piece)) + piece)
         for name in (*shape.other_tensors(), *(f"{linear}.weight" for linear in shape.linears())):
             values = checkpoint.weights.floats(name)

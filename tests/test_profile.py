@@ -53,8 +53,8 @@ def test_a_cache_that_is_switched_off_is_named(tmp_path):
 
 
 def test_a_cache_that_the_model_ignores_is_named(tmp_path, monkeypatch):
-    def whole_sequence(self, input_ids, **arguments):
-        return {"decoder_input_ids": input_ids, "encoder_outputs": arguments["encoder_outputs"], "use_cache": False}
+    def whole_sequence(self, input_ids, **kwargs):
+        return {"decoder_input_ids": input_ids, "encoder_outputs": kwargs["encoder_outputs"], "use_cache": False}
 
     monkeypatch.setattr(transformers.UMT5ForConditionalGeneration, "prepare_inputs_for_generation", whole_sequence)
     [found] = whisperq.profile(save_random(tmp_path, "umt5", False), max_tokens=5).models

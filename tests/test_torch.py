@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -21,7 +22,8 @@ from whisperq.runtimes.torch.loop import DeviceEngine, Program
 from whisperq.runtimes.torch.network import Network
 
 CPU = Target.of("cpu")
-T4, A100, H100 = (Target(torch.device("cuda"), capability) for capability in ((7, 5), (8, 0), (9, 0)))
+# Meta tensors have shapes and no values, and torch checks them by CUDA's rules, also in a build without CUDA.
+T4, A100, H100 = (Target(torch.device("meta"), capability) for capability in ((7, 5), (8, 0), (9, 0)))
 
 
 def assert_near(found, expected, share):
@@ -144,19 +146,20 @@ class Calls(TorchDispatchMode):
 )
 @torch.no_grad()
 def test_cuda_kernels_get_the_shapes_that_they_demand(quantized, scheme, kernel, rows):
-    """Fake tensors hold no values, so any wait for one on the host would raise too."""
+    """Any wait on the host for a value would raise too."""
     checkpoint = open_checkpoint(quantized[scheme])
     assert checkpoint.shape.vocabulary % 8  # as awkward as 51,865
-    with FakeTensorMode(allow_non_fake_inputs=True):
+    # torch's rule for the int4 kernel reads an attribute that only a FakeTensor has.
+    with FakeTensorMode(allow_non_fake_inputs=True) if scheme == "w4a16" else nullcontext():
         network, program = program_for(checkpoint, H100, rows)
         with Calls() as calls:
             program.encode()
             program.step()
-    assert program.tokens.is_cuda and len(network.head.weight) % 16 == 0
+    assert len(network.head.weight) % 16 == 0
     products = [args[:2] for name, args in calls.seen if name == kernel]
     assert len(products) >= 2 * 6
     for left, right in products:
-        assert left.is_cuda and left.is_contiguous() and left.shape[1] % 16 == 0
+        assert left.is_contiguous() and left.shape[1] % 16 == 0
         if kernel == "_weight_int4pack_mm":
             assert left.dtype == torch.bfloat16
         else:

@@ -104,7 +104,7 @@ def _with_floor(subject: Subject, variant: Variant, lines: Sequence[Line]) -> Su
         return subject
     card = card_for(variant.settings.device, variant.settings.threads)
     own = [line for line in lines if line.variant == subject.name]
-    return replace(subject, estimated_floor_ms=card and mean_floor_ms(variant.model.shape, card, subject, own))
+    return replace(subject, estimated_floor_ms=mean_floor_ms(variant.model.shape, card, subject, own) if card else None)
 
 
 def _data_warnings(specs: Sequence[Spec], clips: ClipSet) -> list[str]:

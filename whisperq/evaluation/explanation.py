@@ -126,9 +126,9 @@ def _diagnose(estimates: list[Estimate], card: Card, measured: float) -> Diagnos
     )
     if not bound:
         text += (
-            f"You are within {measured / plain.floor_ms:.1f}x of the floor, so the hardware sets the pace. Real kernels "
-            f"run under the peak, and save more in proportion: up to {best.max_saving_ms / plain.floor_ms:.0%} of "
-            f"their time. Try {best.scheme} first, with whisperq compare."
+            f"You are within {measured / plain.floor_ms:.1f}x of the floor, so the hardware sets the pace. "
+            f"Real kernels run under the peak, and save more in proportion: up to "
+            f"{best.max_saving_ms / plain.floor_ms:.0%} of their time. Try {best.scheme} first, with whisperq compare."
         )
     elif card.cpu:
         text += f"You are at {measured / plain.floor_ms:.0f}x the floor. Try --runtime onnx first, then --fold 16."

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -130,7 +131,7 @@ class Generator:
             )[0]
         for hook in hooks:
             hook.remove()
-        encoder_s, *steps = (after - before for before, after in zip(clock, clock[1:], strict=False))
+        encoder_s, *steps = (after - before for before, after in pairwise(clock))
         return Trace(sequence[-len(steps) :].tolist(), encoder_s, steps, work[:-1] if count_work else [])
 
     def _now(self) -> float:

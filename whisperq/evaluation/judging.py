@@ -138,7 +138,9 @@ def _notes(run: Run, scoring: Scoring, rows: Sequence[Row]) -> tuple[str, ...]:
     if {"zh", "yue"} & set(unspaced):
         notes.append("Whisper writes both Simplified and Traditional characters. The other form counts as an error.")
     if any(row.runtime == "vllm" for row in rows):
-        notes.append("In vLLM rows, memory is the weights alone, and ms a token includes the encoder.")
+        notes.append(
+            "In vLLM rows, memory is the weights alone (unknown on a CPU), and ms a token includes the encoder."
+        )
     if any(row.runtime == "server" for row in rows):
         notes.append("A server's times include the network. whisperq cannot see its weights, kernels or hardware.")
     if retries := sum(line.retries for line in run.lines):

@@ -80,9 +80,8 @@ def profile(
 
     for model in listed:
         if (text if hears_audio(model) else audio) is not None:
-            raise InputError(
-                f"{model} takes {'--text' if text is None else '--audio'}, not {'--audio' if text is None else '--text'}."
-            )
+            wanted, given = ("--text", "--audio") if text is None else ("--audio", "--text")
+            raise InputError(f"{model} takes {wanted}, not {given}.")
     device, threads = device or torch_device(), threads or default_threads()
     check_torch_device(device)
     torch.set_num_threads(threads)

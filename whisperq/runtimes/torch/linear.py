@@ -36,6 +36,9 @@ class Target:
     def dtype(self) -> torch.dtype:
         return torch.float32 if self.device.type == "cpu" else torch.float16
 
+    def put(self, values: np.ndarray, dtype: torch.dtype | None = None) -> Tensor:
+        return torch.tensor(values, dtype=dtype).to(self.device)
+
     def has(self, capability: tuple[int, int]) -> bool:
         return self.capability is not None and self.capability >= capability
 
@@ -77,8 +80,8 @@ class Product(nn.Module):
         self.input_scale = layer.input_scale
         self._target = target
         self.keep("bias", layer.bias, target.dtype)
-        scattered = layer.column_order is not None and not isinstance(self, Float)
-        self.register_buffer("order", torch.tensor(layer.column_order, device=target.device) if scattered else None)
+        order = None if isinstance(self, Float) else layer.column_order
+        self.register_buffer("order", None if order is None else target.put(order))
         self.load(layer, target)
 
     def load(self, layer: Linear, target: Target) -> None:

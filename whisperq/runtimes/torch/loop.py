@@ -52,7 +52,7 @@ class Program:
         masks[1, list(vocabulary.suppress_first)] = -np.inf
         masks[2] = np.where(np.isin(np.arange(shape.vocabulary), list(vocabulary.languages.values())), 0, -np.inf)
         kinds = [2] * (self._begin - 1) + [1] + [0] * (shape.text_positions - self._begin)
-        self._masks, self._kinds = torch.tensor(masks, device=device), torch.tensor(kinds, device=device)
+        self._masks, self._kinds = network.target.put(masks), network.target.put(np.array(kinds))
 
     def encode(self) -> None:
         self._network.encode(self.features, self._rows, self._positions, self._bias, self._cross)

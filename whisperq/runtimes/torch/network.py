@@ -15,9 +15,7 @@ from whisperq.runtimes.torch.linear import Target, make_linear
 class _Part(nn.Module):
     def keep(self, weights: Weights, target: Target, **names: str) -> None:
         for attribute, name in names.items():
-            self.register_buffer(
-                attribute, torch.tensor(weights.floats(name), dtype=target.dtype, device=target.device)
-            )
+            self.register_buffer(attribute, target.put(weights.floats(name), target.dtype))
 
 
 class Norm(_Part):
@@ -126,7 +124,7 @@ class Network(_Part):
         filters = np.zeros((shape.mels, N_FFT // 2 + 1), np.float32)
         for row, (first, triangle) in enumerate(mel_filters(shape.mels)):
             filters[row, first : first + len(triangle)] = triangle
-        self.register_buffer("filters", torch.tensor(filters, device=target.device))
+        self.register_buffer("filters", target.put(filters))
         self.register_buffer("hann", torch.hann_window(N_FFT, device=target.device))
 
     def cache_shape(self, rows: int, length: int) -> tuple[int, ...]:

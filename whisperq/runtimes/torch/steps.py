@@ -17,9 +17,9 @@ Encoded = tuple[list[Tensor], Tensor]  # the cross-attention cache, and its bias
 
 def layout_tensors(layout: Layout, network: Network) -> tuple[Tensor, Tensor, Tensor]:
     """(rows, positions, bias)"""
-    device = network.target.device
-    bias = torch.tensor(layout.log_weights[None, None, None], dtype=network.target.dtype, device=device)
-    return torch.tensor(layout.rows, device=device), torch.tensor(layout.positions, device=device), bias
+    target = network.target
+    bias = target.put(layout.log_weights[None, None, None], target.dtype)
+    return target.put(layout.rows), target.put(layout.positions), bias
 
 
 class TorchSteps:
@@ -32,9 +32,7 @@ class TorchSteps:
         network = self.network
         rows, positions, bias = layout_tensors(layout, network)
         cross = [bias.new_empty(network.cache_shape(1, len(positions))) for _ in network.decoder]
-        network.encode(
-            torch.tensor(features[None], device=bias.device), rows, positions, bias if layout.folded else None, cross
-        )
+        network.encode(network.target.put(features[None]), rows, positions, bias if layout.folded else None, cross)
         wait_for(bias.device)
         return cross, bias
 

@@ -40,11 +40,13 @@ def prepare(checkpoint: Checkpoint, settings: Settings) -> bool:
         raise InputError(f"{checkpoint.name} has a head of its own, which vLLM would discard. Use --runtime torch.")
     if wrong := unreachable_layers(checkpoint):
         raise InputError(
-            f"vLLM would build {wrong[0]} and {len(wrong) - 1} more layer(s) of {checkpoint.name} with the wrong scheme: "
-            "it matches a recipe against names of its own. Give each group patterns such as "
+            f"vLLM would build {len(wrong)} layer(s) of {checkpoint.name}, such as {wrong[0]}, with the wrong "
+            "scheme: it matches a recipe against names of its own. Give each group patterns such as "
             r"'re:.*\.encoder\.layers\.1\.(.*\.)?fc1$' and no 'Linear', or use --runtime torch."
         )
-    return True
+    # vLLM loads FP8 on a CPU too, and computes it in float.
+    fp8 = settings.quantization or any(scheme.weights.type == "float" for scheme in checkpoint.weights.schemes.values())
+    return not (fp8 and settings.device == "cpu")
 
 
 def installed_versions(settings: Settings) -> dict[str, str]:
@@ -72,7 +74,6 @@ def _versions(python: str) -> dict[str, str]:
 
 
 def open_engine(checkpoint: Checkpoint, settings: Settings) -> Engine:
-    prepare(checkpoint, settings)
     return VllmEngine(checkpoint, settings)
 
 
@@ -99,11 +100,13 @@ def llm_arguments(checkpoint: Checkpoint, settings: Settings) -> dict[str, Any]:
     return arguments
 
 
-def describe(scheme: str, facts: dict[str, Any]) -> Execution:
+def describe(scheme: str, native: bool, facts: dict[str, Any]) -> Execution:
     names = facts["kernel_names"]
     kernels: Kernels = "native" if names or scheme == FLOAT else "unknown"
     deviations = ["no token suppression", "no repetition guard", f"{facts['dtype']} activations"]
-    if "fp8" in scheme or any("fp8" in name.lower() for name in names):
+    if not native:
+        kernels = "emulated"
+    elif "fp8" in scheme or any("fp8" in name.lower() for name in names):
         fp8_names = [name for name in names if "fp8" in name.lower() or scheme != "mixed"]
         if (facts["capability"] or []) < _FP8_CAPABILITY or any(map(_WEIGHT_ONLY_KERNELS.search, fp8_names)):
             kernels = "weight-only"
@@ -115,7 +118,7 @@ def describe(scheme: str, facts: dict[str, Any]) -> Execution:
 
 class VllmEngine:
     def __init__(self, checkpoint: Checkpoint, settings: Settings) -> None:
-        self._checkpoint = checkpoint
+        self._checkpoint, native = checkpoint, prepare(checkpoint, settings)
         python = settings.runtime_python or sys.executable
         environment = {"OMP_NUM_THREADS": str(settings.threads), "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
         if settings.device != "cpu" and (card := visible_card(settings.device)):
@@ -127,10 +130,11 @@ class VllmEngine:
         facts = self._worker.ask({"arguments": llm_arguments(checkpoint, settings)})
         if facts["device"] != settings.device.partition(":")[0]:
             raise InputError(f"This build of vLLM runs on {facts['device']}. Pass --device {facts['device']}.")
-        self._weight_bytes = int(facts["weight_bytes"])
-        self.execution = describe(settings.quantization or checkpoint.scheme, facts)
+        # On a CPU, vLLM hands the linear layers' weights to oneDNN, where they cannot be counted.
+        self._weight_bytes = int(facts["weight_bytes"]) if facts["device"] == "cuda" else None
+        self.execution = describe(settings.quantization or checkpoint.scheme, native, facts)
 
-    def peak_memory_bytes(self) -> int:
+    def peak_memory_bytes(self) -> int | None:
         """The weights alone. The rest is a reservation that we chose, and says nothing about the model."""
         return self._weight_bytes
 

@@ -1,6 +1,7 @@
 """Runs in vLLM's own environment, as a script. It needs nothing but vLLM, and speaks in token ids."""
 
 import os
+import re
 import runpy
 import time
 from collections.abc import Callable
@@ -16,7 +17,7 @@ def inspect_model(model: Any) -> Message:
     kernels = set()
     for module in model.modules():
         method = getattr(module, "scheme", None) or getattr(module, "quant_method", None)
-        if method is not None and not type(method).__name__.startswith("Unquantized"):
+        if method is not None and not re.search("^Unquantized|KVCache", type(method).__name__):
             inner = [type(value).__name__ for value in vars(method).values() if type(value).__name__.endswith("Kernel")]
             kernels.update(inner or [type(method).__name__])
     return {

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from whisperq.evaluation.judging import Budgets, Run, judge
+from whisperq.evaluation.judging import Run, Terms, judge
 from whisperq.evaluation.report import Data, Line, Subject
 
 WORDS = [f"word{letter}{other}" for letter in "abcd" for other in "abcde"]
@@ -42,7 +42,7 @@ def baseline(name="float", **changes):
     return variant(name, **facts | {"weights_digest": "float"} | changes)
 
 
-def judged(*variants, clips=100, reference=TEXT, language="en", environment=ENVIRONMENT, **budgets):
+def judged(*variants, clips=100, reference=TEXT, language="en", environment=ENVIRONMENT, **terms):
     rng, lines = np.random.default_rng(0), []
     for subject, encoder, decoder, change in variants:
         for index in range(clips):
@@ -70,4 +70,4 @@ def judged(*variants, clips=100, reference=TEXT, language="en", environment=ENVI
             lines.append(Line(**fields | change(index)))
     data = Data("made-up", clips, 8.0 * clips, "0" * 16, synthetic=False)
     run = Run("2026-01-01T00:00:00+00:00", 0, environment, data, [subject for subject, *_ in variants], lines)
-    return judge(run, Budgets(**budgets))
+    return judge(run, Terms(**terms))

@@ -13,8 +13,8 @@ from helpers import TINY, cli
 from loopback import Handler, serving
 
 import whisperq
+from whisperq import retries
 from whisperq.evaluation.worker import time_covered
-from whisperq.runtimes import server
 from whisperq.runtimes.server import Client, Endpoint
 
 
@@ -73,7 +73,7 @@ def test_servers_are_compared_at_each_concurrency(tmp_path):
 
 def ask(monkeypatch, *script):
     """Each request gets the next of `script`. Returns (the answer, when each request came)."""
-    monkeypatch.setattr(server, "_FIRST_WAIT_S", 0.01)
+    monkeypatch.setattr(retries, "_FIRST_WAIT_S", 0.01)
     monkeypatch.setenv("WHISPERQ_REQUEST_TIMEOUT", "1")
     monkeypatch.setenv("WHISPERQ_API_KEY", "sesame")
     steps, arrivals = iter(script), []

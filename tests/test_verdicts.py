@@ -90,7 +90,7 @@ def test_a_gain_from_folding_is_not_credited_to_quantization():
 def test_without_transcripts_only_runaways_and_empty_outputs_hurt(change, accuracy):
     report = judged(baseline(), variant("q", encoder=150, change=change), reference=None)
     assert (report["q"].metric, report["q"].accuracy) == ("disagreement", accuracy)
-    assert "WER %" not in render_terminal(report) and "Clips worth transcribing" in render_markdown(report)
+    assert "WER %" not in render_terminal(report) and "Clips worth transcribing" in render_markdown([report])
 
 
 def test_what_an_average_hides_is_counted_and_the_worst_clip_comes_first():
@@ -130,6 +130,6 @@ def test_references_with_no_words_give_no_error_rate():
 def test_users_text_stays_text_in_markdown():
     hostile = "<script>x</script> | ![a](http://b)\n# c"
     report = judged(baseline(), variant("q|`r`", change=lambda index: {"text": hostile}))
-    page = render_markdown(report)
+    page = render_markdown([report])
     assert "<script>" not in page and "![a]" not in page and "\n# c" not in page
     assert "| q\\|\\`r\\` |" in page

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from whisperq.evaluation.metric import ErrorRate
     from whisperq.evaluation.profiling import Profile, profile
     from whisperq.evaluation.report import Report
+    from whisperq.hub import Published, publish
     from whisperq.quantization.job import Quantized, quantize
+    from whisperq.reporting.job import Rendered, report
     from whisperq.runtimes import Export, export, load, transcribe
 
 __version__ = "0.1.0"
@@ -27,7 +29,9 @@ __all__ = [
     "InputError",
     "Model",
     "Profile",
+    "Published",
     "Quantized",
+    "Rendered",
     "Report",
     "Segment",
     "Transcript",
@@ -38,7 +42,9 @@ __all__ = [
     "export",
     "load",
     "profile",
+    "publish",
     "quantize",
+    "report",
     "transcribe",
 ]
 
@@ -55,6 +61,10 @@ _HOMES = {
     "profile": "evaluation.profiling",
     "ErrorRate": "evaluation.metric",
     "Report": "evaluation.report",
+    "Published": "hub",
+    "publish": "hub",
+    "Rendered": "reporting.job",
+    "report": "reporting.job",
     "Quantized": "quantization.job",
     "quantize": "quantization.job",
     "Export": "runtimes",

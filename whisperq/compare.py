@@ -11,7 +11,7 @@ from whisperq.data.sources import DEFAULT_CALIBRATION
 from whisperq.decoding.folding import DEFAULT_FOLD
 from whisperq.errors import InputError, check_positive
 from whisperq.evaluate import check_languages, evaluate_clips
-from whisperq.evaluation.judging import Budgets
+from whisperq.evaluation.judging import Terms
 from whisperq.evaluation.loads import GPU_BATCH_SIZES, plan_loads
 from whisperq.evaluation.report import Report
 from whisperq.evaluation.variants import Spec
@@ -43,6 +43,7 @@ def compare(
     fold: int | None = None,
     max_wer_increase: float | None = None,
     max_disagreement: float | None = None,
+    price_per_hour: float | None = None,
     seed: int = 0,
     overwrite: bool = False,
 ) -> Report:
@@ -54,7 +55,7 @@ def compare(
     out = Path(out)
     check_positive(samples=samples, limit=limit)
     check_text_source(calibration_text)
-    budgets = Budgets(max_wer_increase, max_disagreement)
+    terms = Terms(max_wer_increase, max_disagreement, price_per_hour)
     check_report_folder(out, overwrite)
     base = open_float(model, language)
     settings = choose_settings(base, runtime, device, threads, fold, runtime_python=runtime_python, timed=True)
@@ -96,4 +97,4 @@ def compare(
         if settings.runtime == "vllm" and on_gpu:
             specs.append(Spec("vllm-fp8", base, quantization="fp8"))
             chosen.append(replace(settings, quantization="fp8"))
-        return evaluate_clips(specs, chosen, clips, loads, budgets, seed, out)
+        return evaluate_clips(specs, chosen, clips, loads, terms, seed, out)

@@ -12,7 +12,7 @@ from whisperq.data.clip import ClipSet
 from whisperq.data.selection import selecting
 from whisperq.errors import InputError, check_positive
 from whisperq.evaluation.cards import card_for
-from whisperq.evaluation.judging import Budgets, Run, judge
+from whisperq.evaluation.judging import Run, Terms, judge
 from whisperq.evaluation.loads import Load, plan_loads
 from whisperq.evaluation.measuring import measure
 from whisperq.evaluation.reasons import overhead_bound
@@ -22,7 +22,8 @@ from whisperq.evaluation.variants import Spec, Variant, plan_variants
 from whisperq.files import PathLike
 from whisperq.machine import cpu_features, cpu_name, gpu_name, package_versions
 from whisperq.progress import log
-from whisperq.reporting.folder import check_report_folder, journal, write_report
+from whisperq.reporting.folder import check_report_folder, journal, write_reports
+from whisperq.runtimes.server import Endpoint
 from whisperq.runtimes.settings import RUNTIMES, Settings
 
 
@@ -42,6 +43,7 @@ def evaluate(
     fold: int | None = None,
     max_wer_increase: float | None = None,
     max_disagreement: float | None = None,
+    price_per_hour: float | None = None,
     seed: int = 0,
     overwrite: bool = False,
 ) -> Report:
@@ -50,7 +52,7 @@ def evaluate(
     Candidates may be given one by one, or as a list.
     """
     check_positive(limit=limit)
-    budgets = Budgets(max_wer_increase, max_disagreement)
+    terms = Terms(max_wer_increase, max_disagreement, price_per_hour)
     check_report_folder(Path(out), overwrite)
     listed = [model for item in candidates for model in ([item] if isinstance(item, str | os.PathLike) else item)]
     specs = [Spec.parse(model) for model in (baseline, *listed)]
@@ -65,7 +67,7 @@ def evaluate(
             raise InputError("A server does not say which language it heard, and scoring needs it. Pass --language.")
         if (most := loads[-1].concurrency or 1) > len(clips.clips):
             raise InputError(f"{len(clips.clips)} clips cannot keep {most} requests in flight. Lower --concurrency.")
-        return evaluate_clips(specs, settings, clips, loads, budgets, seed, Path(out))
+        return evaluate_clips(specs, settings, clips, loads, terms, seed, Path(out))
 
 
 def check_languages(checkpoint: Checkpoint, clips: ClipSet) -> None:
@@ -81,7 +83,7 @@ def evaluate_clips(
     settings: Sequence[Settings],
     clips: ClipSet,
     loads: Sequence[Load],
-    budgets: Budgets,
+    terms: Terms,
     seed: int,
     out: Path,
 ) -> Report:
@@ -89,33 +91,44 @@ def evaluate_clips(
     variants = plan_variants(specs, settings)
     with journal(out) as write:
         measured, lines = measure(variants, clips.clips, loads, seed, write)
-    subjects = [_with_floor(subject, variant, lines) for variant, subject in measured]
-    data = Data(clips.source, len(clips.clips), round(clips.seconds, 2), clips.fingerprint, clips.synthetic, notes)
+    subjects = [
+        replace(
+            subject,
+            estimated_floor_ms=_floor_ms(subject, variant, lines),
+            calibration_overlap=_calibration_overlap(variant.model, clips),
+        )
+        for variant, subject in measured
+    ]
+    data = Data(
+        clips.source, len(clips.clips), round(clips.seconds, 2), clips.fingerprint, clips.synthetic, notes, clips.hub_id
+    )
     created = datetime.now(UTC).isoformat(timespec="seconds")
-    report = judge(Run(created, seed, _environment(settings), data, subjects, lines), budgets)
-    write_report(report, out)
+    report = judge(Run(created, seed, _environment(settings), data, subjects, lines), terms)
+    write_reports([report], out)
     if bound := [row.name for row in report.variants if overhead_bound(row)]:
         log.warning("Bound by overhead, and not by the hardware: %s.", ", ".join(bound))
     return report
 
 
-def _with_floor(subject: Subject, variant: Variant, lines: Sequence[Line]) -> Subject:
+def _floor_ms(subject: Subject, variant: Variant, lines: Sequence[Line]) -> float | None:
     if not (variant.native and isinstance(variant.model, Checkpoint)):
-        return subject
+        return None
     card = card_for(variant.settings.device, variant.settings.threads)
     own = [line for line in lines if line.variant == subject.name]
-    return replace(subject, estimated_floor_ms=mean_floor_ms(variant.model.shape, card, subject, own) if card else None)
+    return mean_floor_ms(variant.model.shape, card, subject, own) if card else None
+
+
+def _calibration_overlap(model: Checkpoint | Endpoint, clips: ClipSet) -> int:
+    calibration = (model.provenance.get("calibration") if isinstance(model, Checkpoint) else None) or {}
+    return len({clip.recording.digest for clip in clips.clips} & set(calibration.get("recordings", ())))
 
 
 def _data_warnings(specs: Sequence[Spec], clips: ClipSet) -> list[str]:
     warnings = []
-    recordings = {clip.recording.digest for clip in clips.clips}
     for spec in specs:
-        record = spec.model.record if isinstance(spec.model, Checkpoint) else {}
-        calibration = (record.get("checkpoint") or record).get("calibration") or {}
-        if shared := recordings & set(calibration.get("recordings", ())):
+        if shared := _calibration_overlap(spec.model, clips):
             warnings.append(
-                f"{spec.name or spec.model.name} was calibrated on {len(shared)} of these recordings. "
+                f"{spec.name or spec.model.name} was calibrated on {shared} of these recordings. "
                 "That overlap flatters it: evaluate on other audio."
             )
     if blank := [clip.id for clip in clips.clips if clip.text == "" and not clip.silent]:

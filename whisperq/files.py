@@ -46,7 +46,7 @@ def write_text(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = _hidden_sibling(path)
     try:
-        draft.write_text(text, encoding="utf-8")
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")  # a file name need not be valid Unicode
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -54,6 +54,16 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def signed(markdown: str) -> str:
+    """With a last line by which `is_signed` can tell that nobody has edited it."""
+    return f"{markdown}<!-- Written by whisperq: {hashlib.sha256(markdown.encode()).hexdigest()[:16]} -->\n"
+
+
+def is_signed(path: Path) -> bool:
+    text = path.read_text(encoding="utf-8", errors="replace") if path.suffix == ".md" and path.is_file() else ""
+    return text == signed(text.rpartition("<!-- Written by")[0])
 
 
 def read_record(folder: Path) -> dict[str, Any]:
@@ -146,7 +156,7 @@ def _replace_folder(out: Path, stage: Path) -> None:
     old = out.rename(_hidden_sibling(out))
     stage.rename(out)
     for path in old.iterdir():
-        if path.name not in ours:
+        if path.name not in ours and not is_signed(path):  # a model card is about the old weights
             taken = (out / path.name).exists()
             path.rename(out / (f"{path.name}.kept" if taken else path.name))
     shutil.rmtree(old)

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from whisperq.checkpoint.card import read_card
 from whisperq.checkpoint.locate import locate
 from whisperq.checkpoint.shape import Shape
 from whisperq.checkpoint.vocabulary import Vocabulary
@@ -34,6 +35,20 @@ class Checkpoint:
     @property
     def export_target(self) -> str | None:
         return self.record.get("target") if self.record.get("kind") == "export" else None
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """How the weights were made. An export answers for the checkpoint that it was built from."""
+        return (self.record.get("checkpoint") or {}) if self.export_target else self.record
+
+    def as_base(self) -> dict[str, Any]:
+        """What a model that is made from this one records about it."""
+        return {
+            "base_model": self.name,
+            "base_revision": self.revision,
+            "base_digest": self.digest,
+            "base_card": read_card(self.folder),
+        }
 
     @cached_property
     def vocabulary(self) -> Vocabulary:

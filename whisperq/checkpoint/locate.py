@@ -7,7 +7,7 @@ from pathlib import Path
 from whisperq.errors import InputError, first_line
 from whisperq.files import PathLike
 
-_WANTED = ["*.json", "merges.txt", "model.safetensors", "model-*.safetensors", "*.onnx", "*.data"]
+_WANTED = ["*.json", "README.md", "merges.txt", "model.safetensors", "model-*.safetensors", "*.onnx", "*.data"]
 _UNWANTED = ["*/*", "*fp32*"]  # other formats of the same weights
 
 

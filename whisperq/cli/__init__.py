@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import whisperq
-from whisperq.cli import diagnose, jobs, transcribe
+from whisperq.cli import diagnose, jobs, share, transcribe
 from whisperq.errors import WhisperqError, first_line
 from whisperq.progress import log
 
@@ -22,6 +22,8 @@ for command in (
     jobs.export,
     diagnose.explain,
     diagnose.profile,
+    share.report,
+    share.publish,
 ):
     app.command()(command)
 

@@ -36,6 +36,7 @@ def compare(
     fold: Annotated[int | None, Option(metavar="K", help="Also try folding by K. 0 is off.  [default: 16]")] = None,
     max_wer_increase: o.MaxWerIncrease = None,
     max_disagreement: o.MaxDisagreement = None,
+    price_per_hour: o.Price = None,
     require: o.Require = None,
     seed: o.Seed = 0,
     overwrite: o.Overwrite = False,
@@ -58,6 +59,7 @@ def compare(
         fold=fold,
         max_wer_increase=max_wer_increase,
         max_disagreement=max_disagreement,
+        price_per_hour=price_per_hour,
         seed=seed,
         overwrite=overwrite,
         **chosen,
@@ -110,6 +112,7 @@ def evaluate(
     fold: o.Fold = None,
     max_wer_increase: o.MaxWerIncrease = None,
     max_disagreement: o.MaxDisagreement = None,
+    price_per_hour: o.Price = None,
     require: o.Require = None,
     seed: o.Seed = 0,
     overwrite: o.Overwrite = False,
@@ -132,6 +135,7 @@ def evaluate(
         fold=fold,
         max_wer_increase=max_wer_increase,
         max_disagreement=max_disagreement,
+        price_per_hour=price_per_hour,
         seed=seed,
         overwrite=overwrite,
         **chosen,
@@ -158,7 +162,7 @@ def export(
 def show(report: "Report", out: Path, require: o.Gate | None) -> None:
     from whisperq.reporting.terminal import render_terminal
 
-    log.info("The full report is in %s\n", out / "report.md")
+    log.info("The full report is in %s\n", out / "report.html")
     print(render_terminal(report), flush=True)
     if require and not report.pays_off:
         log.error("--require pays-off was not met.")

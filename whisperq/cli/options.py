@@ -50,6 +50,9 @@ MaxWerIncrease = Annotated[
 MaxDisagreement = Annotated[
     float | None, Option(metavar="PERCENT", help="The budget for audio with no transcripts.  [default: 3]")
 ]
+Price = Annotated[
+    float | None, Option(metavar="PRICE", help="Of this hardware. Gives the cost of 1,000 hours of audio.")
+]
 Require = Annotated[Gate | None, Option(help="Exit with status 3 unless a candidate pays off at every batch size.")]
 
 

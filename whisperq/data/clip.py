@@ -32,6 +32,7 @@ class Source:
     entries: list[Entry]
     origin: str  # equal for two spellings of one source
     synthetic: bool = False
+    hub_id: str | None = None  # NAME[:CONFIG[:SPLIT]]
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class ClipSet:
     source: str
     clips: tuple[Clip, ...]
     synthetic: bool = False
+    hub_id: str | None = None
     notes: tuple[str, ...] = ()  # what a reader of the results should know about this data
 
     @property

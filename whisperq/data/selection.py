@@ -78,7 +78,7 @@ class Selector:
     def _evaluation(self, source: Source, limit: int | None) -> ClipSet:
         scans = list(islice(scan_all(source.entries), limit))
         clips = take_clips(scans, limit, self.seed, self.scratch, calibrating=False)
-        return ClipSet(source.name, _in_order(clips), source.synthetic)
+        return ClipSet(source.name, _in_order(clips), source.synthetic, source.hub_id)
 
     def _calibration(
         self, source: Source, samples: int, apart_from: Sequence[Recording], may_be_empty: bool = False
@@ -103,7 +103,7 @@ class Selector:
             )
         if 0 < len(clips) < samples:
             log.info("Calibrating on %d clips: %s has no more to spare.", len(clips), source.name)
-        return ClipSet(source.name, _in_order(clips), source.synthetic), skipped
+        return ClipSet(source.name, _in_order(clips), source.synthetic, source.hub_id), skipped
 
     def _split(self, source: Source, samples: int, limit: int | None) -> tuple[ClipSet, ClipSet]:
         tuned = _calibration_share(source.entries, samples)

@@ -24,8 +24,11 @@ def open_source(src: PathLike, purpose: Purpose, wanted: int | None, seed: int, 
     named = tomllib.loads((shipped("calibration") / "sources.toml").read_text(encoding="utf-8"))
     about = named.get(src, {}) if isinstance(src, str) else {}
     location = about.get(purpose, name)
+    hub_id = None
     if location.startswith("hf:"):
-        origin, entries = location, stream_dataset(location.removeprefix("hf:"), wanted, seed, scratch)
+        spec = location.removeprefix("hf:")
+        origin, entries = location, stream_dataset(spec, wanted, seed, scratch)
+        hub_id = None if Path(spec.partition(":")[0]).is_dir() else spec
     else:
         path = shipped("calibration") / location if about else Path(location).expanduser()
         if not name or not path.exists():
@@ -42,7 +45,7 @@ def open_source(src: PathLike, purpose: Purpose, wanted: int | None, seed: int, 
         replace(entry, text=entry.text if transcribed else None, language=entry.language or about.get("language"))
         for entry in entries
     ]
-    return Source(name, entries, origin, about.get("synthetic", False))
+    return Source(name, entries, origin, about.get("synthetic", False), hub_id)
 
 
 def _read_local(path: Path, scratch: Path) -> list[Entry]:

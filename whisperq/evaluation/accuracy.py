@@ -28,10 +28,12 @@ class Score:
 class Scorer:
     """Made from the plain float baseline's lines. Other variants' lines must be in the same order of clips."""
 
-    def __init__(self, baseline: Sequence[Line], seed: int) -> None:
+    def __init__(self, baseline: Sequence[Line], seed: int, labelled: bool | None = None) -> None:
+        """`labelled` is for a part of the clips, which has to be scored in the same way as the whole."""
         self._baseline = baseline
         self._seed = seed
-        labelled = any(line.reference is not None for line in baseline)
+        if labelled is None:
+            labelled = any(line.reference is not None for line in baseline)
         self._references = [line.reference if labelled else line.text for line in baseline]
         self._scored = [index for index, reference in enumerate(self._references) if reference is not None]
         self._languages = [line.given_language or line.language for line in baseline]

@@ -5,22 +5,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from whisperq.errors import check_not_negative
-from whisperq.evaluation.accuracy import Score, Scorer
-from whisperq.evaluation.reasons import explain, explain_baseline, overhead_bound, recommend, same_run
+from whisperq.errors import check_not_negative, check_positive
+from whisperq.evaluation.accuracy import Scorer
+from whisperq.evaluation.notes import notes_for
+from whisperq.evaluation.reasons import explain, explain_baseline, recommend, same_run
 from whisperq.evaluation.report import Choice, Data, Line, Report, Row, Scoring, Subject
+from whisperq.evaluation.slices import Slicer
 from whisperq.evaluation.timing import speedup, summarize_timing
 from whisperq.evaluation.verdict import DEFAULT_MAX_DISAGREEMENT, decide, default_budget, judge_accuracy, judge_speed
-from whisperq.languages import UNSPACED
 
 
 @dataclass(frozen=True)
-class Budgets:
+class Terms:
+    """What the user will give up, and what they pay. None keeps the default or, for a saved report, its own."""
+
     max_wer_increase: float | None = None  # points
     max_disagreement: float | None = None  # percent
+    price_per_hour: float | None = None
 
     def __post_init__(self) -> None:
         check_not_negative(**vars(self))
+        check_positive(price_per_hour=self.price_per_hour)
 
 
 @dataclass(frozen=True)
@@ -35,47 +40,65 @@ class Run:
     lines: Sequence[Line]
 
 
-def judge(run: Run, budgets: Budgets) -> Report:
+def judge(run: Run, terms: Terms) -> Report:
     lines: dict[str, list[Line]] = defaultdict(list)
     for line in sorted(run.lines, key=lambda line: line.clip):
         lines[line.variant].append(line)
     first = run.subjects[0].name
     scorer = Scorer(lines[first], run.seed)
-    scores = {subject.name: scorer.score(lines[subject.name]) for subject in run.subjects}
-    increase, disagreement = budgets.max_wer_increase, budgets.max_disagreement
+    slicer = Slicer(lines[first], run.seed, labelled=scorer.metric != "disagreement")
+    subjects = {subject.name: subject for subject in run.subjects}
+    rows = tuple(_measure(name, subjects, lines, scorer, slicer, run.seed) for name in subjects)
     scoring = Scoring(
         metric=scorer.metric,
         clips=scorer.clips,
         words=scorer.words,
         languages=scorer.languages,
         resampled=scorer.resampled,
-        max_wer_increase=default_budget(scores[first].error_rate) if increase is None else increase,
-        max_disagreement=DEFAULT_MAX_DISAGREEMENT if disagreement is None else disagreement,
+        max_wer_increase=default_budget(rows[0].error_rate),
+        max_disagreement=DEFAULT_MAX_DISAGREEMENT,
     )
-    subjects = {subject.name: subject for subject in run.subjects}
-    measured = {name: _measure(name, subjects, lines, scores[name], scoring, run.seed) for name in subjects}
-    rows = [_with_verdict(row, measured, scores[name], scoring) for name, row in measured.items()]
-
-    plains = dict.fromkeys(row.plain for row in rows)
-    choices = tuple(recommend([row for row in rows if row.plain == plain], scoring) for plain in plains)
-    return Report(
+    measured = Report(
         created=run.created,
         seed=run.seed,
         environment=run.environment,
         data=run.data,
         scoring=scoring,
+        notes=notes_for(run.data, scoring, rows, run.lines),
+        variants=rows,
+        lines=tuple(run.lines),
+    )
+    return give_verdicts(measured, terms)
+
+
+def give_verdicts(report: Report, terms: Terms) -> Report:
+    """Needs only the rows, so a saved report can be judged again on other terms."""
+    budgets = {name: value for name, value in vars(terms).items() if value is not None}
+    price = budgets.pop("price_per_hour", report.price_per_hour)
+    scoring = replace(report.scoring, **budgets)
+    rows = [
+        replace(
+            _with_verdict(row, report, scoring),
+            cost_per_1000_hours=1000 * price / row.rtfx if price and row.rtfx else None,
+        )
+        for row in report.variants
+    ]
+    plains = dict.fromkeys(row.plain for row in rows)
+    choices = tuple(recommend([row for row in rows if row.plain == plain], scoring) for plain in plains)
+    return replace(
+        report,
+        scoring=scoring,
+        price_per_hour=price,
         recommendation="\n".join(_labelled(choice) if choices[1:] else choice.text for choice in choices),
         choices=choices,
-        notes=_notes(run, scoring, rows),
         variants=tuple(rows),
-        lines=tuple(run.lines),
     )
 
 
 def _measure(
-    name: str, subjects: dict[str, Subject], lines: dict[str, list[Line]], score: Score, scoring: Scoring, seed: int
+    name: str, subjects: dict[str, Subject], lines: dict[str, list[Line]], scorer: Scorer, slicer: Slicer, seed: int
 ) -> Row:
-    subject = subjects[name]
+    subject, score = subjects[name], scorer.score(lines[name])
     baseline = subjects[subject.baseline or name]
     gain, gain_ci = speedup(lines[baseline.name], lines[name], seed)
     total, total_ci = speedup(lines[subject.plain], lines[name], seed)
@@ -83,10 +106,13 @@ def _measure(
     return Row(
         **vars(subject),
         **vars(summarize_timing(lines[name])),
-        metric=scoring.metric,
+        metric=scorer.metric,
         error_rate=score.error_rate,
         error_delta=score.delta,
         error_delta_ci=score.interval,
+        breakage_ci=score.breakage,
+        by_language=slicer.by_language(lines[name]),
+        by_length=slicer.by_length(lines[name]),
         failures=score.failures,
         worst_clips=score.worst,
         unfolded_again=sum(line.unfolded_windows > 0 for line in lines[name]),
@@ -98,11 +124,11 @@ def _measure(
     )
 
 
-def _with_verdict(row: Row, rows: dict[str, Row], score: Score, scoring: Scoring) -> Row:
+def _with_verdict(row: Row, report: Report, scoring: Scoring) -> Row:
     if row.baseline is None:
         return replace(row, reason=explain_baseline(row))
-    baseline, plain = rows[row.baseline], rows[row.plain]
-    accuracy = judge_accuracy(score.interval, score.breakage, scoring)
+    baseline, plain = report[row.baseline], report[row.plain]
+    accuracy = judge_accuracy(row.error_delta_ci, row.breakage_ci, scoring)
     speed = judge_speed(row.speedup_ci)
     if speed != "not-measured" and same_run(row, baseline):  # one interval in twenty misses, and this one we can know
         speed = "same"
@@ -119,42 +145,4 @@ def _with_verdict(row: Row, rows: dict[str, Row], score: Score, scoring: Scoring
 
 
 def _labelled(choice: Choice) -> str:
-    load = f"concurrency {choice.concurrency}" if choice.concurrency else f"batch size {choice.batch_size}"
-    return f"At {load}: {choice.text}"
-
-
-def _notes(run: Run, scoring: Scoring, rows: Sequence[Row]) -> tuple[str, ...]:
-    data = run.data
-    notes = list(data.notes)
-    if data.synthetic:
-        notes.insert(0, "This speech is synthetic, and far easier than real audio. Decide on your own recordings.")
-    if scoring.metric == "disagreement":
-        notes.append("There are no transcripts, so the score is disagreement with the baseline's text. It is not WER.")
-    if unscored := data.clips - scoring.clips:
-        notes.append(f"{unscored} clip(s) have no transcript. They were timed, and are not in the error rate.")
-    unspaced = [code for code in scoring.languages if code in UNSPACED]
-    if unspaced and len(unspaced) < len(scoring.languages):
-        notes.append(f"In {', '.join(unspaced)}, each character counts as one word.")
-    if {"zh", "yue"} & set(unspaced):
-        notes.append("Whisper writes both Simplified and Traditional characters. The other form counts as an error.")
-    if any(row.runtime == "vllm" for row in rows):
-        notes.append(
-            "In vLLM rows, memory is the weights alone (unknown on a CPU), and ms a token includes the encoder."
-        )
-    if any(row.runtime == "server" for row in rows):
-        notes.append("A server's times include the network. whisperq cannot see its weights, kernels or hardware.")
-    if retries := sum(line.retries for line in run.lines):
-        notes.append(f"{retries} request(s) failed and were sent again. Neither they nor the waits are in the times.")
-    if (largest := max(row.batch_size for row in rows)) > data.clips:
-        notes.append(f"There are only {data.clips} clips, so no batch reached {largest}.")
-    if bound := [row.name for row in rows if overhead_bound(row)]:
-        notes.append(
-            f"Bound by overhead, by an estimate from the hardware's peak rates: {', '.join(bound)}. "
-            "Most of that time is neither arithmetic nor memory traffic, and quantization cannot shorten it."
-        )
-    if any(line.stop_reason == "repetition_guard" for line in run.lines):
-        notes.append("Loops were cut short by the repetition guard. Served without one, they cost more words and time.")
-    elif rows[1:] and scoring.clips >= 30 and not any(row.failures.runaway for row in rows):
-        # The rule of three
-        notes.append(f"No clip ran away. A runaway rarer than 1 in {data.clips // 3} clips could have gone unseen.")
-    return tuple(notes)
+    return f"At {choice.load}: {choice.text}"

@@ -18,6 +18,11 @@ FAILURE_NAMES = {
 _TOO_MANY_CLIPS = 100_000
 
 
+def money(amount: float) -> str:
+    """With no currency: it is that of the user's price."""
+    return f"{amount:,.2f}" if amount >= 0.1 else f"{amount:.2g}"
+
+
 def same_run(row: Row, other: Row) -> bool:
     """The same weights with the same settings: any difference in time is noise."""
     keys = ("weights_digest", "runtime", "device", "scheme", "fold", "draft")
@@ -199,6 +204,11 @@ def recommend(rows: Sequence[Row], scoring: Scoring) -> Choice:
     else:
         gain = _split(best) if best.fold_speedup and best.quantization_speedup else f"{best.total_speedup:.2f}x"
         text = f"Use {best.name}. Its speed against {plain.name} is {gain}. {_increase(best)}."
+        if best.cost_per_1000_hours and plain.cost_per_1000_hours:
+            text += (
+                f" 1,000 hours of audio cost {money(best.cost_per_1000_hours)}, "
+                f"against {money(plain.cost_per_1000_hours)}."
+            )
         if best.scheme == plain.scheme != "unknown":
             text += f" The gain comes from {_change(best, plain)}, not from quantization."
 

@@ -8,6 +8,7 @@ from whisperq.decoding.transcript import StopReason
 from whisperq.evaluation.intervals import Interval
 
 FORMAT_VERSION = 1
+PERCENTILES = (0, 5, 25, 50, 75, 95, 100)
 
 Metric = Literal["wer", "cer", "disagreement"]
 Accuracy = Literal["holds", "hurts", "unknown"]
@@ -75,6 +76,20 @@ class WorseClip:
     failures: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Slice:
+    """The result on some of the clips: one language, or one range of lengths."""
+
+    name: str
+    clips: int
+    words: int
+    metric: Metric
+    error_rate: float | None
+    error_delta: float | None
+    error_delta_ci: Interval | None
+    rtfx: float | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Subject:
     """What was run."""
@@ -98,6 +113,7 @@ class Subject:
     float16_bytes: int | None  # of the same model in float16
     peak_memory_bytes: int | None  # in vLLM, the weights alone
     estimated_floor_ms: float | None = None  # for a call, at the hardware's peak rates; not a measurement
+    calibration_overlap: int = 0  # evaluated recordings that these weights were calibrated on
 
     @property
     def compared_bytes(self) -> int | None:
@@ -113,10 +129,14 @@ class Row(Subject):
     error_rate: float | None
     error_delta: float | None
     error_delta_ci: Interval | None
+    breakage_ci: Interval | None  # the part of the change that comes from new runaways and empty outputs
+    by_language: tuple[Slice, ...]
+    by_length: tuple[Slice, ...]
     failures: Failures
     worst_clips: tuple[WorseClip, ...]
     unfolded_again: int  # clips that went wrong folded, and were decoded twice
     latency_ms: Spread | None
+    latency_percentiles_ms: tuple[float, ...] | None  # at PERCENTILES
     rtf: Spread | None
     ms_per_token: Spread | None
     rtfx: float | None
@@ -128,6 +148,7 @@ class Row(Subject):
     size_ratio: float | None
     fold_speedup: float | None = None  # with the next, the two factors of `total_speedup`
     quantization_speedup: float | None = None
+    cost_per_1000_hours: float | None = None  # of audio, in the currency of `price_per_hour`
     accuracy: Accuracy | None = None
     speed: Speed | None = None
     verdict: Verdict = "baseline"
@@ -142,6 +163,7 @@ class Data:
     fingerprint: str
     synthetic: bool
     notes: tuple[str, ...] = ()
+    hub_id: str | None = None  # NAME[:CONFIG[:SPLIT]], where it was streamed from the Hub
 
 
 @dataclass(frozen=True)
@@ -169,6 +191,10 @@ class Choice:
     runner_up: str | None
     text: str
 
+    @property
+    def load(self) -> str:
+        return f"concurrency {self.concurrency}" if self.concurrency else f"batch size {self.batch_size}"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
@@ -178,8 +204,9 @@ class Report:
     environment: dict[str, Any]
     data: Data
     scoring: Scoring
-    recommendation: str
-    choices: tuple[Choice, ...]
+    price_per_hour: float | None = None
+    recommendation: str = ""
+    choices: tuple[Choice, ...] = ()
     notes: tuple[str, ...]
     variants: tuple[Row, ...]
     lines: tuple[Line, ...] = field(default=(), repr=False, compare=False)  # saved as clips.jsonl

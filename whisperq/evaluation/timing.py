@@ -8,7 +8,7 @@ import numpy as np
 
 from whisperq.evaluation.accuracy import grouping
 from whisperq.evaluation.intervals import Interval, choose_groups, speedup_interval
-from whisperq.evaluation.report import Line, Spread
+from whisperq.evaluation.report import PERCENTILES, Line, Spread
 
 STAGES = ("features", "encoder", "decoder")
 
@@ -18,6 +18,7 @@ class Timing:
     """For each call: one clip, or one batch."""
 
     latency_ms: Spread | None = None
+    latency_percentiles_ms: tuple[float, ...] | None = None
     rtf: Spread | None = None
     ms_per_token: Spread | None = None
     rtfx: float | None = None
@@ -45,11 +46,17 @@ def summarize_timing(lines: Sequence[Line]) -> Timing:
         per_token = spread((times["decoder"] if stages else latency) / tokens)
     return Timing(
         latency_ms=spread(latency),
+        latency_percentiles_ms=tuple(np.percentile(latency, PERCENTILES).tolist()),
         rtf=spread(latency / 1000 / seconds),
         ms_per_token=per_token,
-        rtfx=float(1000 * seconds.sum() / sum(_busy(lines))),
+        rtfx=throughput(lines),
         stages_ms=None if stages is None else dict(stages),
     )
+
+
+def throughput(lines: Sequence[Line]) -> float | None:
+    """Seconds of audio for each second of wall time."""
+    return 1000 * sum(line.seconds for line in lines) / sum(_busy(lines)) if is_timed(lines) else None
 
 
 def speedup(baseline: Sequence[Line], lines: Sequence[Line], seed: int) -> tuple[float | None, Interval | None]:

@@ -118,6 +118,7 @@ def _provenance(
 ) -> dict[str, Any]:
     data = calibration and {
         "source": calibration.clips.source,
+        "hub_id": calibration.clips.hub_id,
         "synthetic": calibration.clips.synthetic,
         "clips": len(calibration.examples),
         "seconds": round(calibration.clips.seconds, 1),
@@ -128,9 +129,7 @@ def _provenance(
         "recordings": sorted({clip.recording.digest for clip in calibration.clips.clips}),
     }
     return {
-        "base_model": base.name,
-        "base_revision": base.revision,
-        "base_digest": base.digest,
+        **base.as_base(),
         "recipe": {"name": recipe.name, "yaml": recipe.text},
         "scheme": saved.scheme,
         "calibration": data,

@@ -1,20 +1,21 @@
 """The folder that an evaluation writes."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import IO
 
 from whisperq.errors import InputError
-from whisperq.evaluation.report import Line, Report
-from whisperq.files import check_writable, write_json, write_text
+from whisperq.evaluation.report import FORMAT_VERSION, Line, Report
+from whisperq.files import check_writable, read_json, write_json, write_text
+from whisperq.reporting.html import render_html
 from whisperq.reporting.markdown import render_markdown
 
 REPORT = "report.json"
 JOURNAL = "clips.jsonl"
-_VIEWS = ("report.md",)
+_VIEWS = ("report.md", "report.html")
 
 
 def check_report_folder(out: Path, overwrite: bool) -> None:
@@ -50,13 +51,48 @@ def journal(out: Path) -> Iterator[Callable[[Line], None]]:
                 out.mkdir(parents=True, exist_ok=True)
                 for name in (*_VIEWS, REPORT):
                     (out / name).unlink(missing_ok=True)
-                file = stack.enter_context((out / JOURNAL).open("w", encoding="utf-8"))
+                file = stack.enter_context((out / JOURNAL).open("w", encoding="utf-8", errors="backslashreplace"))
             file.write(json.dumps(asdict(line), ensure_ascii=False) + "\n")
             file.flush()
 
         yield write
 
 
-def write_report(report: Report, out: Path) -> None:
-    write_json(out / REPORT, report.to_json())
-    write_text(out / "report.md", render_markdown(report))
+def write_reports(reports: Sequence[Report], out: Path) -> None:
+    """One run, or several side by side. The JSON goes first: the views can be made again from it."""
+    runs = [report.to_json() for report in reports]
+    write_json(out / REPORT, {"format_version": FORMAT_VERSION, "runs": runs} if runs[1:] else runs[0])
+    write_text(out / "report.md", render_markdown(reports))
+    write_text(out / "report.html", render_html(reports))
+
+
+def read_reports(folder: Path) -> list[Report]:
+    """The runs in a folder's `report.json`, or in that file itself. `clips.jsonl` is not needed."""
+    from pydantic import TypeAdapter, ValidationError
+
+    path = folder if folder.is_file() else folder / REPORT
+    if not path.is_file():
+        unfinished = (folder / JOURNAL).is_file()
+        way_out = "That run did not finish: run it again" if unfinished else "Give the --out of compare or evaluate"
+        raise InputError(f"{folder} has no {REPORT}. {way_out}.")
+    content = read_json(path)
+    if isinstance(version := content.get("format_version"), int) and version > FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version}, which needs a newer whisperq. Upgrade it.")
+    try:
+        reports = TypeAdapter(list[Report]).validate_python(content.get("runs") or [content])
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem: str | None = f"{'.'.join(map(str, first['loc'][1:]))}: {first['msg']}"
+    else:
+        problem = next(filter(None, map(_inconsistency, reports)), None)
+    if problem:
+        raise InputError(f"{path} is not a whole whisperq report ({problem}). Restore it from the original.")
+    return reports
+
+
+def _inconsistency(report: Report) -> str | None:
+    names = {row.name for row in report.variants}
+    if not names or {name for row in report.variants for name in (row.plain, row.baseline) if name} - names:
+        return "a baseline's row is missing"
+    missing = {"cpu", "cpu_features", "gpu", "threads", "versions"} - set(report.environment)
+    return f"environment.{min(missing)} is missing" if missing else None

@@ -1,10 +1,11 @@
 """`report.md`"""
 
 import re
+from collections.abc import Sequence
 
 from whisperq.evaluation.reasons import FAILURE_NAMES
 from whisperq.evaluation.report import Report, Row
-from whisperq.reporting import tables
+from whisperq.reporting import machines, tables
 from whisperq.reporting.tables import Table
 
 _WORST_SHOWN = 3
@@ -26,10 +27,22 @@ def bullets(items: list[str]) -> str:
     return "\n".join(f"- {item}" for item in items)
 
 
-def render_markdown(report: Report) -> str:
+def render_markdown(reports: Sequence[Report]) -> str:
+    if not reports[1:]:
+        return _run(reports[0], tables.TITLE)
+    labels = machines.labels(reports)
+    advice = [
+        f"**{escape(label)}**: {escape(report.recommendation)}" for label, report in zip(labels, reports, strict=True)
+    ]
+    blocks = [f"# {tables.TITLE}", bullets(advice), table(machines.side_by_side(reports))]
+    blocks += map(escape, machines.cautions(reports))
+    return "\n\n".join([*blocks, *map(_run, reports, labels)])
+
+
+def _run(report: Report, title: str) -> str:
     unlabelled = report.scoring.metric == "disagreement"
     blocks = [
-        "# Does quantization pay off?",
+        f"# {escape(title)}",
         *(f"**{escape(line)}**" for line in report.recommendation.splitlines()),
         escape(tables.headline(report)),
         table(tables.main_table(report)),
@@ -40,6 +53,9 @@ def render_markdown(report: Report) -> str:
     ]
     if (timing := tables.timing_table(report)).rows:
         blocks += ["## Time and memory", table(timing)]
+    for title, slices in tables.SLICES.items():
+        if slices(report.variants[0])[1:]:
+            blocks += [f"## {title}", table(tables.slice_table(report, slices))]
     blocks += ["## What an average hides", "Numbers of clips.", table(tables.failure_table(report))]
     if worse := [row for row in report.variants if row.worst_clips]:
         blocks.append("## Clips worth transcribing" if unlabelled else "## Clips that got worst")

@@ -1,12 +1,19 @@
 """A report's tables as rows of plain text, for every view to share."""
 
+from collections.abc import Callable
 from dataclasses import astuple, dataclass
 
 from whisperq.evaluation.intervals import Interval
-from whisperq.evaluation.reasons import FAILURE_NAMES, METRIC_NAMES
-from whisperq.evaluation.report import Report, Row, Spread
+from whisperq.evaluation.reasons import FAILURE_NAMES, METRIC_NAMES, money
+from whisperq.evaluation.report import Report, Row, Slice, Spread
 
+TITLE = "Does quantization pay off?"
 NONE = "-"
+COST = "cost of 1,000 h"
+SLICES: dict[str, Callable[[Row], tuple[Slice, ...]]] = {
+    "By language": lambda row: row.by_language,
+    "By clip length": lambda row: row.by_length,
+}
 
 
 @dataclass(frozen=True)
@@ -40,13 +47,15 @@ def metric_name(report: Report) -> str:
 
 
 def headline(report: Report) -> str:
-    data, scoring, first = report.data, report.scoring, report.variants[0]
+    first = report.variants[0]
+    return f"{first.model} on {report.data.source}: {amount(report)}. {first.runtime} on {hardware(report)}."
+
+
+def amount(report: Report) -> str:
+    data, scoring = report.data, report.scoring
     units = "characters" if scoring.metric == "cer" else "words"
     kind = "synthetic " if data.synthetic else ""
-    return (
-        f"{first.model} on {data.source}: {data.clips} {kind}clips, {data.seconds / 60:.1f} minutes, "
-        f"{scoring.words:,} {units}. {first.runtime} on {hardware(report)}."
-    )
+    return f"{data.clips} {kind}clips, {data.seconds / 60:.1f} minutes, {scoring.words:,} {units}"
 
 
 def hardware(report: Report) -> str:
@@ -61,6 +70,7 @@ def main_table(report: Report) -> Table:
     served = any(row.concurrency for row in rows)
     batched = served or any(row.batch_size > 1 for row in rows)
     indirect = any(row.baseline not in (None, row.plain) for row in rows)
+    shown = {"p50": served, "p95": served, "RTFx": batched, "total": indirect, COST: bool(report.price_per_hour)}
 
     def cells(row: Row) -> dict[str, str]:
         judged = row.baseline is not None
@@ -74,15 +84,11 @@ def main_table(report: Report) -> Table:
             "RTFx": number(row.rtfx, ",.1f"),
             "speed-up": with_interval(row.speedup, row.speedup_ci, ".2f", "x") if judged else NONE,
             "total": with_interval(row.total_speedup, None, ".2f", "x") if judged else NONE,
+            COST: money(row.cost_per_1000_hours) if row.cost_per_1000_hours else NONE,
             "MB": megabytes(row.compared_bytes),
             "verdict": row.verdict,
         }
-        hidden = [
-            name
-            for name, shown in (("p50", served), ("p95", served), ("RTFx", batched), ("total", indirect))
-            if not shown
-        ]
-        return {name: cell for name, cell in found.items() if name not in hidden}
+        return {name: cell for name, cell in found.items() if shown.get(name, True)}
 
     header = list(cells(rows[0]))
     return Table(header, [list(cells(row).values()) for row in rows], (0, len(header) - 1))
@@ -97,9 +103,19 @@ def legend(report: Report) -> str:
         if "RTFx" in header
         else "ms is a clip's mean.",
         "Speed-up is against float with the same settings; total is against plain float." if "total" in header else "",
+        cost_basis(report),
         "MB is the weights, with float counted as float16.",
     ]
     return " ".join(part for part in parts if part)
+
+
+def cost_basis(report: Report) -> str:
+    if not report.price_per_hour:
+        return ""
+    return (
+        f"Cost is for 1,000 hours of audio at {report.price_per_hour:g} an hour, "
+        "with the hardware that was measured kept busy at the measured throughput."
+    )
 
 
 def timing_table(report: Report) -> Table:
@@ -120,6 +136,18 @@ def timing_table(report: Report) -> Table:
         if row.latency_ms
     ]
     return Table(header, rows)
+
+
+def slice_table(report: Report, slices: Callable[[Row], tuple[Slice, ...]]) -> Table:
+    first, rows = slices(report.variants[0]), []
+    for place, whole in enumerate(first):
+        for row in report.variants:
+            part = slices(row)[place]
+            label = f"{whole.name} ({whole.clips} clips)" if row is report.variants[0] else ""
+            error = f"{number(part.error_rate)} {METRIC_NAMES[part.metric]}" if part.words else NONE
+            change = with_interval(part.error_delta, part.error_delta_ci, "+.2f") if row.baseline else NONE
+            rows.append([label, row.name, error, change, number(part.rtfx, ",.1f")])
+    return Table(["clips", "variant", "error %", "change", "RTFx"], rows, (0, 1))
 
 
 def failure_table(report: Report) -> Table:

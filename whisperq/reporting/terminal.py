@@ -2,9 +2,10 @@
 
 import shutil
 import textwrap
+from collections.abc import Sequence
 
 from whisperq.evaluation.report import Report
-from whisperq.reporting import tables
+from whisperq.reporting import machines, tables
 from whisperq.reporting.tables import Table
 
 
@@ -34,3 +35,9 @@ def render_terminal(report: Report) -> str:
         "\n".join(paragraph(line) for line in f"Recommendation: {report.recommendation}".splitlines()),
     ]
     return "\n\n".join(block for block in blocks if block)
+
+
+def render_side_by_side(reports: Sequence[Report]) -> str:
+    advice = zip(machines.labels(reports), reports, strict=True)
+    blocks = [plain_table(machines.side_by_side(reports)), *map(paragraph, machines.cautions(reports))]
+    return "\n\n".join([*blocks, *(paragraph(f"{label}: {report.recommendation}", "  ") for label, report in advice)])

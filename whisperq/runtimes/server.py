@@ -14,12 +14,10 @@ import numpy as np
 
 from whisperq.data.audio import SAMPLE_RATE, Floats
 from whisperq.errors import InputError, WhisperqError, first_line
+from whisperq.retries import ATTEMPTS, is_transient, request_timeout, wait_to_retry
 
 KEY_VARIABLES = ("WHISPERQ_API_KEY", "VLLM_API_KEY", "OPENAI_API_KEY")
 _ROUTE = "/v1/audio/transcriptions"
-_ATTEMPTS = 5
-_FIRST_WAIT_S = 0.5
-_LONGEST_WAIT_S = 30
 _DEFAULT_TIMEOUT_S = 120
 
 
@@ -68,10 +66,7 @@ class Client:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._key = next(filter(None, map(os.environ.get, KEY_VARIABLES)), "").strip()
-        try:
-            timeout = float(os.environ.get("WHISPERQ_REQUEST_TIMEOUT") or _DEFAULT_TIMEOUT_S)
-        except ValueError as error:
-            raise InputError("WHISPERQ_REQUEST_TIMEOUT must be a number of seconds.") from error
+        timeout = request_timeout(_DEFAULT_TIMEOUT_S)
         self._http = httpx2.Client(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=httpx2.Timeout(timeout, connect=min(timeout, 5)),
@@ -86,8 +81,8 @@ class Client:
             "response_format": "json",
         }
         fields = {name: value for name, value in form.items() if value}
-        for attempt in range(_ATTEMPTS):
-            wait, started = _FIRST_WAIT_S * 2**attempt, time.perf_counter()
+        for attempt in range(ATTEMPTS):
+            response, started = None, time.perf_counter()
             try:
                 response = self._http.post(
                     self._endpoint.url, data=fields, files={"file": ("clip.wav", wav, "audio/wav")}
@@ -96,14 +91,13 @@ class Client:
                 problem = f"{type(error).__name__}: {first_line(error)}"
             else:
                 ended = time.perf_counter()
-                if response.status_code not in (408, 429) and response.status_code < 500:
+                if not is_transient(response.status_code):
                     return Answer(self._text(response), started, ended, attempt)
-                problem, asked = f"HTTP {response.status_code}", response.headers.get("Retry-After", "")
-                wait = min(float(asked), _LONGEST_WAIT_S) if asked.isdecimal() else wait
-            if attempt + 1 < _ATTEMPTS:
-                time.sleep(wait)
+                problem = f"HTTP {response.status_code}"
+            if attempt + 1 < ATTEMPTS:
+                wait_to_retry(attempt, response)
         raise WhisperqError(
-            self._hide_key(f"{self._endpoint.name} failed {_ATTEMPTS} times ({problem}). ")
+            self._hide_key(f"{self._endpoint.name} failed {ATTEMPTS} times ({problem}). ")
             + "Check that the server is up, or lower --concurrency."
         )
 

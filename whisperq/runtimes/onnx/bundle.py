@@ -30,7 +30,7 @@ def write_bundle(checkpoint: Checkpoint, folder: Path) -> None:
         "embedding": embedding,
         "weight_files": ["encoder.onnx", "encoder.data", "decoder.onnx", "decoder.data"],
         "checkpoint_digest": checkpoint.digest,
-        "checkpoint": checkpoint.record or None,
+        "checkpoint": checkpoint.record or checkpoint.as_base(),
     }
     write_record(folder, "export", facts)
 

@@ -1,0 +1,113 @@
+"""The `publish` job."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from whisperq.checkpoint import Checkpoint, open_checkpoint
+from whisperq.errors import InputError
+from whisperq.files import RECORD, PathLike, check_output_file, is_signed, write_text
+from whisperq.hub.privacy import check_nothing_private, public_files, public_provenance, public_report
+from whisperq.progress import log
+from whisperq.reporting.card import render_card
+from whisperq.reporting.folder import REPORT, read_reports
+
+CARD = "README.md"
+
+
+@dataclass(frozen=True)
+class Published:
+    repo_id: str
+    files: dict[str, int]  # name -> bytes
+    card: str
+    card_path: Path | None
+    url: str | None  # of the commit or the pull request; None for a dry run
+
+
+def publish(
+    checkpoint: PathLike,
+    repo_id: str,
+    *,
+    report: PathLike | None = None,
+    private: bool = False,
+    revision: str | None = None,
+    create_pr: bool = False,
+    base_model: str | None = None,
+    license: str | None = None,
+    dataset_name: str | None = None,
+    dry_run: bool = False,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+) -> Published:
+    """Uploads the folder's own files and a generated card, in one commit. Running it again is safe.
+
+    The token is huggingface_hub's: HF_TOKEN, or the one that `hf auth login` saved.
+    """
+    _check_names(repo_id, base_model, revision, license)
+    model = _open_ours(Path(checkpoint).expanduser())
+    provenance = public_provenance(model.provenance, base_model, license)
+    evaluation = None if report is None else public_report(read_reports(Path(report)), model, dataset_name)
+    card = render_card(model, provenance, evaluation, repo_id, revision)
+    files = public_files(model, provenance) | {CARD: card.encode()}
+    check_nothing_private(files)
+
+    own_card = model.folder / CARD
+    card_path = Path(out) if out else own_card if dry_run else None
+    if card_path:
+        inputs = [model.folder / name for name in model.record["files"]]
+        check_output_file(card_path, overwrite or is_signed(card_path), inputs)
+        write_text(card_path, card)
+    elif own_card.exists() and not is_signed(own_card):
+        log.warning("%s is not uploaded: the card is generated. Edit it on the Hub afterwards.", own_card)
+    _warn_of_gaps(model, provenance, evaluated=evaluation is not None)
+
+    url = None
+    if not dry_run:
+        from whisperq.hub.upload import Destination, upload
+
+        title = f"Add {model.scheme} weights {model.digest[:8]}" + (
+            f" for {model.export_target}" if model.export_target else ""
+        )
+        url = upload(files, title, Destination(repo_id, revision, private, create_pr, overwrite))
+    sizes = {
+        name: len(content) if isinstance(content, bytes) else content.stat().st_size
+        for name, content in sorted(files.items())
+    }
+    return Published(repo_id, sizes, card, card_path, url)
+
+
+def _check_names(repo_id: str, base_model: str | None, revision: str | None, license: str | None) -> None:
+    from huggingface_hub.utils import validate_repo_id
+
+    for flag, name in (("REPO_ID", repo_id), ("--base-model", base_model)):
+        if name is not None:
+            try:
+                validate_repo_id(name if "/" in name else "")
+            except ValueError:
+                raise InputError(f"{flag} '{name}' is not a Hub id. Write it as OWNER/NAME.") from None
+    if revision is not None and not re.fullmatch(r"\w[\w./-]*", revision):
+        raise InputError(f"--revision '{revision}' is not a branch name. Use letters, digits and . / - _")
+    if license is not None and not re.fullmatch(r"[a-z0-9][a-z0-9.+-]*", license):
+        raise InputError(f"--license '{license}' is not one of the Hub's ids, such as apache-2.0 or mit.")
+
+
+def _open_ours(folder: Path) -> Checkpoint:
+    if not (folder / RECORD).is_file():
+        inside = sorted(path.parent.name for path in folder.glob(f"*/{RECORD}"))
+        hint = (
+            f"Name a checkpoint inside it: {', '.join(inside)}" if inside else "Give a folder from quantize or export"
+        )
+        raise InputError(f"{folder} has no {RECORD}, so there is no record to write a card from. {hint}.")
+    return open_checkpoint(folder)
+
+
+def _warn_of_gaps(model: Checkpoint, provenance: dict, evaluated: bool) -> None:
+    if not provenance["base_model"]:
+        log.warning(
+            "The card names no base model, since it was a local folder. If it is on the Hub, pass --base-model."
+        )
+    if not provenance["base_card"].get("license"):
+        log.warning("The base model's licence is not on record, so the card has none. Pass --license.")
+    if not evaluated:
+        nearby = model.folder.parent if (model.folder.parent / REPORT).is_file() else "DIR"
+        log.warning("The card says that nothing was measured. To give it results, pass --report %s.", nearby)

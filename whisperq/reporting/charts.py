@@ -1,0 +1,86 @@
+"""Where each mark of a chart goes. Positions are percentages, so a chart fits any width and its text keeps its size."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil, floor, log10
+
+from whisperq.evaluation.report import Row, Scoring
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    step: float
+
+    @classmethod
+    def over(cls, values: Sequence[float]) -> "Axis":
+        """The shortest run of round steps that holds the values."""
+        low, high = min(values), max(values)
+        rough = (high - low or 1) / 4
+        unit = 10 ** floor(log10(rough))
+        step = next(factor * unit for factor in (1, 2, 5, 10) if factor * unit >= rough)
+        first = floor(low / step)
+        return cls(first * step, max(ceil(high / step), first + 1) * step, step)
+
+    def at(self, value: float) -> float:
+        return round(100 * (value - self.low) / (self.high - self.low), 2)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        """(position, label)"""
+        values = (self.low + index * self.step for index in range(round((self.high - self.low) / self.step) + 1))
+        return [(self.at(value), f"{round(value, 9):,g}") for value in values]
+
+
+@dataclass(frozen=True)
+class Point:
+    row: Row
+    latency: float
+    error: float
+    latency_span: tuple[float, float]
+    error_span: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Scatter:
+    x: Axis
+    y: Axis
+    points: list[Point]
+    best: list[Point]  # fastest first
+    budget: float  # the error rate above which a row hurts
+
+
+def scatter(rows: Sequence[Row], scoring: Scoring) -> Scatter | None:
+    """Error against latency, for the rows of one batch size. Emulated rows have no latency, and are left out."""
+    points = [point for row in rows if (point := _point(row))]
+    if not points:
+        return None
+    budget = points[0].error - (points[0].row.error_delta or 0) + scoring.budget
+    x = Axis.over([0, *(point.latency_span[1] for point in points)])
+    y = Axis.over([budget, *(error for point in points for error in point.error_span)])
+    return Scatter(x, y, points, best_trade_offs(points), budget)
+
+
+def best_trade_offs(points: Sequence[Point]) -> list[Point]:
+    """Those that no other beats on both latency and error, by the estimates. One that hurts accuracy is never best."""
+    best: list[Point] = []
+    for point in sorted(points, key=lambda point: (point.latency, point.error)):
+        if point.row.verdict != "hurts-accuracy" and (not best or point.error < best[-1].error):
+            best.append(point)
+    return best
+
+
+def _point(row: Row) -> Point | None:
+    if row.latency_ms is None or row.error_rate is None:
+        return None
+    latency, error = row.latency_ms.mean, row.error_rate
+    across, up = (latency, latency), (error, error)
+    # The intervals are those of the paired differences, drawn around this row's own figures.
+    if row.baseline and row.error_delta_ci and row.error_delta is not None:
+        low, high = (max(0, error - row.error_delta + end) for end in row.error_delta_ci)
+        up = low, high
+    if row.baseline and row.total_speedup and row.total_speedup_ci and (row.concurrency or 1) == 1:
+        slow, fast = (latency * row.total_speedup / end for end in row.total_speedup_ci)
+        across = fast, slow
+    return Point(row, latency, error, across, up)

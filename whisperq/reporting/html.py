@@ -1,0 +1,28 @@
+"""`report.html`: one file, with no script and nothing to fetch."""
+
+from collections.abc import Sequence
+
+from whisperq.evaluation.reasons import FAILURE_NAMES
+from whisperq.evaluation.report import Report
+from whisperq.reporting import charts, machines, tables
+from whisperq.reporting.differences import differences
+
+
+def render_html(reports: Sequence[Report]) -> str:
+    import jinja2
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("whisperq.reporting"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals |= {
+        "charts": charts,
+        "tables": tables,
+        "differences": differences,
+        "failure_names": FAILURE_NAMES,
+    }
+    runs = list(zip(machines.labels(reports), reports, strict=True))
+    return templates.get_template("page.html").render(runs=runs, reports=reports, machines=machines)

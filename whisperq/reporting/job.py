@@ -1,0 +1,72 @@
+"""The `report` job: saved runs, rendered again."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from whisperq.errors import InputError
+from whisperq.evaluation.judging import Terms, give_verdicts
+from whisperq.evaluation.report import Report
+from whisperq.files import PathLike, check_writable
+from whisperq.progress import log
+from whisperq.reporting.folder import JOURNAL, REPORT, check_report_folder, read_reports, write_reports
+from whisperq.reporting.tables import hardware
+
+
+@dataclass(frozen=True)
+class Rendered:
+    runs: tuple[Report, ...]
+    folder: Path | None  # None: several runs, and no `out` to write them to
+
+
+def report(
+    *folders: PathLike | Sequence[PathLike],
+    out: PathLike | None = None,
+    max_wer_increase: float | None = None,
+    max_disagreement: float | None = None,
+    price_per_hour: float | Sequence[float] | None = None,
+    overwrite: bool = False,
+) -> Rendered:
+    """Judges saved runs again, and measures nothing. With no `out`, one folder is rendered where it is.
+
+    `price_per_hour` is one price, or one for each run.
+    """
+    paths = [Path(path) for item in folders for path in ([item] if isinstance(item, str | os.PathLike) else item)]
+    if not paths:
+        raise InputError("Give at least one folder that compare or evaluate wrote.")
+    saved = [run for path in paths for run in read_reports(path)]
+    prices = _prices(price_per_hour, saved)
+    runs = tuple(
+        give_verdicts(run, Terms(max_wer_increase, max_disagreement, price))
+        for run, price in zip(saved, prices, strict=True)
+    )
+    folder = _destination(paths, out, overwrite)
+    if folder:
+        write_reports(runs, folder)
+    return Rendered(runs, folder)
+
+
+def _prices(given: float | Sequence[float] | None, runs: Sequence[Report]) -> Sequence[float | None]:
+    prices = list(given) if isinstance(given, Sequence) else [given]
+    if len(prices) == 1:
+        if prices[0] and len(set(map(hardware, runs))) > 1:
+            log.warning("One price is applied to different machines. To give each its own, repeat --price-per-hour.")
+        return prices * len(runs)
+    if len(prices) != len(runs):
+        raise InputError(f"Got {len(prices)} prices for {len(runs)} run(s). Give one, or one for each, in order.")
+    return prices
+
+
+def _destination(paths: Sequence[Path], out: PathLike | None, overwrite: bool) -> Path | None:
+    homes = {path.parent if path.name == REPORT else path for path in paths}
+    if not paths[1:] and (home := homes.pop()).is_dir() and (out is None or Path(out).resolve() == home.resolve()):
+        check_writable(home)
+        return home
+    if out is None:
+        return None
+    folder = Path(out)
+    if (folder / JOURNAL).exists() or folder.resolve() in {home.resolve() for home in homes}:
+        raise InputError(f"--out {folder} holds a run of its own, which would be lost. Choose another folder.")
+    check_report_folder(folder, overwrite)
+    return folder

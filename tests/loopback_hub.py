@@ -91,6 +91,8 @@ class Hub:
             return ({},)
         if action == "discussions":
             return ({"discussions": self.pulls, "count": len(self.pulls), "start": 0},)
+        if action == "tree" and self.branch(revision.rpartition("/")[0]):  # the repository has no folders
+            return {}, 404, {"X-Error-Code": "EntryNotFound"}
         if not (branch := self.branch(revision or "main")):
             return {}, 404, {"X-Error-Code": "RevisionNotFound"}
         if action == "commit":

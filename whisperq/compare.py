@@ -35,6 +35,7 @@ def compare(
     calibration_text: str = "model",
     limit: int | None = None,
     language: str | None = None,
+    base_model: PathLike | None = None,
     runtime: str | None = None,
     runtime_python: PathLike | None = None,
     device: str | None = None,
@@ -57,7 +58,7 @@ def compare(
     check_text_source(calibration_text)
     terms = Terms(max_wer_increase, max_disagreement, price_per_hour)
     check_report_folder(out, overwrite)
-    base = open_float(model, language)
+    base = open_float(model, language, base_model)
     settings = choose_settings(base, runtime, device, threads, fold, runtime_python=runtime_python, timed=True)
     on_gpu = settings.device.startswith("cuda")
     loads = plan_loads((GPU_BATCH_SIZES if on_gpu else 1) if batch_size is None else batch_size)
@@ -86,10 +87,11 @@ def compare(
             else:
                 check_output_folder(out / plan.name, overwrite, [base.folder])
                 missing.append(plan)
-        examples = None
-        if tuning and any(plan.needs_data for plan in missing):
-            examples = prepare_calibration(base, tuning, calibration_text, threads)
+        # The data's own text comes first, so that a missing transcript is refused before any transcribing.
+        texts = sorted({plan.text_source(calibration_text) for plan in missing if plan.needs_data})
+        prepared = {text: prepare_calibration(base, tuning, text, threads) for text in texts if tuning}
         for plan in missing:
+            examples = prepared[plan.text_source(calibration_text)] if plan.needs_data else None
             make_checkpoint(base, plan, examples, out / plan.name, seed, threads)
 
         specs = [Spec("float", base), *(Spec(plan.name, open_checkpoint(out / plan.name)) for plan in plans)]

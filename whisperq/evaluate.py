@@ -1,6 +1,7 @@
 """The `evaluate` job: variants side by side on the same clips, each with a verdict."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -26,6 +27,8 @@ from whisperq.reporting.folder import check_report_folder, journal, write_report
 from whisperq.runtimes.server import Endpoint
 from whisperq.runtimes.settings import RUNTIMES, Settings
 
+_COMMON_SHARE = 0.1
+
 
 def evaluate(
     baseline: PathLike,
@@ -34,6 +37,7 @@ def evaluate(
     out: PathLike,
     limit: int | None = None,
     language: str | None = None,
+    base_model: PathLike | None = None,
     runtime: str | None = None,
     runtime_python: PathLike | None = None,
     device: str | None = None,
@@ -55,7 +59,7 @@ def evaluate(
     terms = Terms(max_wer_increase, max_disagreement, price_per_hour)
     check_report_folder(Path(out), overwrite)
     listed = [model for item in candidates for model in ([item] if isinstance(item, str | os.PathLike) else item)]
-    specs = [Spec.parse(model) for model in (baseline, *listed)]
+    specs = [Spec.parse(model, base_model) for model in (baseline, *listed)]
     loads = plan_loads(batch_size, concurrency, served=[spec.served for spec in specs])
     settings = [spec.settings(runtime, device, threads, fold, loads[-1].batch_size, runtime_python) for spec in specs]
     with selecting(seed, language) as select:
@@ -87,10 +91,14 @@ def evaluate_clips(
     seed: int,
     out: Path,
 ) -> Report:
-    notes = (*clips.notes, *_data_warnings(specs, clips))
+    given = [clip.language for clip in clips.clips if clip.language]
+    notes = [*clips.notes, *_data_warnings(specs, clips), *_language_warnings(specs, given)]
     variants = plan_variants(specs, settings)
     with journal(out) as write:
         measured, lines = measure(variants, clips.clips, loads, seed, write)
+    if not given:
+        heard = [line.language for line in lines if line.variant == measured[0][1].name and line.language]
+        notes += _language_warnings(specs, heard)
     subjects = [
         replace(
             subject,
@@ -99,9 +107,8 @@ def evaluate_clips(
         )
         for variant, subject in measured
     ]
-    data = Data(
-        clips.source, len(clips.clips), round(clips.seconds, 2), clips.fingerprint, clips.synthetic, notes, clips.hub_id
-    )
+    amount = len(clips.clips), round(clips.seconds, 2)
+    data = Data(clips.source, *amount, clips.fingerprint, clips.synthetic, tuple(notes), clips.hub_id)
     created = datetime.now(UTC).isoformat(timespec="seconds")
     report = judge(Run(created, seed, _environment(settings), data, subjects, lines), terms)
     write_reports([report], out)
@@ -118,9 +125,29 @@ def _floor_ms(subject: Subject, variant: Variant, lines: Sequence[Line]) -> floa
     return mean_floor_ms(variant.model.shape, card, subject, own) if card else None
 
 
+def _calibration(model: Checkpoint | Endpoint) -> dict[str, Any]:
+    return (model.provenance.get("calibration") if isinstance(model, Checkpoint) else None) or {}
+
+
 def _calibration_overlap(model: Checkpoint | Endpoint, clips: ClipSet) -> int:
-    calibration = (model.provenance.get("calibration") if isinstance(model, Checkpoint) else None) or {}
-    return len({clip.recording.digest for clip in clips.clips} & set(calibration.get("recordings", ())))
+    return len({clip.recording.digest for clip in clips.clips} & set(_calibration(model).get("recordings", ())))
+
+
+def _language_warnings(specs: Sequence[Spec], languages: Sequence[str]) -> list[str]:
+    """`languages` has one entry a clip. A rare one is left out, since it may only be misheard."""
+    common = {code for code, clips in Counter(languages).items() if clips >= _COMMON_SHARE * len(languages)}
+    names: dict[tuple[str, ...], list[str]] = {}
+    for spec in specs:
+        if (tuned := tuple(_calibration(spec.model).get("languages", ()))) and common - set(tuned):
+            names.setdefault(tuned, []).append(spec.name or spec.model.name)
+    warnings = [
+        f"{', '.join(models)}: calibrated in {', '.join(tuned)}, and evaluated in {', '.join(sorted(common))}. "
+        "Calibrating in the language that you serve may lose less."
+        for tuned, models in names.items()
+    ]
+    for warning in warnings:
+        log.warning(warning)
+    return warnings
 
 
 def _data_warnings(specs: Sequence[Spec], clips: ClipSet) -> list[str]:

@@ -7,12 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from whisperq.checkpoint.assembly import assemble
 from whisperq.checkpoint.card import read_card
-from whisperq.checkpoint.locate import locate
+from whisperq.checkpoint.locate import foreign_format, locate
 from whisperq.checkpoint.shape import Shape
 from whisperq.checkpoint.vocabulary import Vocabulary
 from whisperq.errors import InputError
 from whisperq.files import PathLike, file_digest, read_json, read_record
+from whisperq.progress import log
 
 if TYPE_CHECKING:
     from whisperq.checkpoint.weights import Weights
@@ -108,23 +110,28 @@ class Checkpoint:
 
     def check(self) -> "Checkpoint":
         """Reads all that a job will need, so that a broken folder is refused before the work starts."""
-        _ = self.vocabulary
+        for repair in self.vocabulary.repairs:
+            log.warning("%s: %s.", self.name, repair)
         if missing := [path.name for path in self.weight_files if not path.is_file()]:
             raise InputError(f"{self.name} lacks {', '.join(missing)}. Copy the whole folder, or export it again.")
         return self
 
 
-def open_checkpoint(model: PathLike) -> Checkpoint:
+def open_checkpoint(model: PathLike, base_model: PathLike | None = None) -> Checkpoint:
+    """`base_model` completes a Trainer checkpoint or an adapter. A whole model takes nothing from it."""
     folder, revision = locate(model)
+    folder = assemble(model, folder, base_model)
     config = read_whisper_config(model, folder)
     return Checkpoint(str(model), folder, revision, config, read_record(folder), Shape.read(config, folder)).check()
 
 
 def read_config(model: PathLike, folder: Path) -> dict[str, Any]:
+    if problem := foreign_format(model, folder):
+        raise InputError(problem)
     if not (folder / "config.json").is_file():
-        adapter = (folder / "adapter_config.json").is_file()
-        hint = "It is a LoRA adapter: merge it into its base model" if adapter else "Give a folder from save_pretrained"
-        raise InputError(f"{model} has no config.json. {hint}.")
+        inner = sorted(folder.glob("checkpoint-*"), key=lambda path: (len(path.name), path.name))
+        hint = f"one of its checkpoints, such as {inner[-1]}" if inner else "a folder from save_pretrained"
+        raise InputError(f"{model} has no config.json. Give {hint}.")
     return read_json(folder / "config.json")
 
 

@@ -8,6 +8,7 @@ from whisperq.errors import InputError, first_line
 from whisperq.files import PathLike
 
 _WANTED = ["*.json", "README.md", "merges.txt", "model.safetensors", "model-*.safetensors", "*.onnx", "*.data"]
+_CONFIGS = ["config.json", "adapter_config.json"]
 _UNWANTED = ["*/*", "*fp32*"]  # other formats of the same weights
 
 
@@ -17,7 +18,8 @@ def locate(model: PathLike, *, config_only: bool = False) -> tuple[Path, str | N
     if str(model) and path.is_dir():
         return path, None
     if path.is_file():
-        raise InputError(f"{model} is a file. Give the folder that holds config.json and the weights, or a Hub id.")
+        way_out = "Give the folder that holds config.json and the weights, or a Hub id."
+        raise InputError(foreign_format(model, path) or f"{model} is a file. {way_out}")
     if not isinstance(model, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model):
         raise InputError(f"The model '{model}' is neither a folder nor a Hub id such as openai/whisper-base.")
 
@@ -26,9 +28,13 @@ def locate(model: PathLike, *, config_only: bool = False) -> tuple[Path, str | N
 
     try:
         with disable_progress_bars():
-            folder = Path(snapshot_download(model, allow_patterns=["config.json"]))
+            folder = Path(snapshot_download(model, allow_patterns=_CONFIGS))
+        if config_only:
+            return folder, folder.name
+        if not (folder / "config.json").is_file():
+            snapshot_download(model, allow_patterns=[*_WANTED, "adapter_model.*"], ignore_patterns=_UNWANTED)
         # Another kind of model is refused by its config, so its weights are not worth the download.
-        if not config_only and b'"whisper"' in (folder / "config.json").read_bytes():
+        elif b'"whisper"' in (folder / "config.json").read_bytes():
             with disable_progress_bars() if any(folder.glob("*.safetensors")) else nullcontext():
                 folder = Path(snapshot_download(model, allow_patterns=_WANTED, ignore_patterns=_UNWANTED))
             if not any(folder.glob("*.safetensors")) and not any(folder.glob("*.onnx")):
@@ -39,3 +45,32 @@ def locate(model: PathLike, *, config_only: bool = False) -> tuple[Path, str | N
             "Check the name, the connection and, for a private model, HF_TOKEN."
         ) from error
     return folder, folder.name
+
+
+def foreign_format(model: PathLike, path: Path) -> str | None:
+    """The message for a file or folder in another program's format, which is told without loading it."""
+    if path.is_dir():
+        if any(path.glob("*.safetensors")) or any(path.glob("pytorch_model*")):
+            return None
+        converted = (path / "model.bin").is_file() and any(path.glob("vocabulary.*"))
+        inner = (
+            None if (path / "config.json").is_file() else next(iter([*path.glob("*.pt"), *path.glob("ggml*")]), None)
+        )
+        if not converted:
+            return foreign_format(inner, inner) if inner and inner.is_file() else None
+        kind = "a CTranslate2 (faster-whisper) model"
+    elif path.suffix == ".pt":
+        return (
+            f"{model} looks like one of OpenAI's .pt files. Use its transformers twin, such as openai/whisper-small, "
+            "or convert it with transformers' convert_openai_to_hf.py."
+        )
+    else:
+        with path.open("rb") as file:
+            opening = file.read(64)
+        if opening[:4] in (b"lmgg", b"GGUF"):
+            kind = "a ggml (whisper.cpp) model"
+        elif b"WhisperSpec" in opening:
+            kind = "a CTranslate2 (faster-whisper) model"
+        else:
+            return None
+    return f"{model} is {kind}. Give the transformers checkpoint that it was converted from."

@@ -16,6 +16,17 @@ from whisperq.languages import language_code
 _ENGLISH_ONLY_END = 50256
 _SUPPRESSION_KEYS = ("suppress_tokens", "begin_suppress_tokens")
 
+# The first is enough for us. Some converters and older loaders want the others.
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.json",
+    "merges.txt",
+    "normalizer.json",
+)
+
 
 @dataclass(frozen=True)
 class Vocabulary:
@@ -29,6 +40,7 @@ class Vocabulary:
     suppress: tuple[int, ...]
     suppress_first: tuple[int, ...]
     generation_config: dict[str, Any] = field(repr=False)  # complete, for other programs to read
+    repairs: tuple[str, ...] = ()  # how that differs from the saved one, in words
 
     @classmethod
     def read(cls, folder: Path, config: dict[str, Any]) -> "Vocabulary":
@@ -54,7 +66,7 @@ class Vocabulary:
         tags = {tag: index for tag, index in added.items() if multilingual and re.fullmatch(r"<\|[a-z]{2,3}\|>", tag)}
         tags = dict(sorted(tags.items(), key=lambda item: item[1]))
         suppression = {key: generation.get(key, config.get(key)) or [] for key in _SUPPRESSION_KEYS}
-        generation |= suppression | {
+        needed = {
             "decoder_start_token_id": start,
             "eos_token_id": end,
             "pad_token_id": end,
@@ -62,14 +74,22 @@ class Vocabulary:
             "is_multilingual": multilingual,
             "max_length": config["max_target_positions"],
         }
-        generation.pop("_from_model_config", None)
         if multilingual:
-            generation["lang_to_id"] = tags
-            generation["task_to_id"] = {task: special(task) for task in ("transcribe", "translate")}
+            needed["lang_to_id"] = tags
+            needed["task_to_id"] = {task: special(task) for task in ("transcribe", "translate")}
+        # Checkpoints from before `language` existed fix it in the prompt's ids.
+        # OpenAI's config.json forces English and every fine-tune inherits that, so there it says nothing.
+        forced = _forced_tokens(generation) + [token for token in _forced_tokens(config) if token != tags.get("<|en|>")]
+        fixed = generation.get("language") or next((tag for tag, index in tags.items() if index in forced), None)
+        repairs = (
+            _repairs(generation, needed, fixed) if saved.is_file() else [f"{saved.name} is missing, and was rebuilt"]
+        )
+        generation |= suppression | needed | ({"language": fixed} if fixed and multilingual else {})
+        for key in ("_from_model_config", "forced_decoder_ids"):
+            generation.pop(key, None)
         suppress, suppress_first = (
             tuple(token for token in suppression[key] if 0 <= token < config["vocab_size"]) for key in _SUPPRESSION_KEYS
         )
-        fixed = generation.get("language")
         return cls(
             tokenizer=tokenizer,
             start=start,
@@ -81,6 +101,7 @@ class Vocabulary:
             suppress=suppress,
             suppress_first=suppress_first,
             generation_config=generation,
+            repairs=tuple(repairs),
         )
 
     def language(self, name: str | None) -> str | None:
@@ -111,15 +132,34 @@ class Vocabulary:
         return list(self.tokenizer.encode(text, add_special_tokens=False).ids)
 
 
+def _forced_tokens(settings: dict[str, Any]) -> list[Any]:
+    pairs = settings.get("forced_decoder_ids")
+    return [pair[-1] for pair in pairs if isinstance(pair, list) and pair] if isinstance(pairs, list) else []
+
+
+def _repairs(generation: dict[str, Any], needed: dict[str, Any], language: Any) -> list[str]:
+    repairs = []
+    # `max_length` may be any number, and the padding token is never read.
+    stale = [key for key, value in needed.items() if generation.get(key) != value and key != "pad_token_id"]
+    if stale := [key for key in stale if key != "max_length" or not generation.get(key)]:
+        repairs.append(f"generation_config.json had stale or missing {', '.join(stale)}, now taken from the model")
+    if language and not generation.get("language"):
+        repairs.append(f"the old forced_decoder_ids fix the language to {language}, which is kept as the default")
+    return repairs
+
+
+def has_tokenizer(folder: Path) -> bool:
+    return (folder / "tokenizer.json").is_file() or (folder / "vocab.json").is_file()
+
+
 def _read_tokenizer(folder: Path) -> Tokenizer:
-    has_fast, has_slow = (folder / "tokenizer.json").is_file(), (folder / "vocab.json").is_file()
-    if not (has_fast or has_slow):
+    if not has_tokenizer(folder):
         raise InputError(
-            f"{folder} has no tokenizer files. Save the base model's processor there: "
-            "WhisperProcessor.from_pretrained(BASE_MODEL).save_pretrained(FOLDER)."
+            f"{folder} has no tokenizer files, as Trainer checkpoints often do not. Name the model that it was trained "
+            "from, as in --base-model openai/whisper-small."
         )
     try:
-        if has_fast:
+        if (folder / "tokenizer.json").is_file():
             return Tokenizer.from_file(str(folder / "tokenizer.json"))
         from transformers import WhisperTokenizer
 

@@ -12,7 +12,7 @@ from whisperq.progress import log
 if TYPE_CHECKING:
     from whisperq.evaluation.report import Report
 
-_RECIPES = "w8a8, w4a16, w8a16, fp8, or the path of an llm-compressor YAML"
+_RECIPES = "w8a8, w4a16, w8a16, fp8, stock-w4a16, rtn-w4a16 (and -w8a8), or the path of an llm-compressor YAML"
 _VARIANT = "[NAME=]MODEL[,runtime=R][,quantization=fp8], or [NAME=]URL[,served-model=M]"
 
 
@@ -28,6 +28,7 @@ def compare(
     calibration_text: o.CalibrationText = "model",
     limit: o.Limit = None,
     language: o.Language = None,
+    base_model: o.BaseModel = None,
     runtime: o.Runtime = None,
     runtime_python: o.RuntimePython = None,
     device: o.Device = None,
@@ -52,6 +53,7 @@ def compare(
         calibration_text=calibration_text,
         limit=limit,
         language=language,
+        base_model=base_model,
         runtime=runtime,
         runtime_python=runtime_python,
         device=device,
@@ -75,6 +77,7 @@ def quantize(
     samples: o.Samples = None,
     calibration_text: o.CalibrationText = "model",
     language: o.Language = None,
+    base_model: o.BaseModel = None,
     threads: o.Threads = None,
     seed: o.Seed = 0,
     overwrite: o.Overwrite = False,
@@ -86,6 +89,7 @@ def quantize(
         out=out,
         calibration_text=calibration_text,
         language=language,
+        base_model=base_model,
         threads=threads,
         seed=seed,
         overwrite=overwrite,
@@ -103,6 +107,7 @@ def evaluate(
     candidates: Annotated[list[str] | None, Argument(metavar="[CANDIDATE]...", help=f"Each: {_VARIANT}")] = None,
     limit: o.Limit = None,
     language: o.Language = None,
+    base_model: o.BaseModel = None,
     runtime: o.Runtime = None,
     runtime_python: o.RuntimePython = None,
     device: o.Device = None,
@@ -128,6 +133,7 @@ def evaluate(
         out=out,
         limit=limit,
         language=language,
+        base_model=base_model,
         runtime=runtime,
         runtime_python=runtime_python,
         device=device,
@@ -147,10 +153,11 @@ def export(
     model: o.Model,
     to: Annotated[str, Option(metavar="RUNTIME", help="onnx")],
     out: o.Out,
+    base_model: o.BaseModel = None,
     overwrite: o.Overwrite = False,
 ) -> None:
     """Save a model as a bundle that runs without torch."""
-    result = whisperq.export(model, to, out=out, overwrite=overwrite)
+    result = whisperq.export(model, to, out=out, base_model=base_model, overwrite=overwrite)
     execution = result.execution
     log.info("Reloaded, it hears: %r", result.sample_text)
     size = f"{result.size_bytes / 1e6:.1f} MB"

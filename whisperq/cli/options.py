@@ -14,6 +14,9 @@ class Gate(StrEnum):
 
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A Hub id or a folder.")]
+BaseModel = Annotated[
+    str | None, Option(metavar="MODEL", help="What a Trainer checkpoint or a LoRA adapter was trained from.")
+]
 Out = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what whisperq wrote there before.")]
 Seed = Annotated[int, Option(min=0, metavar="N", help="Seeds the samples and the intervals.")]

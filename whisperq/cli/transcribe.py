@@ -31,6 +31,7 @@ def transcribe(
     style: Annotated[Format, Option("--format", help="One line for each file.")] = Format.TXT,
     out: Annotated[Path | None, Option(metavar="PATH", help="Write to this file, not to standard output.")] = None,
     language: o.Language = None,
+    base_model: o.BaseModel = None,
     timestamps: Annotated[bool, Option("--timestamps", help="Let the model time the JSON's segments.")] = False,
     max_tokens: Annotated[int | None, Option(metavar="N", help="Most tokens for each 30 s window.")] = None,
     timeout: Annotated[float | None, Option(metavar="SECONDS", help="Most time for each file, or batch.")] = None,
@@ -49,7 +50,14 @@ def transcribe(
     if not any(path.is_file() for path in audio):
         raise InputError(f"{audio[0]} is not a file. Name audio files, as in calls/*.wav.")
     loaded = whisperq.load(
-        model, runtime, device=device, threads=threads, fold=fold, batch_size=batch_size, runtime_python=runtime_python
+        model,
+        runtime,
+        base_model=base_model,
+        device=device,
+        threads=threads,
+        fold=fold,
+        batch_size=batch_size,
+        runtime_python=runtime_python,
     )
     if loaded.execution.kernels == "emulated":
         log.warning("%s is computed in float here, so its speed means nothing.", loaded.execution.scheme)

@@ -16,6 +16,7 @@ SUFFIXES = frozenset(
     ".aac .aif .aiff .amr .au .caf .flac .m4a .m4b .mka .mkv .mov .mp2 .mp3 .mp4 "
     ".oga .ogg .opus .sph .wav .wave .webm .wma".split()
 )
+_FILTER_SECONDS = 0.01  # longer than the resampler's filter
 
 
 def stream_audio(path: Path) -> Iterator[Floats]:
@@ -73,15 +74,18 @@ def _decode(path: Path) -> Iterator[Floats]:
     with _opened(path) as container:
         if not container.streams.audio:
             return
-        resampler, source = None, None
+        resampler, source, seconds = None, None, 0.0
         for frame in container.decode(container.streams.audio[0]):
             # Joined MP3 files may change rate or layout midway.
             if (shape := (frame.format.name, frame.layout.name, frame.sample_rate)) != source:
                 yield from _mixed_down(resampler, None)
                 resampler, source = av.AudioResampler(format="flt", rate=SAMPLE_RATE), shape
             frame.pts = None
+            seconds += frame.samples / frame.sample_rate
             yield from _mixed_down(resampler, frame)
         yield from _mixed_down(resampler, None)
+        if 0 < seconds < _FILTER_SECONDS:  # the resampler may have returned nothing, and the file is not empty
+            yield np.zeros(1, np.float32)
 
 
 def _mixed_down(resampler: av.AudioResampler | None, frame: av.AudioFrame | None) -> Iterator[Floats]:

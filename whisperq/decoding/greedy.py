@@ -20,19 +20,15 @@ class GreedyEngine:
         self.steps = steps
         self._shape = shape
         self._vocabulary = vocabulary
-        self._fold = fold
+        self.fold = fold
 
     def peak_memory_bytes(self) -> int | None:
         return self.steps.peak_memory_bytes()
 
     def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
-        results = self.decode_once(windows, self._fold, options, watch)
+        results = self.decode_once(windows, self.fold, options, watch)
         for index, window in enumerate(windows):
-            if (
-                self._fold
-                and self._went_wrong(results[index], options)
-                and lay_out(len(window.audio), self._fold).folded
-            ):
+            if self.fold and self._went_wrong(results[index], options) and lay_out(len(window.audio), self.fold).folded:
                 [again] = self.decode_once([window], None, options, watch)
                 results[index] = replace(again, unfolded_again=True)
         return results

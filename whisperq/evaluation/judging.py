@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from whisperq.decoding.forcing import Divergence
 from whisperq.errors import check_not_negative, check_positive
 from whisperq.evaluation.accuracy import Scorer
 from whisperq.evaluation.notes import notes_for
@@ -103,6 +104,8 @@ def _measure(
     gain, gain_ci = speedup(lines[baseline.name], lines[name], seed)
     total, total_ci = speedup(lines[subject.plain], lines[name], seed)
     ours, theirs = subject.compared_bytes, baseline.compared_bytes
+    parts = (Divergence(line.forced_tokens or 0, line.kl_nats or 0, line.agreeing_tokens or 0) for line in lines[name])
+    forced = sum(parts, Divergence())
     return Row(
         **vars(subject),
         **vars(summarize_timing(lines[name])),
@@ -111,6 +114,9 @@ def _measure(
         error_delta=score.delta,
         error_delta_ci=score.interval,
         breakage_ci=score.breakage,
+        kl_millinats=forced.millinats if forced.tokens else None,
+        top1_agreement=forced.agreement if forced.tokens else None,
+        forced_tokens=forced.tokens or None,
         by_language=slicer.by_language(lines[name]),
         by_length=slicer.by_length(lines[name]),
         failures=score.failures,

@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 from whisperq.checkpoint import Checkpoint
 from whisperq.data.audio import WINDOW_SAMPLES
 from whisperq.data.clip import Clip
+from whisperq.decoding.forcing import Divergence
+from whisperq.evaluation.divergence import measure_divergence
 from whisperq.evaluation.intervals import MAX_ROUNDS
 from whisperq.evaluation.loads import Load, Turn
 from whisperq.evaluation.report import Line, Subject
@@ -40,6 +42,7 @@ def measure(
     groups = fitting_together([variant for variant in variants if variant.native])
     if groups[1:]:
         log.warning("The variants do not fit in memory together, so they alternate by round, and not by clip.")
+    divergences = measure_divergence(variants, clips, seed)
     lines: list[Line] = []
     with progress("Evaluating", len(loads) * len(variants) * len(clips)) as advance:
 
@@ -48,7 +51,7 @@ def measure(
             write(line)
             advance(1)
 
-        bench = _Bench(record)
+        bench = _Bench(record, divergences)
         for number in range(max(map(len, hands.values()))):
             for group in shuffled(groups, number):
                 bench.run(group, {load: dealt[number] for load, dealt in hands.items() if number < len(dealt)}, number)
@@ -82,8 +85,9 @@ def shuffled(items: Sequence[T], turn: int) -> list[T]:
 
 
 class _Bench:
-    def __init__(self, record: Callable[[Line], None]) -> None:
+    def __init__(self, record: Callable[[Line], None], divergences: dict[tuple[str, str], Divergence]) -> None:
         self._record = record
+        self._divergences = divergences
         self._executions: dict[str, dict[str, Any]] = {}
         self._peaks: dict[str, int] = {}  # by row; loads come lightest first, so each has its own peak
 
@@ -145,6 +149,7 @@ class _Bench:
         if variant.native and reply["peak_memory_bytes"]:
             self._peaks[name] = max(self._peaks.get(name, 0), reply["peak_memory_bytes"])
         for place, (clip, result) in enumerate(zip(clips, reply["clips"], strict=True)):
+            forced = self._divergences.get((variant.name, clip.id))
             line = Line(
                 **result | ({} if variant.native else _UNTIMED),
                 variant=name,
@@ -155,6 +160,9 @@ class _Bench:
                 silent=clip.silent,
                 given_language=clip.language,
                 reference=clip.text,
+                forced_tokens=forced.tokens if forced else None,
+                kl_nats=forced.nats if forced else None,
+                agreeing_tokens=forced.agreeing if forced else None,
                 round=number,
                 call=1_000_000 * place + turn if load.concurrency else turn,  # each request is a call of its own
             )

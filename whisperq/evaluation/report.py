@@ -36,6 +36,10 @@ class Line:
     windows: int = 1
     unfolded_windows: int = 0
     retries: int = 0  # of a request to a server; they are in no time
+    # Along the baseline's transcript, on a sample of the clips: tokens, and sums over them
+    forced_tokens: int | None = None
+    kl_nats: float | None = None
+    agreeing_tokens: int | None = None
     round: int  # each round has new processes
     call: int  # clips that were decoded together share it
     latency_ms: float | None  # of the call
@@ -130,6 +134,9 @@ class Row(Subject):
     error_delta: float | None
     error_delta_ci: Interval | None
     breakage_ci: Interval | None  # the part of the change that comes from new runaways and empty outputs
+    kl_millinats: float | None = None  # a token, from the plain baseline
+    top1_agreement: float | None = None  # percent of tokens
+    forced_tokens: int | None = None  # how many tokens those two rest on
     by_language: tuple[Slice, ...]
     by_length: tuple[Slice, ...]
     failures: Failures

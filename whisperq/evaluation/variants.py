@@ -29,9 +29,9 @@ class Spec:
     quantization: str | None = None
 
     @classmethod
-    def parse(cls, spec: PathLike) -> "Spec":
+    def parse(cls, spec: PathLike, base_model: PathLike | None = None) -> "Spec":
         if not isinstance(spec, str) or Path(spec).is_dir():  # a folder's name may hold either sign
-            return cls(None, open_checkpoint(spec))
+            return cls(None, open_checkpoint(spec, base_model))
         model, *pairs = re.split(r",(?=[\w-]+=)", spec)
         name = None
         if not Path(model).is_dir() and (named := re.fullmatch(r"([^=/\\]+)=(.+)", model)):
@@ -47,7 +47,7 @@ class Spec:
                 )
         if served:
             return cls(name, Endpoint.parse(model, options.get("served-model")))
-        return cls(name, open_checkpoint(model), options.get("runtime"), options.get("quantization"))
+        return cls(name, open_checkpoint(model, base_model), options.get("runtime"), options.get("quantization"))
 
     @property
     def served(self) -> bool:

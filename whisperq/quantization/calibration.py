@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from whisperq.checkpoint import Checkpoint
 from whisperq.data.clip import Clip, ClipSet
+from whisperq.decoding.folding import DEFAULT_FOLD
+from whisperq.decoding.forcing import RUNAWAY_TOKENS
 from whisperq.decoding.transcript import RUNAWAYS
 from whisperq.errors import InputError
 from whisperq.machine import torch_device
@@ -16,7 +18,6 @@ DEFAULT_SAMPLES = 128
 TEXT_SOURCES = ("model", "given")
 
 _BATCH = 8
-_RUNAWAY_TOKENS = 24  # kept from a transcript that loops, so that the loop does not fill the statistics
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Example:
 @dataclass(frozen=True)
 class Calibration:
     clips: ClipSet
-    text: str  # one of TEXT_SOURCES
+    text: str  # one of TEXT_SOURCES, or "capitalized"
     examples: tuple[Example, ...]
 
 
@@ -40,17 +41,17 @@ def check_text_source(text: str) -> None:
 
 def prepare_calibration(checkpoint: Checkpoint, clips: ClipSet, text: str, threads: int | None) -> Calibration:
     """By default the text is the float model's own: corpora have their own case and punctuation, or no text at all."""
-    if text == "given" and (bare := next((clip for clip in clips.clips if clip.text is None), None)):
-        raise InputError(
-            f"{bare.id} has no transcript of its own (windows of a long recording never do). Drop --calibration-text."
-        )
+    if text != "model" and (bare := next((clip for clip in clips.clips if clip.text is None), None)):
+        way_out = "Drop --calibration-text" if text == "given" else "A stock recipe needs one: choose another"
+        raise InputError(f"{bare.id} has no transcript of its own (windows of a long recording never do). {way_out}.")
     vocabulary = checkpoint.vocabulary
     known = {clip.id: vocabulary.language(clip.language) for clip in clips.clips}
     heard = _transcribe(checkpoint, [clip for clip in clips.clips if text == "model" or not known[clip.id]], threads)
     examples = []
     for clip in clips.clips:
         language = known[clip.id] or heard[clip.id][0]
-        words = heard[clip.id][1] if text == "model" else vocabulary.encode(f" {clip.text}".rstrip())
+        given = (clip.text or "").capitalize() if text == "capitalized" else clip.text
+        words = heard[clip.id][1] if text == "model" else vocabulary.encode(f" {given}".rstrip())
         tokens = (*vocabulary.prefix(language), *words)
         if len(tokens) > (room := checkpoint.shape.text_positions):
             log.warning("The transcript of %s is cut to the decoder's %d tokens for calibration.", clip.id, room)
@@ -65,9 +66,8 @@ def _transcribe(
     if not clips:
         return {}
     device = torch_device()
-    model = open_model(
-        checkpoint, choose_settings(checkpoint, "onnx" if device == "cpu" else "transformers", device, threads)
-    )
+    runtime, fold = ("onnx", DEFAULT_FOLD) if device == "cpu" else ("transformers", None)
+    model = open_model(checkpoint, choose_settings(checkpoint, runtime, device, threads, fold))
     heard: dict[str, tuple[str, Sequence[int]]] = {}
     with progress("Transcribing the calibration clips", len(clips)) as advance:
         for first in range(0, len(clips), _BATCH):
@@ -75,6 +75,6 @@ def _transcribe(
             results = model.transcribe_batch([clip.audio() for clip in batch], [clip.language for clip in batch])
             for clip, result in zip(batch, results, strict=True):
                 runaway = result.stop_reason in RUNAWAYS
-                heard[clip.id] = result.language, result.tokens[: _RUNAWAY_TOKENS if runaway else None]
+                heard[clip.id] = result.language, result.tokens[: RUNAWAY_TOKENS if runaway else None]
             advance(len(batch))
     return heard

@@ -4,8 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from whisperq.checkpoint import Checkpoint, open_checkpoint
 from whisperq.checkpoint.schemes import FLOAT
+from whisperq.checkpoint.shape import HEAD
 from whisperq.data.clip import ClipSet
 from whisperq.data.selection import selecting
 from whisperq.data.sources import DEFAULT_CALIBRATION
@@ -39,6 +42,7 @@ def quantize(
     samples: int = DEFAULT_SAMPLES,
     calibration_text: str = "model",
     language: str | None = None,
+    base_model: PathLike | None = None,
     threads: int | None = None,
     seed: int = 0,
     overwrite: bool = False,
@@ -46,21 +50,30 @@ def quantize(
     """Quantizes a float checkpoint, and saves it in `out` once the saved files have transcribed a clip."""
     check_positive(samples=samples, threads=threads)
     check_text_source(calibration_text)
-    base = open_float(model, language)
+    base = open_float(model, language, base_model)
     check_output_folder(Path(out), overwrite, [base.folder])
     plan = load_recipe(recipe, base.shape)
     with selecting(seed, language) as select:
         data = None
         if plan.needs_data:
-            data = prepare_calibration(base, select.calibration(calibration, samples), calibration_text, threads)
+            clips = select.calibration(calibration, samples)
+            data = prepare_calibration(base, clips, plan.text_source(calibration_text), threads)
         return make_checkpoint(base, plan, data, Path(out), seed, threads)
 
 
-def open_float(model: PathLike, language: str | None) -> Checkpoint:
-    base = open_checkpoint(model)
+def open_float(model: PathLike, language: str | None, base_model: PathLike | None) -> Checkpoint:
+    base = open_checkpoint(model, base_model)
     if base.weights.scheme != FLOAT:
         raise InputError(f"{model} is already quantized ({base.scheme}). Give the float model that it was made from.")
     base.vocabulary.language(language)
+    for name in base.weights.tensors:
+        if (peak := np.abs(base.weights.floats(name)).max(initial=0)) > np.finfo(np.float16).max:
+            raise InputError(
+                f"{model}: {name} reaches {peak:.3g}, and the checkpoint is saved in float16, which ends at 65504. "
+                "Such weights come from training that diverged: use an earlier checkpoint."
+            )
+    if not base.weights.tied:
+        log.warning("%s has its own %s, which is kept. vLLM would drop it, so serve it elsewhere.", model, HEAD)
     return base
 
 
@@ -69,7 +82,7 @@ def already_made(folder: Path, base: Checkpoint, recipe: Recipe, clips: ClipSet 
     record = read_record(folder)
     data = record.get("calibration") or {}
     same_data = not recipe.needs_data or (
-        clips and (data.get("fingerprint"), data.get("text")) == (clips.fingerprint, text)
+        clips and (data.get("fingerprint"), data.get("text")) == (clips.fingerprint, recipe.text_source(text))
     )
     made_from = (record.get("base_digest"), record.get("recipe", {}).get("yaml"), record.get("seed"))
     return bool(same_data) and made_from == (base.digest, recipe.text, seed)
@@ -85,7 +98,6 @@ def make_checkpoint(
 
     threads = threads or default_threads()
     torch.set_num_threads(threads)
-    calibration = calibration if recipe.needs_data else None
     examples = calibration.examples if calibration else ()
     with staged_folder(out) as stage:
         save_checkpoint(run_oneshot(base, recipe, examples, seed), base, stage)

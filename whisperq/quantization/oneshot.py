@@ -1,7 +1,7 @@
 """Running llm-compressor's `oneshot` on a Whisper."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -10,9 +10,11 @@ from torch.utils.data import DataLoader, Dataset
 
 from whisperq.checkpoint import Checkpoint
 from whisperq.decoding.features import log_mel
-from whisperq.errors import InputError, WhisperqError, first_line
+from whisperq.decoding.folding import DEFAULT_FOLD
+from whisperq.errors import WhisperqError, first_line
 from whisperq.progress import log, progress
 from whisperq.quantization.calibration import Example
+from whisperq.quantization.folded import folded_inputs, taking_folded_inputs
 from whisperq.quantization.recipes import Recipe
 from whisperq.runtimes.transformers import hushed, load_pretrained
 
@@ -30,11 +32,17 @@ def run_oneshot(checkpoint: Checkpoint, recipe: Recipe, examples: Sequence[Examp
     """Returns the quantized model, in float32. llm-compressor moves each layer to the GPU, where there is one."""
     model = _load_rounded(checkpoint)
     modifiers = build_modifiers(recipe.text)
-    loader = DataLoader(_Examples(examples, checkpoint.shape.mels), batch_size=1) if examples else None
+    folded = bool(examples) and not recipe.stock
+    loader = DataLoader(_Examples(examples, checkpoint.shape.mels, folded), batch_size=1) if examples else None
     passes = 2 * sum(modifier.requires_calibration_data for modifier in modifiers)  # to observe, then to propagate
     torch.manual_seed(seed)
     try:
-        with _tracked(model, examples, passes, f"Quantizing with {recipe.name}"), _relayed_warnings(), hushed():
+        with (
+            taking_folded_inputs(model) if folded else nullcontext(),
+            _tracked(model, examples, passes, f"Quantizing with {recipe.name}"),
+            _relayed_warnings(),
+            hushed(),
+        ):
             llmcompressor.oneshot(model=model, processor=_NoProcessor(), dataset=loader, recipe=modifiers)
     except Exception as error:
         raise WhisperqError(
@@ -48,12 +56,8 @@ def _load_rounded(checkpoint: Checkpoint) -> Any:
     """Computes in float32, which is fast on a CPU, but from the float16 values that will be saved."""
     model = load_pretrained(checkpoint, torch.float32)
     with torch.no_grad():
-        for name, parameter in model.named_parameters():
+        for parameter in model.parameters():
             parameter.copy_(parameter.half())
-            if not parameter.isfinite().all():
-                raise InputError(
-                    f"{checkpoint.name}: {name} holds NaN, or values too large for float16. Use an earlier checkpoint."
-                )
     return model
 
 
@@ -62,15 +66,18 @@ class _NoProcessor:
 
 
 class _Examples(Dataset):
-    def __init__(self, examples: Sequence[Example], mels: int) -> None:
+    def __init__(self, examples: Sequence[Example], mels: int, folded: bool) -> None:
         self._examples = examples
         self._mels = mels
+        self._folded = folded
 
     def __len__(self) -> int:
         return len(self._examples)
 
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
         example = self._examples[index]
+        if self._folded:
+            return folded_inputs(example.clip.audio(), example.tokens, self._mels, DEFAULT_FOLD)
         return {
             "input_features": torch.from_numpy(log_mel(example.clip.audio(), self._mels)),
             "decoder_input_ids": torch.tensor(example.tokens),

@@ -13,6 +13,7 @@ from whisperq.checkpoint.shape import HEAD, Shape
 from whisperq.errors import InputError, did_you_mean, first_line
 from whisperq.files import PathLike, shipped
 from whisperq.progress import log
+from whisperq.runtimes.vllm.names import unreachable_in_recipe
 
 DEFAULT_RECIPES = ("w8a8", "w4a16", "fp8")
 
@@ -26,6 +27,10 @@ class Recipe:
     name: str
     text: str  # YAML, as it is run
     needs_data: bool
+    stock: bool  # calibrated as the stock GPTQ script does: on whole windows, with the data's text capitalized
+
+    def text_source(self, asked: str) -> str:
+        return "capitalized" if self.stock else asked
 
 
 def shipped_recipes() -> dict[str, Path]:
@@ -59,7 +64,9 @@ def load_recipe(recipe: PathLike, shape: Shape) -> Recipe:
         _check_names(arguments, shape, where)
     if any([_spare_head(arguments, where) for arguments in quantizing]):  # noqa: C419 (each call has to run)
         text = yaml.safe_dump(content, sort_keys=False)
-    return Recipe(path.stem, text, _check_with_llm_compressor(text, shape, where))
+    if (style := content.get("calibration")) not in (None, "stock"):
+        raise InputError(f"{where}: `calibration` can only be `stock`, not {style!r}. Data is chosen by --calibration.")
+    return Recipe(path.stem, text, _check_with_llm_compressor(text, shape, where), style == "stock")
 
 
 def _modifier_arguments(content: Any) -> Iterator[dict[str, Any]]:
@@ -147,7 +154,28 @@ def _check_with_llm_compressor(text: str, shape: Shape, where: str) -> bool:
                     _check_weights(weights, name, inputs, where)
     if not quantized:
         raise InputError(f"{where} leaves every layer's weights in float. Check its targets and ignore.")
+    _warn_of_vllm(configs, shape, where)
     return any(modifier.requires_calibration_data for modifier in modifiers)
+
+
+def _warn_of_vllm(configs: list[Any], shape: Shape, where: str) -> None:
+    groups = [group.model_dump(mode="json") for config in configs for group in config.config_groups.values()]
+    # A layer stays float only if every modifier leaves it so.
+    ignored = [
+        name
+        for name in shape.linears()
+        if all(any(matches(entry, name) for entry in config.ignore or ()) for config in configs)
+    ]
+    saved = {"quant_method": "compressed-tensors", "config_groups": dict(enumerate(groups)), "ignore": ignored}
+    if wrong := unreachable_in_recipe(saved, shape):
+        log.warning(
+            "%s makes a checkpoint that vLLM would load wrongly, maybe with no error: it gives %d layer(s), such "
+            "as %s, another scheme. Give each group patterns like 're:.*\\.encoder\\.layers\\.1\\.(.*\\.)?fc1$', "
+            "let none target Linear, and keep fused projections (q, k and v) in one group.",
+            where,
+            len(wrong),
+            wrong[0],
+        )
 
 
 def _check_weights(weights: Any, name: str, inputs: int, where: str) -> None:

@@ -10,18 +10,11 @@ from safetensors.torch import load_file, save_file
 
 from whisperq.checkpoint import Checkpoint
 from whisperq.checkpoint.shape import HEAD
+from whisperq.checkpoint.vocabulary import TOKENIZER_FILES
 from whisperq.files import read_json
 from whisperq.runtimes.transformers import hushed
 
-# Copied where the base model has them. Some converters and older loaders want these, not tokenizer.json.
-_TOKENIZER_FILES = (
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.json",
-    "merges.txt",
-    "normalizer.json",
-)
+_DROPPED = ("_name_or_path", "forced_decoder_ids")  # a local path, and what the generation config now says
 
 
 def save_checkpoint(model: Any, base: Checkpoint, folder: Path) -> None:
@@ -37,7 +30,7 @@ def save_checkpoint(model: Any, base: Checkpoint, folder: Path) -> None:
     weights = folder / "model.safetensors"
     save_file(narrow, weights, metadata={"format": "pt"})
 
-    config = {key: value for key, value in base.config.items() if key != "_name_or_path"} | {
+    config = {key: value for key, value in base.config.items() if key not in _DROPPED} | {
         "architectures": ["WhisperForConditionalGeneration"],
         "dtype": "float16",
         "torch_dtype": "float16",  # the older name
@@ -47,7 +40,7 @@ def save_checkpoint(model: Any, base: Checkpoint, folder: Path) -> None:
     shutil.rmtree(wide)
     for name, content in (base.side_files() | {"config.json": json.dumps(config, indent=2).encode()}).items():
         (folder / name).write_bytes(content)
-    for name in _TOKENIZER_FILES:
+    for name in TOKENIZER_FILES:
         if (base.folder / name).is_file():
             shutil.copyfile(base.folder / name, folder / name)
     shutil.copymode(folder / "config.json", weights)  # safetensors lets only the owner read

@@ -9,6 +9,7 @@ from whisperq.evaluation.report import Report, Row, Slice, Spread
 
 TITLE = "Does quantization pay off?"
 NONE = "-"
+DIVERGENCE = "Distance from the baseline, along its own transcripts"
 COST = "cost of 1,000 h"
 SLICES: dict[str, Callable[[Row], tuple[Slice, ...]]] = {
     "By language": lambda row: row.by_language,
@@ -148,6 +149,16 @@ def slice_table(report: Report, slices: Callable[[Row], tuple[Slice, ...]]) -> T
             change = with_interval(part.error_delta, part.error_delta_ci, "+.2f") if row.baseline else NONE
             rows.append([label, row.name, error, change, number(part.rtfx, ",.1f")])
     return Table(["clips", "variant", "error %", "change", "RTFx"], rows, (0, 1))
+
+
+def divergence_table(report: Report) -> Table:
+    """Every batch size has the same figures, so only the first one's rows are shown."""
+    rows = [
+        [row.name, number(row.kl_millinats), number(row.top1_agreement, ".1f"), f"{row.forced_tokens:,}"]
+        for row in report.variants
+        if row.forced_tokens and row.plain == report.variants[0].name
+    ]
+    return Table(["variant", "KL, millinats a token", "same first choice %", "tokens"], rows)
 
 
 def failure_table(report: Report) -> Table:

@@ -31,10 +31,16 @@ def render_terminal(report: Report) -> str:
         plain_table(tables.main_table(report)),
         paragraph(tables.legend(report)),
         "\n".join(paragraph(f"{row.name}: {row.reason}", "  ") for row in report.variants if row.baseline),
+        paragraph(_divergences(report)),
         "\n".join(paragraph(f"Note: {note}", "  ") for note in report.notes),
         "\n".join(paragraph(line) for line in f"Recommendation: {report.recommendation}".splitlines()),
     ]
     return "\n\n".join(block for block in blocks if block)
+
+
+def _divergences(report: Report) -> str:
+    listed = ", ".join(f"{name} {kl} ({same}%)" for name, kl, same, _ in tables.divergence_table(report).rows)
+    return listed and f"KL divergence from the baseline, in millinats a token (and top-1 agreement): {listed}."
 
 
 def render_side_by_side(reports: Sequence[Report]) -> str:

@@ -26,6 +26,7 @@ def load(
     model: PathLike,
     runtime: str | None = None,
     *,
+    base_model: PathLike | None = None,
     device: str | None = None,
     threads: int | None = None,
     fold: int | None = None,
@@ -36,7 +37,7 @@ def load(
 
     The last two are for vLLM: how many windows it makes room for, and the interpreter that has it.
     """
-    checkpoint = open_checkpoint(model)
+    checkpoint = open_checkpoint(model, base_model)
     settings = choose_settings(
         checkpoint, runtime, device, threads, fold, batch_size=batch_size, runtime_python=runtime_python
     )
@@ -53,6 +54,7 @@ def transcribe(
     *,
     language: str | None = None,
     runtime: str | None = None,
+    base_model: PathLike | None = None,
     device: str | None = None,
     threads: int | None = None,
     fold: int | None = None,
@@ -64,7 +66,14 @@ def transcribe(
 ) -> list[Transcript]:
     """Loads the model, and returns one transcript for each recording, in order."""
     loaded = load(
-        model, runtime, device=device, threads=threads, fold=fold, batch_size=batch_size, runtime_python=runtime_python
+        model,
+        runtime,
+        base_model=base_model,
+        device=device,
+        threads=threads,
+        fold=fold,
+        batch_size=batch_size,
+        runtime_python=runtime_python,
     )
     audios = list(audio) if isinstance(audio, Sequence) and not isinstance(audio, str) else [audio]
     results = loaded.transcribe_many(
@@ -78,12 +87,14 @@ def transcribe(
     return transcripts
 
 
-def export(model: PathLike, to: str = "onnx", *, out: PathLike, overwrite: bool = False) -> Export:
+def export(
+    model: PathLike, to: str = "onnx", *, out: PathLike, base_model: PathLike | None = None, overwrite: bool = False
+) -> Export:
     """Saves the model for a runtime, with the checkpoint's own integers, and proves that the result runs."""
     targets = [name for name, runtime in RUNTIMES.items() if runtime.exports]
     if to not in targets:
         raise InputError(f"There is no export to '{to}'.{did_you_mean(to, targets)} Choose from: {', '.join(targets)}.")
-    checkpoint, out = open_checkpoint(model), Path(out)
+    checkpoint, out = open_checkpoint(model, base_model), Path(out)
     check_output_folder(out, overwrite, [checkpoint.folder])
     settings = choose_settings(checkpoint, to, "cpu")
     with staged_folder(out) as stage:

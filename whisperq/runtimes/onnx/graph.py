@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx import helper, numpy_helper
 
 _CONTRIB = {"MatMulIntegerToFloat", "MatMulNBits", "MultiHeadAttention", "GroupQueryAttention", "FusedMatMul"}
@@ -57,6 +57,14 @@ class Graph:
 
     def floats(self, values: ArrayLike) -> str:
         return self.constant(values, np.float32)
+
+    def compact(self, values: NDArray[np.float32]) -> tuple[str, str]:
+        """Stored in float16 where that loses nothing, and widened at load. Returns (float32 value, constant)."""
+        with np.errstate(over="ignore"):
+            narrow = values.astype(np.float16)
+        lossless = np.array_equal(narrow, values)
+        constant = self.constant(narrow if lossless else values, external=True)
+        return self.op("Cast", constant, to=onnx.TensorProto.FLOAT) if lossless else constant, constant
 
     def ints(self, *values: int) -> str:
         return self.constant(values, np.int64)

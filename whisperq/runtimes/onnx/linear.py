@@ -83,11 +83,11 @@ class Linears:
         if layer.column_order is not None:
             x = graph.op("Gather", x, graph.constant(layer.column_order), axis=-1)
         values = graph.constant(_pack(layer.values, bits).reshape(rows, columns // block, -1), external=True)
-        scales = graph.constant(layer.scales[:, groups], np.float32, external=True)
+        scales, stored_scales = graph.compact(layer.scales[:, groups])
         zeros = "" if layer.zero_points is None else graph.constant(_pack(layer.zero_points[:, groups], bits))
         # Accuracy level 4 is the integer kernel: it rounds each block of activations to int8.
         sizes = {"K": columns, "N": rows, "bits": bits, "block_size": block, "accuracy_level": 4}
-        return graph.op("MatMulNBits", x, values, scales, zeros, "", bias, **sizes), values, scales
+        return graph.op("MatMulNBits", x, values, scales, zeros, "", bias, **sizes), values, stored_scales
 
     def _int8(self, x: str, layer: Linear) -> str:
         # DynamicQuantizeMatMul would be one node, but it gives the whole tensor one scale. The scheme has one a row.

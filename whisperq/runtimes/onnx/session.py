@@ -29,9 +29,9 @@ def open_session(path: Path, threads: int, profile_to: Path | None = None) -> or
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # errors arrive as exceptions
-    # The graphs are already written for the fastest kernels. The optimizer's own fusions (SkipLayerNormalization,
-    # BiasGelu) are several times slower than the nodes that they replace.
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # The graphs are already written for the fastest kernels. The higher levels' fusions (SkipLayerNormalization,
+    # BiasGelu) are several times slower than the nodes that they replace. This one widens the float16 constants.
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.enable_mem_pattern = False  # a plan for each input length only grows
     # Long enough to stay awake from one decoder step to the next. Unbounded, an idle session steals the cores.
     options.add_session_config_entry("session.intra_op.spin_duration_us", "500")
@@ -182,7 +182,7 @@ class _Embedding:
         self._scales = None
         if table["type"] == "uint8":
             blocks = (rows, width // table["block"], 1)
-            self._scales = np.asarray(np.memmap(path, np.float32, "r", table["scales_offset"], blocks))
+            self._scales = np.asarray(np.memmap(path, np.float16, "r", table["scales_offset"], blocks))
 
     def __call__(self, tokens: NDArray[np.int64]) -> Floats:
         values = self._values[tokens].astype(np.float32)

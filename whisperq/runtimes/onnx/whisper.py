@@ -21,7 +21,8 @@ class _Builder:
         self.linears = Linears(self.graph, few_rows)
 
     def tensor(self, name: str) -> str:
-        return self.graph.floats(self.weights.floats(name))
+        values = self.weights.floats(name)
+        return self.graph.compact(values)[0] if values.ndim > 1 else self.graph.floats(values)
 
     def linear(self, x: str, name: str) -> str:
         return self.linears(x, self.weights.linear(name))
@@ -167,8 +168,9 @@ def _to_int8(weight: Floats) -> Linear:
     rows, columns = weight.shape
     group = gcd(columns, 256)
     grouped = weight.reshape(rows, -1, group)
-    scales = np.maximum(np.abs(grouped).max(axis=2), 1e-12) / 127
-    values = np.rint(grouped / scales[:, :, None]).astype(np.int8).reshape(rows, columns)
+    # The scales are float16 numbers, which the bundle stores at half the size.
+    scales = np.maximum(np.abs(grouped).max(axis=2) / 127, 1e-7).astype(np.float16).astype(np.float32)
+    values = np.rint(grouped / scales[:, :, None]).clip(-127, 127).astype(np.int8).reshape(rows, columns)
     return Linear(HEAD, values, scheme=Scheme(Rounding(8, "int", "group", group_size=group), None), scales=scales)
 
 

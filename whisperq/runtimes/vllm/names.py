@@ -5,9 +5,11 @@ it loads the model and writes nonsense.
 """
 
 import re
+from typing import Any
 
 from whisperq.checkpoint import Checkpoint
-from whisperq.checkpoint.schemes import layer_schemes
+from whisperq.checkpoint.schemes import Scheme, layer_schemes
+from whisperq.checkpoint.shape import Shape
 
 # Layers that vLLM fuses take the scheme of the first.
 _LEADERS = {
@@ -24,6 +26,16 @@ def vllm_name(name: str) -> str:
 
 
 def unreachable_layers(checkpoint: Checkpoint) -> list[str]:
-    names = {name: vllm_name(name) for name in checkpoint.shape.linears()}
-    theirs = layer_schemes(checkpoint.config, names.values())
-    return [name for name, alias in names.items() if theirs.get(alias) != checkpoint.weights.schemes.get(name)]
+    return _mismatched(checkpoint.config, checkpoint.weights.schemes, checkpoint.shape)
+
+
+def unreachable_in_recipe(quantization: dict[str, Any], shape: Shape) -> list[str]:
+    """The same before any work. Saving turns `ignore` into exact paths, and vLLM matches none of those."""
+    schemes = layer_schemes({"quantization_config": quantization}, shape.linears())
+    return _mismatched({"quantization_config": quantization | {"ignore": []}}, schemes, shape)
+
+
+def _mismatched(config: dict[str, Any], schemes: dict[str, Scheme], shape: Shape) -> list[str]:
+    names = {name: vllm_name(name) for name in shape.linears()}
+    theirs = layer_schemes(config, names.values())
+    return [name for name, alias in names.items() if theirs.get(alias) != schemes.get(name)]

@@ -1,0 +1,78 @@
+"""Recipes side by side: the time to make each, its size, and its KL divergence from the float model.
+
+python -m benchmarks.recipes MODEL RECIPE... --calibration SRC [--data SRC]... --out DIR
+
+With no --data, the divergence is measured on clips of the calibration source that calibration never saw, which is the
+way to tune. The first recipe is the one that the others are held against. Checkpoints already in DIR are reused, and
+have no time.
+
+Against stock-w4a16, the targets for w4a16 are 0.7 of its divergence, 1.05 of its size, and half of its time.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+
+import whisperq
+from whisperq.checkpoint import open_checkpoint
+from whisperq.data.selection import selecting
+from whisperq.decoding.forcing import Lesson
+from whisperq.quantization.calibration import prepare_calibration
+from whisperq.quantization.job import already_made, make_checkpoint
+from whisperq.quantization.recipes import load_recipe
+from whisperq.reporting.markdown import table
+from whisperq.reporting.tables import Table, with_interval
+
+_RESAMPLES = 2000
+
+
+def ratio(ours: np.ndarray, theirs: np.ndarray) -> str:
+    """Of two sums over the same clips, with a paired bootstrap's 95% interval."""
+    draws = np.random.default_rng(0).integers(len(ours), size=(_RESAMPLES, len(ours)))
+    low, high = np.percentile(ours[draws].sum(axis=1) / theirs[draws].sum(axis=1), [2.5, 97.5])
+    return with_interval(ours.sum() / theirs.sum(), None if ours is theirs else (low, high), ".2f")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("model")
+    parser.add_argument("recipes", nargs="+")
+    parser.add_argument("--calibration", required=True)
+    parser.add_argument("--samples", type=int, default=32)
+    parser.add_argument("--data", action="append", default=[])
+    parser.add_argument("--limit", type=int, default=32)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--out", type=Path, required=True)
+    arguments = parser.parse_args()
+
+    base, threads = open_checkpoint(arguments.model), arguments.threads
+    recipes = [load_recipe(recipe, base.shape) for recipe in arguments.recipes]
+    rows = {}
+    with selecting(0, None) as select:
+        tuning, held_out = select.both(arguments.calibration, arguments.samples, arguments.calibration, arguments.limit)
+        for recipe in recipes:
+            folder, seconds = arguments.out / recipe.name, ""
+            if not already_made(folder, base, recipe, tuning, "model", 0):
+                started, text = time.perf_counter(), recipe.text_source("model")
+                data = prepare_calibration(base, tuning, text, threads) if recipe.needs_data else None
+                make_checkpoint(base, recipe, data, folder, 0, threads)
+                seconds = f"{time.perf_counter() - started:.0f}"
+            rows[recipe.name] = [recipe.name, seconds, f"{open_checkpoint(folder).size_bytes / 1e6:.1f}"]
+
+        header = ["recipe", "s to make", "MB"]
+        teacher = whisperq.load(arguments.model, "onnx", threads=threads)
+        for clips in [select.evaluation(source, arguments.limit) for source in arguments.data] or [held_out]:
+            header += [f"{Path(clips.source).name}: millinats a token", "against the first"]
+            lessons = [Lesson.of(teacher, clip.audio(), clip.language) for clip in clips.clips]
+            tokens, nats = sum(len(lesson.expected) for lesson in lessons), []
+            for name, row in rows.items():
+                student = whisperq.load(arguments.out / name, "onnx", threads=threads)
+                nats.append(np.array([lesson.divergence(student).nats for lesson in lessons]))
+                row += [f"{1000 * nats[-1].sum() / tokens:.2f}", ratio(nats[-1], nats[0])]
+    print(table(Table(header, list(rows.values()))))
+
+
+if __name__ == "__main__":
+    main()

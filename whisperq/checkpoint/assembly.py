@@ -1,0 +1,116 @@
+"""Making a whole model, in the cache, from what training leaves: a checkpoint with no tokenizer, or a LoRA adapter."""
+
+import hashlib
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from whisperq.checkpoint.locate import locate
+from whisperq.checkpoint.vocabulary import TOKENIZER_FILES, has_tokenizer
+from whisperq.errors import InputError, first_line, needs_extra
+from whisperq.files import PathLike, cache_folder, read_json, staged_folder
+from whisperq.progress import log
+
+ADAPTER_CONFIG = "adapter_config.json"
+
+_LENT = (*TOKENIZER_FILES, "generation_config.json", "preprocessor_config.json", "README.md")
+_WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*")  # with their shards and indexes
+
+
+def assemble(model: PathLike, folder: Path, base_model: PathLike | None) -> Path:
+    """`folder` itself, unless it needs its base model. The user's folder is never changed."""
+    if (folder / ADAPTER_CONFIG).is_file() and not any(_weight_files(folder)):
+        base_model = base_model or _adapters_base(model, folder)
+        log.warning("%s is an adapter. It is merged into %s.", model, base_model)
+        return _cached(folder, locate(base_model)[0], _merge)
+    if base_model and (folder / "config.json").is_file() and not has_tokenizer(folder):
+        base = locate(base_model)[0]
+        _check_same_tokens(model, folder, base_model, base)
+        log.warning("%s has no tokenizer files. Those of %s are used.", model, base_model)
+        return _cached(folder, base, _link_weights)
+    return folder
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    return [path for pattern in _WEIGHTS for path in folder.glob(pattern)]
+
+
+def _adapters_base(model: PathLike, folder: Path) -> str:
+    name = read_json(folder / ADAPTER_CONFIG).get("base_model_name_or_path")
+    try:
+        locate(name if isinstance(name, str) else "", config_only=True)
+    except InputError as error:
+        raise InputError(
+            f"{model} is an adapter, and its base model ({name}) is not to be found. Pass --base-model."
+        ) from error
+    return str(name)
+
+
+def _check_same_tokens(model: PathLike, folder: Path, base_model: PathLike, base: Path) -> None:
+    if not has_tokenizer(base):
+        raise InputError(f"--base-model {base_model} has no tokenizer files either. Name a whole model.")
+    ours, theirs = read_json(folder / "config.json"), read_json(base / "config.json")
+    for key in ("vocab_size", "eos_token_id", "num_mel_bins", "d_model"):
+        if ours.get(key) != theirs.get(key):
+            raise InputError(
+                f"{model} was not trained from {base_model} as it is: {key} is {ours.get(key)} in one and "
+                f"{theirs.get(key)} in the other. Name the right base. If you added tokens, save your processor there."
+            )
+
+
+def _cached(own: Path, base: Path, add_weights: Callable[[Path, Path, Path], None]) -> Path:
+    files = sorted(path for folder in (own, base) for path in folder.iterdir() if path.is_file())
+    identity = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+    folder = cache_folder() / "models" / hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
+    if not folder.is_dir():
+        with staged_folder(folder, keep_existing=True) as stage:
+            add_weights(own, base, stage)
+            # One tokenizer's files are never mixed with another's.
+            tokenizer = own if has_tokenizer(own) else base
+            for name in _LENT:
+                sources = (tokenizer,) if name in TOKENIZER_FILES else (own, base)
+                if source := next((place / name for place in sources if (place / name).is_file()), None):
+                    shutil.copyfile(source, stage / name)
+    return folder
+
+
+def _link_weights(own: Path, _base: Path, stage: Path) -> None:
+    shutil.copyfile(own / "config.json", stage / "config.json")
+    for path in _weight_files(own):
+        try:
+            (stage / path.name).symlink_to(path.resolve())
+        except OSError:  # Windows asks for a privilege
+            shutil.copyfile(path, stage / path.name)
+
+
+def _merge(adapter: Path, base: Path, stage: Path) -> None:
+    with needs_extra("peft", "Merging an adapter"):
+        import peft
+    import torch
+    import transformers
+
+    if not any(adapter.glob("adapter_model.*")):
+        raise InputError(f"{adapter} has no adapter_model.safetensors. Copy the whole folder.")
+    config = read_json(base / "config.json")
+    if config.get("model_type") != "whisper" or config.get("quantization_config"):
+        raise InputError(f"The adapter in {adapter} can be merged only into a float Whisper. Pass one as --base-model.")
+    try:
+        model = transformers.WhisperForConditionalGeneration.from_pretrained(base, dtype=torch.float32)
+        adapted = peft.PeftModel(model, peft.PeftConfig.from_pretrained(str(adapter)))
+        stored = peft.load_peft_weights(str(adapter), device="cpu")
+        # peft only warns of an adapter for more or fewer layers, and then merges what happens to fit.
+        expected = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)
+        if odd := [name for name in set(stored) ^ set(expected) if "lora_" in name]:
+            raise ValueError(f"{min(odd)} is in only one of them")
+        peft.set_peft_model_state_dict(adapted, stored)
+        merged = adapted.merge_and_unload(safe_merge=True)
+    except Exception as error:  # torch's, peft's and safetensors' own
+        raise InputError(
+            f"The adapter in {adapter} does not fit its base model ({first_line(error)}). Pass the one that it was "
+            "trained on as --base-model."
+        ) from error
+    head, embedding = merged.get_output_embeddings().weight, merged.get_input_embeddings().weight
+    merged.config.tie_word_embeddings = torch.equal(head, embedding)  # an adapter may have trained either alone
+    merged.generation_config = transformers.GenerationConfig()  # a stale one would refuse to be saved
+    merged.save_pretrained(stage)
+    (stage / "generation_config.json").unlink()

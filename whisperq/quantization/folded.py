@@ -1,0 +1,64 @@
+"""Calibrating with the padding folded.
+
+transformers' encoder takes only whole 30 s windows, and GPTQ's Hessians take no mask. So padding would cost most of
+the time, and fill most of the statistics. Here the same layers run on the frames that folding keeps.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import MethodType
+from typing import Any
+
+import torch
+from torch.nn.functional import gelu
+
+from whisperq.data.audio import Floats
+from whisperq.decoding.features import log_mel
+from whisperq.decoding.folding import lay_out
+
+
+def folded_inputs(audio: Floats, tokens: Sequence[int], mels: int, fold: int | None) -> dict[str, torch.Tensor]:
+    """One clip's arguments for a model that is `taking_folded_inputs`, with no batch dimension."""
+    layout = lay_out(len(audio), fold)
+    return {
+        "features": torch.from_numpy(log_mel(audio, mels, layout.mel_frames)),
+        "rows": torch.from_numpy(layout.rows),
+        "positions": torch.from_numpy(layout.positions),
+        "log_weights": torch.from_numpy(layout.log_weights)[None, None],  # [heads, queries, keys], to broadcast
+        "tokens": torch.tensor(tokens),
+        "token_positions": torch.arange(len(tokens)),
+        "causal_mask": torch.full((1, len(tokens), len(tokens)), -torch.inf).triu(1),
+    }
+
+
+@contextmanager
+def taking_folded_inputs(model: Any) -> Iterator[None]:
+    """Replaces the instance's `forward`. llm-compressor finds its mappings by class name, so a subclass will not do."""
+    model.forward = MethodType(forward, model)
+    try:
+        yield
+    finally:
+        del model.forward
+
+
+def forward(
+    self: Any,
+    features: torch.Tensor,
+    rows: torch.Tensor,
+    positions: torch.Tensor,
+    log_weights: torch.Tensor,
+    tokens: torch.Tensor,
+    token_positions: torch.Tensor,
+    causal_mask: torch.Tensor,
+) -> torch.Tensor:
+    """The decoder's last states, for a batch of one. The head is never quantized, so it is not run."""
+    encoder, decoder = self.model.encoder, self.model.decoder
+    frames = gelu(encoder.conv2(gelu(encoder.conv1(features)))).transpose(1, 2)
+    frames = frames[:, rows[0]] + encoder.embed_positions(positions)
+    for layer in encoder.layers:
+        frames = layer(frames, log_weights)
+    frames = encoder.layer_norm(frames)
+    states = decoder.embed_tokens(tokens) + decoder.embed_positions(tokens, position_ids=token_positions)
+    for layer in decoder.layers:
+        states = layer(states, causal_mask, frames, log_weights)
+    return decoder.layer_norm(states)

@@ -18,9 +18,8 @@ import numpy as np
 import whisperq
 from whisperq.data.audio import SAMPLE_RATE
 from whisperq.data.selection import selecting
-from whisperq.decoding.features import log_mel
 from whisperq.decoding.folding import Layout, lay_out
-from whisperq.decoding.greedy import GreedyEngine
+from whisperq.decoding.forcing import Divergence, Lesson
 from whisperq.reporting.markdown import table
 from whisperq.reporting.tables import Table
 
@@ -54,30 +53,17 @@ def main() -> None:
     parser.add_argument("--limit", type=int, default=56)
     arguments = parser.parse_args()
     model = whisperq.load(arguments.model, "onnx")
-    assert isinstance(model.engine, GreedyEngine)
-    steps, checkpoint = model.engine.steps, model.checkpoint
-
-    def log_probabilities(audio: np.ndarray, layout: Layout, tokens: list[int], keep: int) -> np.ndarray:
-        encoded = steps.encode(log_mel(audio, checkpoint.shape.mels, layout.mel_frames), layout)
-        logits = steps.start([encoded]).step(np.array([tokens]), keep)[0]
-        logits -= logits.max(axis=1, keepdims=True)
-        return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
-
-    divergences: dict[str, list[float]] = defaultdict(list)
+    divergences: dict[str, Divergence] = defaultdict(Divergence)
     frames = defaultdict(list)
     rng = np.random.default_rng(0)
     with selecting(0, None) as select:
         for clip in select.evaluation(arguments.data, arguments.limit).clips:
-            audio = clip.audio()[: int(rng.uniform(1, 12) * SAMPLE_RATE)]
-            heard = model.transcribe(audio, clip.language)
-            tokens, keep = [*checkpoint.vocabulary.prefix(heard.language), *heard.tokens], len(heard.tokens) + 1
-            exact = log_probabilities(audio, lay_out(len(audio), None), tokens, keep)
+            lesson = Lesson.of(model, clip.audio()[: int(rng.uniform(1, 12) * SAMPLE_RATE)], clip.language)
             for name, make in LAYOUTS.items():
-                layout = make(len(audio))
-                folded = log_probabilities(audio, layout, tokens, keep)
-                divergences[name] += list((np.exp(exact) * (exact - folded)).sum(axis=1))
+                layout = make(len(lesson.audio))
+                divergences[name] += lesson.divergence(model, layout)
                 frames[name].append(len(layout.positions))
-    rows = [[name, f"{np.mean(frames[name]):.0f}", f"{1000 * np.mean(divergences[name]):.2f}"] for name in LAYOUTS]
+    rows = [[name, f"{np.mean(frames[name]):.0f}", f"{divergences[name].millinats:.2f}"] for name in LAYOUTS]
     print(table(Table(["layout", "frames", "KL, millinats a token"], rows)))
 
 

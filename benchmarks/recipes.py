@@ -20,7 +20,7 @@ from whisperq.checkpoint import open_checkpoint
 from whisperq.data.selection import selecting
 from whisperq.decoding.forcing import Lesson
 from whisperq.quantization.calibration import prepare_calibration
-from whisperq.quantization.job import already_made, make_checkpoint
+from whisperq.quantization.making import already_made, make_checkpoint
 from whisperq.quantization.recipes import load_recipe
 from whisperq.reporting.markdown import table
 from whisperq.reporting.tables import Table, with_interval

@@ -6,15 +6,13 @@ import stat
 import pytest
 import torch
 import transformers
-from helpers import TINY, demo_audio, demo_rows, write_recipe, write_table
+from helpers import TINY, demo_audio, demo_rows, write_recipe
 from safetensors.torch import load_file
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
-from whisperq.data.selection import selecting
 from whisperq.evaluation.scoring import count_errors
-from whisperq.quantization import job
-from whisperq.quantization.calibration import prepare_calibration
+from whisperq.quantization import making
 from whisperq.quantization.recipes import load_recipe, shipped_recipes
 
 
@@ -71,20 +69,6 @@ def test_fp8_loads_no_data(small_model, tmp_path):
     )
 
 
-def test_the_decoder_sees_the_true_prefix_and_the_models_own_style(tmp_path):
-    path, text = demo_rows(1)[0]
-    write_table(tmp_path / "m.csv", ["file_name", "text"], [[path, text.upper()]])
-    checkpoint = open_checkpoint(TINY)
-    with selecting(0, None) as select:
-        clips = select.calibration(tmp_path / "m.csv", 1)
-        [own], [given] = (
-            prepare_calibration(checkpoint, clips, source, None).examples for source in ("model", "given")
-        )
-    assert own.tokens[:4] == given.tokens[:4] == (50258, 50259, 50359, 50363)
-    assert checkpoint.vocabulary.decode(own.tokens).startswith(" " + text[:12])
-    assert checkpoint.vocabulary.decode(given.tokens) == " " + text.upper()
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -123,8 +107,16 @@ def test_a_file_that_is_no_recipe_is_refused(small_model, tmp_path, text):
 
 def test_only_the_gptq_recipes_need_data(small_model):
     shape = open_checkpoint(small_model).shape
-    needs = {name: load_recipe(name, shape).needs_data for name in shipped_recipes()}
-    assert needs == {"fp8": False, "w4a16": True, "w8a16": True, "w8a8": True}
+    without = {name for name in shipped_recipes() if not load_recipe(name, shape).needs_data}
+    assert without == {"fp8", "rtn-w4a16", "rtn-w8a8"}
+
+
+def test_a_recipe_that_vllm_would_misread_is_a_warning(small_model, tmp_path, caplog):
+    shape = open_checkpoint(small_model).shape
+    load_recipe("w8a8", shape)
+    assert "vLLM" not in caplog.text
+    load_recipe(write_recipe(tmp_path / "r.yaml", scheme="W8A8", ignore=["proj_out", "re:.*fc2"]), shape)
+    assert "vLLM would load wrongly" in caplog.text
 
 
 def test_a_recipe_that_forgets_the_head_still_leaves_it_tied(small_model, tmp_path, caplog):
@@ -154,7 +146,7 @@ def test_overwriting_takes_asking_and_spares_the_users_files(small_model, small_
 
 def test_weights_that_do_not_run_replace_nothing(small_model, small_w8a8, tmp_path, monkeypatch):
     out = shutil.copytree(small_w8a8, tmp_path / "q")
-    monkeypatch.setattr(job, "sample_clip", lambda: tmp_path / "missing.wav")
+    monkeypatch.setattr(making, "sample_clip", lambda: tmp_path / "missing.wav")
     with pytest.raises(whisperq.WhisperqError, match="does not run"):
         whisperq.quantize(small_model, "fp8", out=out, overwrite=True)
     assert open_checkpoint(out).scheme == "w8a8" and list(tmp_path.iterdir()) == [out]

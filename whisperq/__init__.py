@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from whisperq.evaluation.profiling import Profile, profile
     from whisperq.evaluation.report import Report
     from whisperq.hub import Published, publish
-    from whisperq.quantization.job import Quantized, quantize
+    from whisperq.quantization.making import Quantized, Search
+    from whisperq.quantize import quantize
     from whisperq.reporting.job import Rendered, report
     from whisperq.runtimes import Export, export, load, transcribe
 
@@ -33,6 +34,7 @@ __all__ = [
     "Quantized",
     "Rendered",
     "Report",
+    "Search",
     "Segment",
     "Transcript",
     "WhisperqError",
@@ -65,8 +67,9 @@ _HOMES = {
     "publish": "hub",
     "Rendered": "reporting.job",
     "report": "reporting.job",
-    "Quantized": "quantization.job",
-    "quantize": "quantization.job",
+    "Quantized": "quantization.making",
+    "Search": "quantization.making",
+    "quantize": "quantize",
     "Export": "runtimes",
     "export": "runtimes",
     "load": "runtimes",

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from whisperq.checkpoint import open_checkpoint
@@ -17,9 +18,10 @@ from whisperq.evaluation.report import Report
 from whisperq.evaluation.variants import Spec
 from whisperq.files import PathLike, check_output_folder
 from whisperq.progress import log
-from whisperq.quantization.calibration import DEFAULT_SAMPLES, check_text_source, prepare_calibration
-from whisperq.quantization.job import already_made, make_checkpoint, open_float
-from whisperq.quantization.recipes import DEFAULT_RECIPES, load_recipe
+from whisperq.quantization.calibration import DEFAULT_SAMPLES, Calibration, check_text_source, prepare_calibration
+from whisperq.quantization.making import already_made, make_checkpoint, open_float
+from whisperq.quantization.recipes import AUTO, DEFAULT_RECIPES, Recipe, is_auto, load_recipe, refuse_without_auto
+from whisperq.quantization.search import Goal, search
 from whisperq.reporting.folder import check_report_folder
 from whisperq.runtimes.settings import RUNTIMES, choose_settings
 
@@ -33,6 +35,8 @@ def compare(
     recipes: PathLike | Sequence[PathLike] = DEFAULT_RECIPES,
     samples: int = DEFAULT_SAMPLES,
     calibration_text: str = "model",
+    objective: str | None = None,
+    max_size: str | float | None = None,
     limit: int | None = None,
     language: str | None = None,
     base_model: PathLike | None = None,
@@ -67,31 +71,44 @@ def compare(
     if fold is None and RUNTIMES[settings.runtime].folds:
         settings = replace(settings, fold=DEFAULT_FOLD)
     given = [recipes] if isinstance(recipes, str | os.PathLike) else dict.fromkeys(recipes)
-    plans = [load_recipe(recipe, base.shape) for recipe in given]
-    names = ["float", "vllm-fp8", *(plan.name for plan in plans)]
+    plans = [load_recipe(recipe, base.shape) for recipe in given if not is_auto(recipe)]
+    goal = Goal.of(base, objective, max_size, terms) if any(map(is_auto, given)) else None
+    if not goal:
+        refuse_without_auto(objective=objective, max_size=max_size)
+    names = ["float", "vllm-fp8", *(plan.name for plan in plans), *([AUTO] if goal else [])]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"Two rows would be called '{twice[0]}'. Rename the recipe's file.")
 
     with selecting(seed, language) as select:
-        if any(plan.needs_data for plan in plans):
+        if goal or any(plan.needs_data for plan in plans):
             tuning, clips = select.both(calibration, samples, data, limit)
             check_languages(base, tuning)
         else:
             tuning, clips = None, select.evaluation(data, limit)
         check_languages(base, clips)
 
-        missing = []
-        for plan in plans:
+        @cache
+        def prepared(text: str) -> Calibration:
+            assert tuning
+            return prepare_calibration(base, tuning, text, threads)
+
+        def is_missing(plan: Recipe) -> bool:
             if not overwrite and already_made(out / plan.name, base, plan, tuning, calibration_text, seed):
                 log.info("Reusing %s, which was made from the same inputs.", out / plan.name)
-            else:
-                check_output_folder(out / plan.name, overwrite, [base.folder])
-                missing.append(plan)
+                return False
+            check_output_folder(out / plan.name, overwrite, [base.folder])
+            return True
+
+        missing = list(filter(is_missing, plans))
         # The data's own text comes first, so that a missing transcript is refused before any transcribing.
-        texts = sorted({plan.text_source(calibration_text) for plan in missing if plan.needs_data})
-        prepared = {text: prepare_calibration(base, tuning, text, threads) for text in texts if tuning}
+        for text in sorted({plan.text_source(calibration_text) for plan in missing if plan.needs_data}):
+            prepared(text)
+        if goal:
+            check_output_folder(out / AUTO, True, [base.folder])
+            plans.append(search(base, prepared(calibration_text), goal, settings)[0].recipe(base.shape))
+            missing += filter(is_missing, plans[-1:])
         for plan in missing:
-            examples = prepared[plan.text_source(calibration_text)] if plan.needs_data else None
+            examples = prepared(plan.text_source(calibration_text)) if plan.needs_data else None
             make_checkpoint(base, plan, examples, out / plan.name, seed, threads)
 
         specs = [Spec("float", base), *(Spec(plan.name, open_checkpoint(out / plan.name)) for plan in plans)]

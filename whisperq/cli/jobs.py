@@ -12,7 +12,7 @@ from whisperq.progress import log
 if TYPE_CHECKING:
     from whisperq.evaluation.report import Report
 
-_RECIPES = "w8a8, w4a16, w8a16, fp8, stock-w4a16, rtn-w4a16 (and -w8a8), or the path of an llm-compressor YAML"
+_RECIPES = "w8a8, w4a16, w8a16, fp8, auto, stock-w4a16, rtn-w4a16 (and -w8a8), or the path of an llm-compressor YAML"
 _VARIANT = "[NAME=]MODEL[,runtime=R][,quantization=fp8], or [NAME=]URL[,served-model=M]"
 
 
@@ -26,6 +26,8 @@ def compare(
     ] = None,
     samples: o.Samples = None,
     calibration_text: o.CalibrationText = "model",
+    objective: o.Objective = None,
+    max_size: o.MaxSize = None,
     limit: o.Limit = None,
     language: o.Language = None,
     base_model: o.BaseModel = None,
@@ -51,6 +53,8 @@ def compare(
         data=data,
         out=out,
         calibration_text=calibration_text,
+        objective=objective,
+        max_size=max_size,
         limit=limit,
         language=language,
         base_model=base_model,
@@ -78,11 +82,22 @@ def quantize(
     calibration_text: o.CalibrationText = "model",
     language: o.Language = None,
     base_model: o.BaseModel = None,
+    objective: o.Objective = None,
+    max_size: o.MaxSize = None,
+    max_wer_increase: o.MaxWerIncrease = None,
+    max_disagreement: o.MaxDisagreement = None,
+    data: Annotated[
+        str | None, Option(metavar="SRC", help="For auto: audio to confirm on.  [default: the rest of --calibration]")
+    ] = None,
+    limit: Annotated[int | None, Option(metavar="N", help="For auto: clips to confirm on.  [default: 150]")] = None,
+    runtime: o.Runtime = None,
+    runtime_python: o.RuntimePython = None,
+    device: o.Device = None,
     threads: o.Threads = None,
     seed: o.Seed = 0,
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Make one compressed-tensors checkpoint."""
+    """Make one compressed-tensors checkpoint. The budgets, data and runtime are for --recipe auto."""
     result = whisperq.quantize(
         model,
         recipe,
@@ -90,14 +105,29 @@ def quantize(
         calibration_text=calibration_text,
         language=language,
         base_model=base_model,
+        objective=objective,
+        max_size=max_size,
+        max_wer_increase=max_wer_increase,
+        max_disagreement=max_disagreement,
+        data=data,
+        limit=limit,
+        runtime=runtime,
+        runtime_python=runtime_python,
+        device=device,
         threads=threads,
         seed=seed,
         overwrite=overwrite,
         **o.given(calibration=calibration, samples=samples),
     )
+    if result.search:
+        from whisperq.reporting.terminal import paragraph, render_evidence
+
+        print(render_evidence(result.search.report), paragraph(result.search.text), "", sep="\n\n", end="")
     print(
         f"{out}: {result.scheme}, {result.size_bytes / 1e6:.1f} MB against {result.float16_bytes / 1e6:.1f} in float16"
     )
+    if result.search and result.search.outcome == "missed":
+        raise Exit(3)
 
 
 def evaluate(

@@ -32,6 +32,10 @@ Samples = Annotated[
 CalibrationText = Annotated[
     str, Option(metavar="model|given", help="Calibrate the decoder on the model's own transcripts, or on the data's.")
 ]
+Objective = Annotated[
+    str | None, Option(metavar="speed|size", help="For --recipe auto: what to gain most of.  [default: speed]")
+]
+MaxSize = Annotated[str | None, Option(metavar="SIZE", help="For --recipe auto: the weight file's limit, as 90MB.")]
 Language = Annotated[str | None, Option(metavar="CODE", help="For audio that names no language.  [default: detect]")]
 
 Runtime = Annotated[

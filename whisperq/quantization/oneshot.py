@@ -34,7 +34,10 @@ def run_oneshot(checkpoint: Checkpoint, recipe: Recipe, examples: Sequence[Examp
     modifiers = build_modifiers(recipe.text)
     folded = bool(examples) and not recipe.stock
     loader = DataLoader(_Examples(examples, checkpoint.shape.mels, folded), batch_size=1) if examples else None
-    passes = 2 * sum(modifier.requires_calibration_data for modifier in modifiers)  # to observe, then to propagate
+    calibrated = [type(modifier).__name__ for modifier in modifiers if modifier.requires_calibration_data]
+    # A second pass would hand each layer its quantized predecessor's output. GPTQ alone gains nothing from that.
+    propagate = not folded or calibrated != ["GPTQModifier"]
+    passes = (1 + propagate) * len(calibrated)
     torch.manual_seed(seed)
     try:
         with (
@@ -43,7 +46,9 @@ def run_oneshot(checkpoint: Checkpoint, recipe: Recipe, examples: Sequence[Examp
             _relayed_warnings(),
             hushed(),
         ):
-            llmcompressor.oneshot(model=model, processor=_NoProcessor(), dataset=loader, recipe=modifiers)
+            llmcompressor.oneshot(
+                model=model, processor=_NoProcessor(), dataset=loader, recipe=modifiers, propagate_error=propagate
+            )
     except Exception as error:
         raise WhisperqError(
             f"llm-compressor failed on the recipe {recipe.name} ({first_line(error)}). "

@@ -16,6 +16,7 @@ from whisperq.progress import log
 from whisperq.runtimes.vllm.names import unreachable_in_recipe
 
 DEFAULT_RECIPES = ("w8a8", "w4a16", "fp8")
+AUTO = "auto"
 
 # Names from recipes written for language models
 _OTHER_NAMES = {"lm_head": HEAD, "o_proj": "out_proj", "up_proj": "fc1", "gate_proj": "fc1", "down_proj": "fc2"}
@@ -37,28 +38,40 @@ def shipped_recipes() -> dict[str, Path]:
     return {path.stem: path for path in sorted(shipped("recipes").glob("*.yaml"))}
 
 
+def is_auto(recipe: PathLike) -> bool:
+    return str(recipe).lower() == AUTO
+
+
+def refuse_without_auto(**options: object) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise InputError(f"--{given[0].replace('_', '-')} steers the search. Pass --recipe auto, or drop it.")
+
+
 def load_recipe(recipe: PathLike, shape: Shape) -> Recipe:
     """`recipe` is a shipped recipe's name, or the path of a YAML file."""
     known = shipped_recipes()
     path = known.get(str(recipe).lower(), Path(recipe).expanduser())
     if not path.is_file():
         raise InputError(
-            f"There is no recipe '{recipe}'.{did_you_mean(str(recipe), known)} "
-            f"Choose from {', '.join(known)}, or give the path of an llm-compressor YAML file."
+            f"There is no recipe '{recipe}'.{did_you_mean(str(recipe), [*known, AUTO])} "
+            f"Choose from {', '.join(known)}, {AUTO}, or give the path of an llm-compressor YAML file."
         )
     try:
         text = path.read_text(encoding="utf-8-sig")
-        content = yaml.safe_load(text)
+        yaml.safe_load(text)
     except (yaml.YAMLError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())[:300]}") from error
+    return parse_recipe(path.stem, text, shape, f"Recipe {recipe}")
 
-    where = f"Recipe {recipe}"
+
+def parse_recipe(name: str, text: str, shape: Shape, where: str) -> Recipe:
+    content = yaml.safe_load(text)
     modifiers = list(_modifier_arguments(content))
     quantizing = [arguments for arguments in modifiers if any(key in arguments for key in _QUANTIZING_KEYS)]
     if not quantizing:
         raise InputError(
             f"{where} quantizes nothing. It needs NAME_stage > NAME_modifiers > a modifier with a scheme or "
-            f"config_groups, as in {known['w8a8']}."
+            f"config_groups, as in {shipped_recipes()['w8a8']}."
         )
     for arguments in modifiers:
         _check_names(arguments, shape, where)
@@ -66,7 +79,7 @@ def load_recipe(recipe: PathLike, shape: Shape) -> Recipe:
         text = yaml.safe_dump(content, sort_keys=False)
     if (style := content.get("calibration")) not in (None, "stock"):
         raise InputError(f"{where}: `calibration` can only be `stock`, not {style!r}. Data is chosen by --calibration.")
-    return Recipe(path.stem, text, _check_with_llm_compressor(text, shape, where), style == "stock")
+    return Recipe(name, text, _check_with_llm_compressor(text, shape, where), style == "stock")
 
 
 def _modifier_arguments(content: Any) -> Iterator[dict[str, Any]]:

@@ -26,6 +26,11 @@ def paragraph(text: str, indent: str = "") -> str:
 
 
 def render_terminal(report: Report) -> str:
+    advice = "\n".join(paragraph(line) for line in f"Recommendation: {report.recommendation}".splitlines())
+    return f"{render_evidence(report)}\n\n{advice}"
+
+
+def render_evidence(report: Report) -> str:
     blocks = [
         paragraph(tables.headline(report)),
         plain_table(tables.main_table(report)),
@@ -33,7 +38,6 @@ def render_terminal(report: Report) -> str:
         "\n".join(paragraph(f"{row.name}: {row.reason}", "  ") for row in report.variants if row.baseline),
         paragraph(_divergences(report)),
         "\n".join(paragraph(f"Note: {note}", "  ") for note in report.notes),
-        "\n".join(paragraph(line) for line in f"Recommendation: {report.recommendation}".splitlines()),
     ]
     return "\n\n".join(block for block in blocks if block)
 

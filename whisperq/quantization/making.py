@@ -1,8 +1,8 @@
-"""The `quantize` job."""
+"""Making one checkpoint, with its record."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,16 +10,29 @@ from whisperq.checkpoint import Checkpoint, open_checkpoint
 from whisperq.checkpoint.schemes import FLOAT
 from whisperq.checkpoint.shape import HEAD
 from whisperq.data.clip import ClipSet
-from whisperq.data.selection import selecting
-from whisperq.data.sources import DEFAULT_CALIBRATION
-from whisperq.errors import InputError, WhisperqError, check_positive
-from whisperq.files import PathLike, check_output_folder, read_record, staged_folder, write_record
+from whisperq.errors import InputError, WhisperqError
+from whisperq.evaluation.report import Report
+from whisperq.files import PathLike, read_record, staged_folder, write_record
 from whisperq.machine import default_threads, package_versions, torch_device
 from whisperq.progress import log
-from whisperq.quantization.calibration import DEFAULT_SAMPLES, Calibration, check_text_source, prepare_calibration
-from whisperq.quantization.recipes import Recipe, load_recipe
+from whisperq.quantization.calibration import Calibration
+from whisperq.quantization.recipes import Recipe
 from whisperq.runtimes import open_model, sample_clip
 from whisperq.runtimes.settings import choose_settings
+
+# Of the accuracy budget: the whole interval is within it, only the estimate is, or not even that.
+Outcome = Literal["confirmed", "unconfirmed", "missed"]
+
+
+@dataclass(frozen=True)
+class Search:
+    """What the recipe `auto` found."""
+
+    outcome: Outcome
+    text: str
+    variant: str  # the saved checkpoint's row in `report`
+    bits: dict[str, int]  # for each block
+    report: Report
 
 
 @dataclass(frozen=True)
@@ -31,34 +44,7 @@ class Quantized:
     float16_bytes: int  # of the base model
     calibration_clips: int
     sample_text: str  # what the reloaded folder heard in a demo clip
-
-
-def quantize(
-    model: PathLike,
-    recipe: PathLike = "w8a8",
-    *,
-    out: PathLike,
-    calibration: PathLike = DEFAULT_CALIBRATION,
-    samples: int = DEFAULT_SAMPLES,
-    calibration_text: str = "model",
-    language: str | None = None,
-    base_model: PathLike | None = None,
-    threads: int | None = None,
-    seed: int = 0,
-    overwrite: bool = False,
-) -> Quantized:
-    """Quantizes a float checkpoint, and saves it in `out` once the saved files have transcribed a clip."""
-    check_positive(samples=samples, threads=threads)
-    check_text_source(calibration_text)
-    base = open_float(model, language, base_model)
-    check_output_folder(Path(out), overwrite, [base.folder])
-    plan = load_recipe(recipe, base.shape)
-    with selecting(seed, language) as select:
-        data = None
-        if plan.needs_data:
-            clips = select.calibration(calibration, samples)
-            data = prepare_calibration(base, clips, plan.text_source(calibration_text), threads)
-        return make_checkpoint(base, plan, data, Path(out), seed, threads)
+    search: Search | None = None
 
 
 def open_float(model: PathLike, language: str | None, base_model: PathLike | None) -> Checkpoint:
@@ -109,7 +95,7 @@ def make_checkpoint(
             out, recipe.name, saved.scheme, saved.size_bytes, base.shape.float16_bytes, len(examples), text
         )
     torch.cuda.empty_cache()  # the workers that follow need the card
-    log.info("Saved %s (%.0f MB). Reloaded, it hears: %r", out, result.size_bytes / 1e6, text)
+    log.info("Made %s (%.0f MB). Reloaded, it hears: %r", out.name, result.size_bytes / 1e6, text)
     return result
 
 

@@ -21,7 +21,7 @@ from whisperq.evaluation.work import Work, decoder_step, encoder_pass
 OVERHEAD_FACTOR = 5
 
 SCHEMES = ("float", "w8a8", "w4a16", "fp8")
-_WEIGHT_BYTES = {"w8a8": 1, "w8a16": 1, "fp8": 1, "w4a16": 0.5 + 2 / 128}  # with a float16 scale for each group
+_WEIGHT_BYTES = {"w8a8": 1, "w8a16": 1, "fp8": 1, "w4a16": 0.5 + 2 / 64}  # with a float16 scale for each group
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from whisperq.checkpoint.shape import HEAD, Shape
 BITS = (4, 8, 16)  # W4A16, W8A8 and float
 GROUP_SIZE = 64
 
+_DAMPENING = 0.1  # as in the recipe w4a16
 _INTEGERS = {"type": "int", "symmetric": True}
 _SCHEMES: dict[int, dict[str, Any]] = {
     4: {
@@ -76,7 +77,7 @@ def recipe_text(widths: Mapping[Block, int]) -> str:
         for bits, scheme in _SCHEMES.items()
         if (targets := _patterns([block for block, chosen in widths.items() if chosen == bits]))
     }
-    modifiers = {"GPTQModifier": {"config_groups": groups, "ignore": [HEAD]}}
+    modifiers = {"GPTQModifier": {"dampening_frac": _DAMPENING, "config_groups": groups, "ignore": [HEAD]}}
     content = yaml.safe_dump({"quantization_stage": {"quantization_modifiers": modifiers}}, sort_keys=False)
     return f"# The patterns match both transformers' and vLLM's module names. Layers in no group stay float.\n{content}"
 

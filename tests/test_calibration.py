@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+import yaml
 from helpers import TINY, babble, demo_rows, step_logits, write_recipe, write_table
 
 import whisperq
@@ -77,3 +78,17 @@ def test_evaluating_in_another_language_is_a_warning(small_model, small_w8a8, tm
     manifest = write_table(tmp_path / "m.csv", ["file_name", "text", "language"], [[demo_rows(1)[0][0], "ja", "de"]])
     report = whisperq.evaluate(small_model, small_w8a8, data=manifest, out=tmp_path / "out")
     assert any("calibrated in en, and evaluated in de" in note for note in report.notes)
+
+
+def test_awq_runs_without_a_gpu(small_model, tmp_path):
+    mapping = {
+        "smooth_layer": r"re:.*encoder\.layers\.0\.final_layer_norm",
+        "balance_layers": [r"re:.*encoder\.layers\.0\.fc1"],
+    }
+    rounding = {"targets": ["Linear"], "scheme": "W8A16", "ignore": ["proj_out"]}
+    modifiers = {"AWQModifier": {"mappings": [mapping], "n_grid": 4}, "QuantizationModifier": rounding}
+    (tmp_path / "awq.yaml").write_text(
+        yaml.safe_dump({"quantization_stage": {"quantization_modifiers": modifiers}}, sort_keys=False)
+    )
+    made = whisperq.quantize(small_model, tmp_path / "awq.yaml", out=tmp_path / "q", calibration="demo", samples=2)
+    assert (made.scheme, made.calibration_clips) == ("w8a16", 2)

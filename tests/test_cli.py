@@ -3,11 +3,13 @@ import os
 import subprocess
 import sys
 import zipfile
+from types import SimpleNamespace
 
 import pytest
 from helpers import ROOT, TINY, cli, demo_rows
 
 import whisperq
+from whisperq.progress import progress
 
 CLIP, TEXT = demo_rows(1)[0]
 
@@ -81,3 +83,12 @@ def test_the_main_job_runs_from_a_wheel(small_model, tmp_path):
     command = [sys.executable, "-c", script, small_model, site]
     done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": site}, capture_output=True, text=True)
     assert done.stdout == "w4a16\n", done.stderr
+
+
+def test_the_time_estimate_leaves_out_the_set_up(monkeypatch, caplog):
+    clock = iter([100, 110])  # the first step ends after 100 s, and the second takes 10
+    monkeypatch.setattr("whisperq.progress.time", SimpleNamespace(monotonic=lambda: next(clock)))
+    with caplog.at_level("INFO", "whisperq"), progress("Work", 5) as advance:
+        advance(1)
+        advance(1)
+    assert "Work: 40%, about 30 s left" in caplog.text

@@ -32,19 +32,18 @@ def progress(label: str, total: float) -> Iterator[Callable[[float], None]]:
             bar.update(task, completed=total)
         return
 
-    started = time.monotonic()
-    next_line = started + _LOG_EVERY_S / 3
-    done = 0.0
+    done = first = started = next_line = 0.0
 
     def advance(amount: float) -> None:
-        nonlocal done, next_line
-        done += amount
+        nonlocal done, first, started, next_line
         now = time.monotonic()
-        if now >= next_line and 0 < done < total:
+        if not done:  # the rate is taken from here on, since the first step also pays for the set-up
+            first, started, next_line = amount, now, now + _LOG_EVERY_S / 3
+        done += amount
+        if now >= next_line and first < done < total:
             next_line = now + _LOG_EVERY_S
-            log.info(
-                "%s: %.0f%%, about %s left", label, 100 * done / total, _span((now - started) * (total / done - 1))
-            )
+            left = (now - started) * (total - done) / (done - first)
+            log.info("%s: %.0f%%, about %s left", label, 100 * done / total, _span(left))
 
     log.info("%s...", label)
     yield advance

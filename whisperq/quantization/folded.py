@@ -35,9 +35,12 @@ def folded_inputs(audio: Floats, tokens: Sequence[int], mels: int, fold: int | N
 def taking_folded_inputs(model: Any) -> Iterator[None]:
     """Replaces the instance's `forward`. llm-compressor finds its mappings by class name, so a subclass will not do."""
     model.forward = MethodType(forward, model)
+    # oneDNN keeps a primitive for each length of clip. They splinter the heap, by about 10 MB a clip.
+    onednn, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
     try:
         yield
     finally:
+        torch.backends.mkldnn.enabled = onednn
         del model.forward
 
 

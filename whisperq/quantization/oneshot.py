@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
+from unittest.mock import patch
 
 import torch
 import yaml
@@ -20,6 +21,7 @@ from whisperq.runtimes.transformers import hushed, load_pretrained
 
 with hushed():  # on import it points its log at whatever standard output is
     import llmcompressor
+    from llmcompressor.pipelines.cache import IntermediatesCache
     from loguru import logger
 
 
@@ -44,6 +46,8 @@ def run_oneshot(checkpoint: Checkpoint, recipe: Recipe, examples: Sequence[Examp
             taking_folded_inputs(model) if folded else nullcontext(),
             _tracked(model, examples, passes, f"Quantizing with {recipe.name}"),
             _relayed_warnings(),
+            # AWQ pins its inputs for a GPU even where there is none, and fails.
+            nullcontext() if torch.accelerator.is_available() else patch.object(IntermediatesCache, "pin_memory"),
             hushed(),
         ):
             llmcompressor.oneshot(

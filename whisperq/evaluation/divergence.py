@@ -11,7 +11,8 @@ from whisperq.progress import progress
 from whisperq.runtimes import open_model
 from whisperq.runtimes.settings import RUNTIMES
 
-CLIPS = 16  # a few hundred tokens, which tell recipes apart better than the WER of thousands of words
+# A tenth of the clips, within these bounds. A few hundred tokens tell recipes apart better than thousands of words.
+_FEWEST, _MOST = 8, 16
 
 
 def measure_divergence(
@@ -22,7 +23,7 @@ def measure_divergence(
     tokens = _token_ids(teacher)
     students = [variant for variant in others if tokens and _token_ids(variant) == tokens]
     spoken = [clip for clip in clips if not clip.silent]
-    sample = random.Random(seed).sample(spoken, min(CLIPS, len(spoken)))
+    sample = random.Random(seed).sample(spoken, min(max(_FEWEST, len(spoken) // 10), _MOST, len(spoken)))
     if not (students and sample):
         return {}
 

@@ -14,17 +14,15 @@ from typing import Any
 import numpy as np
 
 import whisperq
+from benchmarks.accuracy import BATCH, compared
 from whisperq.data.audio import SAMPLE_RATE, Floats
 from whisperq.data.clip import Clip
 from whisperq.data.selection import selecting
 from whisperq.decoding.folding import DEFAULT_FOLD
 from whisperq.decoding.transcript import RUNAWAYS, Transcript
-from whisperq.evaluation.intervals import choose_groups, error_interval
-from whisperq.evaluation.scoring import count_errors, units
+from whisperq.evaluation.scoring import units
 from whisperq.reporting.markdown import table
-from whisperq.reporting.tables import Table, with_interval
-
-BATCH = 8
+from whisperq.reporting.tables import Table
 
 
 class Pair:
@@ -39,18 +37,8 @@ class Pair:
 
 
 def cost(name: str, clips: Sequence[Clip], results: list[list[Transcript]]) -> list[str]:
-    before, after = (
-        [count_errors(clip.text or "", result.text, clip.language) for clip, result in zip(clips, part, strict=True)]
-        for part in results
-    )
-    words = np.array([count.words for count in before])
-    errors = np.array([[count.errors for count in part] for part in (before, after)])
-    _, groups = choose_groups(("speakers", [clip.speaker for clip in clips]), ("clips", range(len(clips))))
-    unfolded, folded = 100 * errors.sum(axis=1) / words.sum()
-    change = with_interval(folded - unfolded, error_interval(errors[1] - errors[0], words, groups, 0), "+.2f")
-    runaways = " and ".join(str(sum(result.stop_reason in RUNAWAYS for result in part)) for part in results)
     again = sum(result.unfolded_windows for result in results[1])
-    return [name, str(len(clips)), f"{unfolded:.2f}", f"{folded:.2f}", change, runaways, str(again)]
+    return [name, str(len(clips)), *compared(clips, *results), str(again)]
 
 
 def print_edges(pair: Pair, clips: Sequence[Clip]) -> list[str]:

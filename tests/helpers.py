@@ -131,7 +131,11 @@ def make_whisper(
         "is_multilingual": bool(languages),
         "suppress_tokens": [1, 2, *range(start, no_timestamps)],
         "begin_suppress_tokens": [220, end],
+        "max_length": model.config.max_target_positions,
     }
+    if languages:
+        generation["lang_to_id"] = {f"<|{code}|>": tokenizer.token_to_id(f"<|{code}|>") for code in languages}
+        generation["task_to_id"] = {task: tokenizer.token_to_id(f"<|{task}|>") for task in ("transcribe", "translate")}
     (folder / "generation_config.json").write_text(json.dumps(generation))
     return folder
 

@@ -68,6 +68,7 @@ def _transcribe(
     device = torch_device()
     runtime, fold = ("onnx", DEFAULT_FOLD) if device == "cpu" else ("transformers", None)
     model = open_model(checkpoint, choose_settings(checkpoint, runtime, device, threads, fold))
+    clips = sorted(clips, key=lambda clip: clip.samples)  # a batch is padded to its longest
     heard: dict[str, tuple[str, Sequence[int]]] = {}
     with progress("Transcribing the calibration clips", len(clips)) as advance:
         for first in range(0, len(clips), _BATCH):

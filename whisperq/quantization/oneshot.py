@@ -16,6 +16,7 @@ from whisperq.errors import WhisperqError, first_line
 from whisperq.progress import log, progress
 from whisperq.quantization.calibration import Example
 from whisperq.quantization.folded import folded_inputs, taking_folded_inputs
+from whisperq.quantization.hessians import symmetric_hessians
 from whisperq.quantization.recipes import Recipe
 from whisperq.runtimes.transformers import hushed, load_pretrained
 
@@ -23,6 +24,8 @@ with hushed():  # on import it points its log at whatever standard output is
     import llmcompressor
     from llmcompressor.pipelines.cache import IntermediatesCache
     from loguru import logger
+
+_ATTENTION_LAYERS = 8  # a decoder layer's projections, which all have one shape
 
 
 def build_modifiers(recipe_text: str) -> list[Any]:
@@ -40,10 +43,16 @@ def run_oneshot(checkpoint: Checkpoint, recipe: Recipe, examples: Sequence[Examp
     # A second pass would hand each layer its quantized predecessor's output. GPTQ alone gains nothing from that.
     propagate = not folded or calibrated != ["GPTQModifier"]
     passes = (1 + propagate) * len(calibrated)
+    tuned_for_cpu = folded and not torch.accelerator.is_available()
+    for modifier in modifiers:
+        # On a CPU, "auto" rounds one layer at a time, and most of that time is Python's.
+        if tuned_for_cpu and getattr(modifier, "batched_quantization", None) == "auto":
+            modifier.batched_quantization = _ATTENTION_LAYERS
     torch.manual_seed(seed)
     try:
         with (
             taking_folded_inputs(model) if folded else nullcontext(),
+            symmetric_hessians() if tuned_for_cpu else nullcontext(),
             _tracked(model, examples, passes, f"Quantizing with {recipe.name}"),
             _relayed_warnings(),
             # AWQ pins its inputs for a GPU even where there is none, and fails.

@@ -9,7 +9,7 @@ demo: $(READY)
 	$(BIN)/whisperq compare openai/whisper-tiny --calibration demo --data demo --out out/demo --overwrite
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses logical --maxprocesses 2 --dist loadgroup
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 import whisperq
+import whisperq.quantization.oneshot  # so that the first recipe is not charged for the import
 from whisperq.checkpoint import open_checkpoint
 from whisperq.data.selection import selecting
 from whisperq.decoding.forcing import Lesson

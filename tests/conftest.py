@@ -8,6 +8,7 @@ from schemes import LAYERS
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
+from whisperq.machine import default_threads
 from whisperq.runtimes.transformers import load_pretrained
 
 
@@ -19,6 +20,19 @@ def _own_cache(tmp_path_factory):
 def pytest_configure(config):
     if config.option.markexpr != "gpu":  # a card changes the defaults that the other tests check
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    # Parallel workers get cores of their own, or each one's threads would spin against the other's.
+    if (worker := getattr(config, "workerinput", None)) and hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        own = cores[int(worker["workerid"].removeprefix("gw")) :: worker["workercount"]] or cores
+        os.sched_setaffinity(0, own)
+        torch.set_num_threads(default_threads())
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "tiny_run" in item.fixturenames:  # so that only one worker makes it
+            item.add_marker(pytest.mark.xdist_group("tiny_run"))
 
 
 def pytest_runtest_setup(item):

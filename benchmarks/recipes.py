@@ -11,6 +11,7 @@ Against stock-w4a16, the targets for w4a16 are 0.7 of its divergence, 1.05 of it
 
 import argparse
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ import numpy as np
 import whisperq
 import whisperq.quantization.oneshot  # so that the first recipe is not charged for the import
 from whisperq.checkpoint import open_checkpoint
+from whisperq.data.clip import ClipSet
 from whisperq.data.selection import selecting
 from whisperq.decoding.forcing import Lesson
 from whisperq.quantization.calibration import prepare_calibration
@@ -34,6 +36,16 @@ def ratio(ours: np.ndarray, theirs: np.ndarray) -> str:
     draws = np.random.default_rng(0).integers(len(ours), size=(_RESAMPLES, len(ours)))
     low, high = np.percentile(ours[draws].sum(axis=1) / theirs[draws].sum(axis=1), [2.5, 97.5])
     return with_interval(ours.sum() / theirs.sum(), None if ours is theirs else (low, high), ".2f")
+
+
+def divergences(model: str, folders: Sequence[Path], clips: ClipSet, threads: int) -> list[list[str]]:
+    """For each folder, its millinats a token and their ratio to the first folder's."""
+    teacher = whisperq.load(model, "onnx", threads=threads)
+    lessons = [Lesson.of(teacher, clip.audio(), clip.language) for clip in clips.clips]
+    tokens = sum(len(lesson.expected) for lesson in lessons)
+    students = (whisperq.load(folder, "onnx", threads=threads) for folder in folders)
+    nats = [np.array([lesson.divergence(student).nats for lesson in lessons]) for student in students]
+    return [[f"{1000 * own.sum() / tokens:.2f}", ratio(own, nats[0])] for own in nats]
 
 
 def main() -> None:
@@ -63,15 +75,11 @@ def main() -> None:
             rows[recipe.name] = [recipe.name, seconds, f"{open_checkpoint(folder).size_bytes / 1e6:.1f}"]
 
         header = ["recipe", "s to make", "MB"]
-        teacher = whisperq.load(arguments.model, "onnx", threads=threads)
+        folders = [arguments.out / name for name in rows]
         for clips in [select.evaluation(source, arguments.limit) for source in arguments.data] or [held_out]:
             header += [f"{Path(clips.source).name}: millinats a token", "against the first"]
-            lessons = [Lesson.of(teacher, clip.audio(), clip.language) for clip in clips.clips]
-            tokens, nats = sum(len(lesson.expected) for lesson in lessons), []
-            for name, row in rows.items():
-                student = whisperq.load(arguments.out / name, "onnx", threads=threads)
-                nats.append(np.array([lesson.divergence(student).nats for lesson in lessons]))
-                row += [f"{1000 * nats[-1].sum() / tokens:.2f}", ratio(nats[-1], nats[0])]
+            for row, cells in zip(rows.values(), divergences(arguments.model, folders, clips, threads), strict=True):
+                row += cells
     print(table(Table(header, list(rows.values()))))
 
 

@@ -79,7 +79,8 @@ def _decode(path: Path) -> Iterator[Floats]:
             # Joined MP3 files may change rate or layout midway.
             if (shape := (frame.format.name, frame.layout.name, frame.sample_rate)) != source:
                 yield from _mixed_down(resampler, None)
-                resampler, source = av.AudioResampler(format="flt", rate=SAMPLE_RATE), shape
+                # A second at a time: handling each of a codec's short frames costs as much as decoding it.
+                resampler, source = av.AudioResampler(format="flt", rate=SAMPLE_RATE, frame_size=SAMPLE_RATE), shape
             frame.pts = None
             seconds += frame.samples / frame.sample_rate
             yield from _mixed_down(resampler, frame)

@@ -25,7 +25,10 @@ with hushed():  # on import it points its log at whatever standard output is
     from llmcompressor.pipelines.cache import IntermediatesCache
     from loguru import logger
 
-_ATTENTION_LAYERS = 8  # a decoder layer's projections, which all have one shape
+_CPU_SETTINGS = {
+    "batched_quantization": 8,  # a decoder layer's projections. One at a time, most of the time is Python's.
+    "block_size": 32,  # each column updates the rest of its block alone, which is slower than a matrix product
+}
 
 
 def build_modifiers(recipe_text: str) -> list[Any]:
@@ -44,10 +47,8 @@ def run_oneshot(checkpoint: Checkpoint, recipe: Recipe, examples: Sequence[Examp
     propagate = not folded or calibrated != ["GPTQModifier"]
     passes = (1 + propagate) * len(calibrated)
     tuned_for_cpu = folded and not torch.accelerator.is_available()
-    for modifier in modifiers:
-        # On a CPU, "auto" rounds one layer at a time, and most of that time is Python's.
-        if tuned_for_cpu and getattr(modifier, "batched_quantization", None) == "auto":
-            modifier.batched_quantization = _ATTENTION_LAYERS
+    if tuned_for_cpu:
+        _tune_for_cpu(modifiers)
     torch.manual_seed(seed)
     try:
         with (
@@ -68,6 +69,14 @@ def run_oneshot(checkpoint: Checkpoint, recipe: Recipe, examples: Sequence[Examp
             "Check that its modifiers and mappings suit Whisper."
         ) from error
     return model
+
+
+def _tune_for_cpu(modifiers: Sequence[Any]) -> None:
+    """Changes only the order of GPTQ's arithmetic, and nothing that the recipe sets."""
+    for modifier in modifiers:
+        if type(modifier).__name__ == "GPTQModifier":
+            for name in _CPU_SETTINGS.keys() - modifier.model_fields_set:
+                setattr(modifier, name, _CPU_SETTINGS[name])
 
 
 def _load_rounded(checkpoint: Checkpoint) -> Any:

@@ -44,6 +44,12 @@ def test_speed_intervals_cover_the_difference_between_processes(process_spread):
     assert 0.92 <= covered / TRIALS <= 0.995
 
 
+def test_clips_that_all_agree_leave_a_doubt_that_shrinks_with_more():
+    few, many = (error_interval([0] * clips, [20] * clips, range(clips), 0) for clips in (5, 500))
+    assert few == pytest.approx((-3, 3), abs=1)
+    assert many == pytest.approx((-0.03, 0.03), abs=0.01)
+
+
 def test_speakers_are_resampled_only_when_there_are_twenty():
     assert choose_groups(("speakers", range(20)), ("clips", range(99)))[0] == "speakers"
     assert choose_groups(("speakers", range(19)), ("clips", range(99)))[0] == "clips"

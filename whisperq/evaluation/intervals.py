@@ -31,7 +31,8 @@ def error_interval(increases: ArrayLike, words: ArrayLike, groups: Sequence[Hash
     change, total = _resampled_sums([increases, words], groups, rng)
     if len(set(groups)) < 2 or not total.any():
         return None
-    change += (rng.poisson(1, _DRAWS) - rng.poisson(1, _DRAWS)) * np.abs(increases).max()
+    worst = np.abs(increases).max(initial=1)  # a word at least: clips that all agree do not prove that the next will
+    change += (rng.poisson(1, _DRAWS) - rng.poisson(1, _DRAWS)) * worst
     return _middle(100 * change[total > 0] / total[total > 0])
 
 

@@ -66,7 +66,7 @@ def random_weights(shape: Shape, scheme: Scheme | None) -> Weights:
 
 def ours(weights: Weights, target: Target, tokens: int, fold: int | None) -> Run:
     # The end token is suppressed, so that every program writes the same number of tokens.
-    vocabulary = Vocabulary(Tokenizer(models.BPE()), 1, 0, 4, 3, {"en": 2}, None, (0,), (), {})
+    vocabulary = Vocabulary(Tokenizer(models.BPE()), 1, 0, 4, {"transcribe": 3}, {"en": 2}, None, (0,), (), {})
     engine = build_engine(weights, vocabulary, target, fold)
 
     def run(audios: list[np.ndarray]) -> list[int]:

@@ -1,4 +1,4 @@
-"""A worker for each program in a benchmark. All decode greedily, in English, with no timestamps and no retries."""
+"""A worker for each program in a benchmark. All decode greedily, in English, and by default with no timestamps."""
 
 import sys
 import time
@@ -22,7 +22,7 @@ def ours(model: str, threads: int, fold: int | None = None) -> Transcribe:
     return lambda audios: [result.text for result in loaded.transcribe_batch(audios, "en")]
 
 
-def faster_whisper(model: str, threads: int, mode: str = "alone") -> Transcribe:
+def faster_whisper(model: str, threads: int, mode: str = "alone", options: dict[str, Any] | None = None) -> Transcribe:
     """`mode` is how several clips are taken: `alone`, `batched`, or by `workers` with a thread each."""
     sys.modules.update(dict.fromkeys(["torch", "transformers"]))  # type: ignore[arg-type]  # its converters' imports
     from faster_whisper import BatchedInferencePipeline, WhisperModel
@@ -32,7 +32,7 @@ def faster_whisper(model: str, threads: int, mode: str = "alone") -> Transcribe:
     pool = ThreadPoolExecutor(workers)
 
     def alone(audio: np.ndarray) -> str:
-        return "".join(segment.text for segment in loaded.transcribe(audio, **GREEDY)[0])
+        return "".join(segment.text for segment in loaded.transcribe(audio, **GREEDY | (options or {}))[0])
 
     def batched(audios: Audios) -> list[str]:
         ends = np.cumsum([len(audio) for audio in audios]) / 16_000

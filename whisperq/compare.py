@@ -23,6 +23,7 @@ from whisperq.quantization.making import already_made, make_checkpoint, open_flo
 from whisperq.quantization.recipes import AUTO, DEFAULT_RECIPES, Recipe, is_auto, load_recipe, refuse_without_auto
 from whisperq.quantization.search import Goal, search
 from whisperq.reporting.folder import check_report_folder
+from whisperq.runtimes.drafts import with_draft
 from whisperq.runtimes.settings import RUNTIMES, choose_settings
 
 
@@ -46,6 +47,8 @@ def compare(
     threads: int | None = None,
     batch_size: int | Iterable[int] | None = None,
     fold: int | None = None,
+    draft: PathLike | None = None,
+    draft_fold: int | None = None,
     max_wer_increase: float | None = None,
     max_disagreement: float | None = None,
     price_per_hour: float | None = None,
@@ -70,6 +73,7 @@ def compare(
     settings.module.prepare(base, settings)
     if fold is None and RUNTIMES[settings.runtime].folds:
         settings = replace(settings, fold=DEFAULT_FOLD)
+    drafted = with_draft(base, settings, draft, draft_fold)
     given = [recipes] if isinstance(recipes, str | os.PathLike) else dict.fromkeys(recipes)
     plans = [load_recipe(recipe, base.shape) for recipe in given if not is_auto(recipe)]
     goal = Goal.of(base, objective, max_size, terms) if any(map(is_auto, given)) else None
@@ -112,7 +116,7 @@ def compare(
             make_checkpoint(base, plan, examples, out / plan.name, seed, threads)
 
         specs = [Spec("float", base), *(Spec(plan.name, open_checkpoint(out / plan.name)) for plan in plans)]
-        chosen = [settings] * len(specs)
+        chosen = [drafted] * len(specs)
         if settings.runtime == "vllm" and on_gpu:
             specs.append(Spec("vllm-fp8", base, quantization="fp8"))
             chosen.append(replace(settings, quantization="fp8"))

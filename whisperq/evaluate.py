@@ -45,6 +45,8 @@ def evaluate(
     batch_size: int | Iterable[int] = 1,
     concurrency: int | Iterable[int] = 1,
     fold: int | None = None,
+    draft: PathLike | None = None,
+    draft_fold: int | None = None,
     max_wer_increase: float | None = None,
     max_disagreement: float | None = None,
     price_per_hour: float | None = None,
@@ -62,6 +64,7 @@ def evaluate(
     specs = [Spec.parse(model, base_model) for model in (baseline, *listed)]
     loads = plan_loads(batch_size, concurrency, served=[spec.served for spec in specs])
     settings = [spec.settings(runtime, device, threads, fold, loads[-1].batch_size, runtime_python) for spec in specs]
+    settings = [spec.drafted(chosen, draft, draft_fold) for spec, chosen in zip(specs, settings, strict=True)]
     with selecting(seed, language) as select:
         clips = select.evaluation(data, limit)
         for spec in specs:
@@ -118,7 +121,7 @@ def evaluate_clips(
 
 
 def _floor_ms(subject: Subject, variant: Variant, lines: Sequence[Line]) -> float | None:
-    if not (variant.native and isinstance(variant.model, Checkpoint)):
+    if not (variant.native and isinstance(variant.model, Checkpoint)) or subject.draft:  # a floor has a call a token
         return None
     card = card_for(variant.settings.device, variant.settings.threads)
     own = [line for line in lines if line.variant == subject.name]

@@ -85,6 +85,14 @@ class Checkpoint:
             return str(self.record["checkpoint_digest"])
         return hashlib.sha256("".join(map(file_digest, self.weight_files)).encode()).hexdigest()
 
+    @property
+    def encoder_sample(self) -> list[float]:
+        """Some of the encoder's weights that training moves, and that no recipe rounds or rescales."""
+        if self.export_target:
+            return list(self.record["encoder_sample"])
+        names = ("conv1.weight", "conv2.bias", "layer_norm.weight", "layer_norm.bias")
+        return [float(value) for name in names for value in self.weights.floats(f"model.encoder.{name}").ravel()[:16]]
+
     def side_files(self) -> dict[str, bytes]:
         """The contents of `SIDE_FILES`, with what is missing derived from the files that are there."""
         features = {

@@ -34,7 +34,7 @@ class Vocabulary:
     start: int
     end: int
     no_timestamps: int  # the timestamps follow it, 20 ms apart
-    transcribe: int | None
+    tasks: dict[str, int]  # empty for an English-only model
     languages: dict[str, int]  # empty for an English-only model
     default_language: str | None  # what a fine-tuned checkpoint fixes
     suppress: tuple[int, ...]
@@ -95,7 +95,7 @@ class Vocabulary:
             start=start,
             end=end,
             no_timestamps=no_timestamps,
-            transcribe=special("transcribe") if multilingual else None,
+            tasks=generation["task_to_id"] if multilingual else {},
             languages={tag[2:-2]: index for tag, index in tags.items()},
             default_language=language_code(fixed) if multilingual and isinstance(fixed, str) else None,
             suppress=suppress,
@@ -115,10 +115,31 @@ class Vocabulary:
             raise InputError(f"This model has no language '{name}'. It knows: {' '.join(sorted(self.languages))}.")
         return code
 
-    def prefix(self, language: str, timestamps: bool = False) -> list[int]:
+    def prefix(self, language: str, timestamps: bool = False, task: str = "transcribe") -> list[int]:
         """What the decoder is given before it writes."""
-        task = [] if self.transcribe is None else [self.languages[language], self.transcribe]
-        return [self.start, *task, *([] if timestamps else [self.no_timestamps])]
+        asked = [self.languages[language], self.tasks[task]] if self.tasks else []
+        return [self.start, *asked, *([] if timestamps else [self.no_timestamps])]
+
+    def prompt(self, text: str | None, most: int) -> tuple[int, ...]:
+        """The tokens that present `text` as what was said before."""
+        if not (text and text.strip()):
+            return ()
+        marker = self.tokenizer.token_to_id("<|startofprev|>")
+        if marker is None:
+            raise InputError("This model's tokenizer has no <|startofprev|>, so it takes no prompt. Drop --prompt.")
+        tokens = (marker, *self.encode(f" {text.strip()}"))
+        if len(tokens) > most:
+            raise InputError(f"The prompt is {len(tokens) - 1} tokens, and at most {most - 1} fit. Shorten it.")
+        return tokens
+
+    def token_names(self, count: int) -> list[str]:
+        """Equal in two models where the tokens mean the same. Not every tokenizer lists the timestamps."""
+        return [
+            f"<|{(token - self.no_timestamps - 1) / 50:.2f}|>"
+            if self.is_timestamp(token)
+            else (self.tokenizer.id_to_token(token) or f"<|unused {token}|>").replace("<|nocaptions|>", "<|nospeech|>")
+            for token in range(count)
+        ]
 
     def is_timestamp(self, token: int) -> bool:
         return self.no_timestamps < token <= self.no_timestamps + 1501
@@ -129,7 +150,8 @@ class Vocabulary:
         return str(self.tokenizer.decode(text, skip_special_tokens=False))
 
     def encode(self, text: str) -> list[int]:
-        return list(self.tokenizer.encode(text, add_special_tokens=False).ids)
+        parts = re.split(r"(?<=<)(?=\|)", text)  # so that a written <|endoftext|> stays text
+        return [token for part in parts for token in self.tokenizer.encode(part, add_special_tokens=False).ids]
 
 
 def _forced_tokens(settings: dict[str, Any]) -> list[Any]:

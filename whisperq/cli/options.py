@@ -46,6 +46,10 @@ RuntimePython = Annotated[Path | None, Option(metavar="PATH", help="The python o
 Device = Annotated[str | None, Option(metavar="NAME", help="cpu, cuda, cuda:N or mps.")]
 Threads = Annotated[int | None, Option(metavar="N", help="CPU threads.  [default: one for each core]")]
 Fold = Annotated[int | None, Option(metavar="K", help="Keep one in K frames of the padding. 0 is off.")]
+Draft = Annotated[
+    str | None, Option(metavar="MODEL", help="A model that proposes tokens. It changes the time, and not the text.")
+]
+DraftFold = Annotated[int | None, Option(metavar="K", help="The draft's own folding. 0 is off.  [default: 16]")]
 BatchSizes = Annotated[
     str | None, Option(metavar="N[,N]", help="Each size gets its own verdicts.  [default: 1; compare on a GPU: 1,32]")
 ]

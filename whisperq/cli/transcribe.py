@@ -1,9 +1,10 @@
 """The `transcribe` command."""
 
 import json
+from collections import Counter
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
@@ -12,6 +13,9 @@ from whisperq.cli import options as o
 from whisperq.errors import InputError, check_positive
 from whisperq.files import check_output_file, write_text
 from whisperq.progress import log
+
+if TYPE_CHECKING:
+    from whisperq.decoding.transcript import Transcript
 
 _CUT_SHORT = {
     "max_tokens": "reached the token limit",
@@ -23,30 +27,45 @@ _CUT_SHORT = {
 class Format(StrEnum):
     TXT = "txt"
     JSON = "json"
+    SRT = "srt"
+    VTT = "vtt"
+
+
+class Task(StrEnum):
+    TRANSCRIBE = "transcribe"
+    TRANSLATE = "translate"
 
 
 def transcribe(
     model: o.Model,
     audio: Annotated[list[Path], Argument(metavar="AUDIO...", help="Audio files of any length.")],
-    style: Annotated[Format, Option("--format", help="One line for each file.")] = Format.TXT,
-    out: Annotated[Path | None, Option(metavar="PATH", help="Write to this file, not to standard output.")] = None,
+    style: Annotated[Format, Option("--format", help="txt and json are one line for each file.")] = Format.TXT,
+    out: Annotated[
+        Path | None, Option(metavar="PATH", help="A file to write, or a folder for several files' subtitles.")
+    ] = None,
     language: o.Language = None,
+    task: Annotated[Task, Option(help="translate writes English.")] = Task.TRANSCRIBE,
+    prompt: Annotated[str | None, Option(metavar="TEXT", help="Names and style to follow, in every window.")] = None,
     base_model: o.BaseModel = None,
-    timestamps: Annotated[bool, Option("--timestamps", help="Let the model time the JSON's segments.")] = False,
+    timestamps: Annotated[bool, Option("--timestamps", help="Time the JSON's segments in short clips too.")] = False,
     max_tokens: Annotated[int | None, Option(metavar="N", help="Most tokens for each 30 s window.")] = None,
     timeout: Annotated[float | None, Option(metavar="SECONDS", help="Most time for each file, or batch.")] = None,
     runtime: o.Runtime = None,
     runtime_python: o.RuntimePython = None,
     device: o.Device = None,
     threads: o.Threads = None,
-    batch_size: Annotated[int, Option(metavar="N", help="Decode N windows of similar length together.")] = 1,
+    batch_size: Annotated[int, Option(metavar="N", help="Decode N files of similar length together.")] = 1,
     fold: o.Fold = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the file that --out names.")] = False,
+    draft: o.Draft = None,
+    draft_fold: o.DraftFold = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the files that --out names.")] = False,
 ) -> None:
-    """Turn audio files into text."""
+    """Turn audio files into text or subtitles."""
     check_positive(batch_size=batch_size, max_tokens=max_tokens, timeout=timeout)
-    if out:
-        check_output_file(out, overwrite, audio)
+    subtitles = style in (Format.SRT, Format.VTT)
+    places = _subtitle_files(audio, out, style) if subtitles else [out] * len(audio)
+    for path in filter(None, dict.fromkeys(places)):
+        check_output_file(path, overwrite, audio if path == out else ())
     if not any(path.is_file() for path in audio):
         raise InputError(f"{audio[0]} is not a file. Name audio files, as in calls/*.wav.")
     loaded = whisperq.load(
@@ -56,27 +75,58 @@ def transcribe(
         device=device,
         threads=threads,
         fold=fold,
+        draft=draft,
+        draft_fold=draft_fold,
         batch_size=batch_size,
         runtime_python=runtime_python,
     )
     if loaded.execution.kernels == "emulated":
         log.warning("%s is computed in float here, so its speed means nothing.", loaded.execution.scheme)
 
-    lines = []
-    for result in loaded.transcribe_many(
-        audio, language, batch_size=batch_size, timestamps=timestamps, max_tokens=max_tokens, timeout=timeout
-    ):
+    results = loaded.transcribe_many(
+        audio,
+        language,
+        batch_size=batch_size,
+        task=task.value,
+        prompt=prompt,
+        timestamps=timestamps or subtitles,
+        max_tokens=max_tokens,
+        timeout=timeout,
+    )
+    done = []
+    for result, place in zip(results, places, strict=True):
         if isinstance(result, InputError):
             log.error("%s", result)
             continue
         if result.stop_reason != "eos":
             log.warning("%s %s. Its text may be incomplete.", result.file, _CUT_SHORT[result.stop_reason])
-        lines.append(
-            json.dumps(result.to_json(), ensure_ascii=False) if style == "json" else " ".join(result.text.split())
-        )
-        if not out:
-            print(lines[-1], flush=True)
-    if out and lines:
-        write_text(out, "".join(f"{line}\n" for line in lines))
-    if len(lines) < len(audio):
-        raise Exit(1 if lines else InputError.exit_status)
+        elif not result.windows:
+            log.warning("%s holds only silence or steady noise.", result.file)
+        done.append(_render(result, style))
+        if place is None:
+            print(done[-1], end="", flush=True)
+        elif subtitles:
+            write_text(place, done[-1])
+    if out and done and not subtitles:
+        write_text(out, "".join(done))
+    if len(done) < len(audio):
+        raise Exit(1 if done else InputError.exit_status)
+
+
+def _render(result: "Transcript", style: Format) -> str:
+    if style in (Format.SRT, Format.VTT):
+        return result.to_srt() if style == Format.SRT else result.to_vtt()
+    return (
+        json.dumps(result.to_json(), ensure_ascii=False) if style == "json" else " ".join(result.text.split())
+    ) + "\n"
+
+
+def _subtitle_files(audio: list[Path], out: Path | None, style: Format) -> list[Path | None]:
+    if not audio[1:] and not (out and out.is_dir()):
+        return [out]
+    if out is None or (out.suffix.lower() == f".{style}" and not out.is_dir()):
+        raise InputError(f"Each recording needs an {style} file of its own. Pass --out with a folder.")
+    name, count = Counter(path.stem.casefold() for path in audio).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"{count} recordings would be written to {name}.{style}. Rename them, or run them apart.")
+    return [out / f"{path.stem}.{style}" for path in audio]

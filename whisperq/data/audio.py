@@ -10,9 +10,9 @@ Floats = NDArray[np.float32]
 SAMPLE_RATE = 16_000
 WINDOW_SECONDS = 30
 WINDOW_SAMPLES = WINDOW_SECONDS * SAMPLE_RATE
+FRAME = SAMPLE_RATE // 50  # samples in 20 ms, which is also the step between timestamps
 
 _SILENCE_RMS = 10 ** (-60 / 20)
-_FRAME = SAMPLE_RATE // 50
 
 
 def as_waveform(samples: object) -> Floats:
@@ -30,7 +30,7 @@ def as_waveform(samples: object) -> Floats:
 
 def loudness(audio: Floats) -> Floats:
     """RMS of each 20 ms."""
-    frames = np.pad(audio, (0, -len(audio) % _FRAME)).reshape(-1, _FRAME)
+    frames = np.pad(audio, (0, -len(audio) % FRAME)).reshape(-1, FRAME)
     return np.sqrt(np.square(frames).mean(axis=1))
 
 

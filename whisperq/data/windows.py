@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from whisperq.data.audio import SAMPLE_RATE, WINDOW_SAMPLES, Floats, loudness
+from whisperq.data.audio import FRAME, SAMPLE_RATE, WINDOW_SAMPLES, Floats, loudness
 
 _EARLIEST_CUT = 18 * SAMPLE_RATE
 _SHORTEST_TAIL = 2 * SAMPLE_RATE  # Whisper invents text for a scrap of audio
 _PAUSE_FRAMES = 15  # 300 ms: longer than the closure of a stop consonant
+_PAUSE_DEPTH = 10 ** (-20 / 10)  # in power, below the speech around it
 
 
 def split_at_pauses(pieces: Iterable[Floats]) -> Iterator[tuple[int, Floats]]:
@@ -19,21 +20,34 @@ def split_at_pauses(pieces: Iterable[Floats]) -> Iterator[tuple[int, Floats]]:
         size += len(piece)
         while size >= WINDOW_SAMPLES + _SHORTEST_TAIL:
             audio = held[0] if len(held) == 1 else np.concatenate(held)
-            cut = _quietest(audio, WINDOW_SAMPLES)
+            cut = quietest(audio, _EARLIEST_CUT, WINDOW_SAMPLES)
             yield start, audio[:cut]
             start, held, size = start + cut, [audio[cut:]], size - cut
     if size:
         audio = np.concatenate(held)
         if size > WINDOW_SAMPLES:
-            cut = _quietest(audio, size - _SHORTEST_TAIL)
+            cut = quietest(audio, _EARLIEST_CUT, size - _SHORTEST_TAIL)
             yield start, audio[:cut]
             start, audio = start + cut, audio[cut:]
         yield start, audio
 
 
-def _quietest(audio: Floats, latest: int) -> int:
-    stretch = audio[_EARLIEST_CUT:latest]
-    level = loudness(stretch)
-    energy = np.convolve(np.square(level), np.ones(_PAUSE_FRAMES), mode="valid")
-    frame = len(energy) - 1 - int(np.argmin(energy[::-1]))  # the last of equals, for the fewest windows
-    return _EARLIEST_CUT + int((frame + _PAUSE_FRAMES / 2) * len(stretch) / len(level))
+def quietest(audio: Floats, earliest: int, latest: int) -> int:
+    """The middle of the quietest 300 ms, or less in a short stretch. The last of equals, for the fewest windows."""
+    span = max(1, min(_PAUSE_FRAMES, (latest - earliest) // FRAME // 4))
+    energy = _energy(audio[earliest:latest], span)
+    return min(latest, earliest + (len(energy) - 1 - int(np.argmin(energy[::-1]))) * FRAME + span * FRAME // 2)
+
+
+def last_pause(audio: Floats, earliest: int, latest: int) -> tuple[int, bool]:
+    """(the last pause, True), or else (the quietest point, False)"""
+    energy = _energy(audio[earliest:latest], _PAUSE_FRAMES)
+    pauses = np.flatnonzero(energy <= _PAUSE_DEPTH * np.quantile(_energy(audio[:latest], _PAUSE_FRAMES), 0.75))
+    if not len(pauses):
+        return quietest(audio, earliest, latest), False
+    last = np.split(pauses, np.flatnonzero(np.diff(pauses) > 1) + 1)[-1]
+    return min(latest, earliest + (int(last[len(last) // 2]) * 2 + _PAUSE_FRAMES) * FRAME // 2), True
+
+
+def _energy(audio: Floats, frames: int) -> Floats:
+    return np.convolve(np.square(loudness(audio)), np.ones(frames, np.float32), mode="valid")

@@ -1,5 +1,6 @@
 """What a runtime offers: whole windows (`Engine`), or single steps (`Steps`) for our own loop to drive."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
@@ -25,12 +26,18 @@ class Execution:
     deviations: tuple[str, ...] = ()
 
 
-class Engine(Protocol):
+class Engine(ABC):
     execution: Execution
+    writes_timestamps = True
 
+    def check(self, options: Options) -> None:  # noqa: B027 (most can do everything)
+        """Refuses what this runtime cannot do."""
+
+    @abstractmethod
     def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
         """Decodes the windows as one batch."""
 
+    @abstractmethod
     def peak_memory_bytes(self) -> int | None:
         """On the device that does the work."""
 
@@ -53,6 +60,9 @@ class Steps(Protocol):
 
     def encode(self, features: Floats, layout: Layout) -> Any:
         """Runs the encoder on [mels, layout.mel_frames]. The result means something only to `start`."""
+
+    def borrow(self, encoded: Any) -> Any:
+        """The same, from what another model with this encoder made in this runtime."""
 
     def start(self, encoded: list[Any]) -> Batch:
         """May empty the list, to free each result as it goes."""

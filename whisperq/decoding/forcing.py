@@ -50,7 +50,7 @@ class Lesson:
     @classmethod
     def of(cls, teacher: Model, audio: Floats, language: str | None) -> "Lesson":
         audio = audio[:WINDOW_SAMPLES]
-        heard = teacher.transcribe(audio, language)
+        [heard] = teacher.decode_windows([audio], [language])
         text = heard.tokens[: RUNAWAY_TOKENS if heard.stop_reason in RUNAWAYS else None]
         tokens = [*teacher.checkpoint.vocabulary.prefix(heard.language), *text]
         return cls(audio, tokens, _log_probabilities(teacher, audio, tokens, len(text) + 1, None))

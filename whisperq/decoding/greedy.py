@@ -2,24 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from whisperq.checkpoint.shape import Shape
 from whisperq.checkpoint.vocabulary import Vocabulary
-from whisperq.decoding.engine import Batch, Steps
+from whisperq.decoding.engine import Batch, Engine, Steps
 from whisperq.decoding.features import log_mel
 from whisperq.decoding.folding import lay_out
 from whisperq.decoding.rules import Rules
 from whisperq.decoding.transcript import RUNAWAYS, Decoded, Options, Stopwatch, Window
 
 
-class GreedyEngine:
+class GreedyEngine(Engine):
     def __init__(self, steps: Steps, shape: Shape, vocabulary: Vocabulary, fold: int | None) -> None:
         self.execution = steps.execution
         self.steps = steps
-        self._shape = shape
-        self._vocabulary = vocabulary
+        self.shape = shape
+        self.vocabulary = vocabulary
         self.fold = fold
 
     def peak_memory_bytes(self) -> int | None:
@@ -36,46 +37,46 @@ class GreedyEngine:
     def _went_wrong(self, result: Decoded, options: Options) -> bool:
         if result.stop_reason == "timeout" or len(result.tokens) == options.max_tokens:  # the caller's own limits
             return False
-        return result.stop_reason in RUNAWAYS or not self._vocabulary.decode(result.tokens).strip()
+        return result.stop_reason in RUNAWAYS or not self.vocabulary.decode(result.tokens).strip()
 
     def decode_once(
         self, windows: Sequence[Window], fold: int | None, options: Options, watch: Stopwatch
     ) -> list[Decoded]:
+        encoded = self.encode(windows, fold, watch)
+        with watch.stage("decoder"):
+            batch = self.steps.start(encoded)
+            return self._generate(batch, self.languages(batch, windows), options)
+
+    def encode(self, windows: Sequence[Window], fold: int | None, watch: Stopwatch) -> list[Any]:
         # Each window is encoded alone: it is already a large product, and so nothing is padded.
         encoded = []
         for window in windows:
             with watch.stage("features"):
                 layout = lay_out(len(window.audio), fold)
-                features = log_mel(window.audio, self._shape.mels, layout.mel_frames)
+                features = log_mel(window.audio, self.shape.mels, layout.mel_frames)
             with watch.stage("encoder"):
                 encoded.append(self.steps.encode(features, layout))
-        with watch.stage("decoder"):
-            batch = self.steps.start(encoded)
-            return self._generate(batch, self._languages(batch, windows), options)
+        return encoded
 
-    def _languages(self, batch: Batch, windows: Sequence[Window]) -> list[str]:
+    def languages(self, batch: Batch, windows: Sequence[Window]) -> list[str]:
         if all(window.language for window in windows):
             return [str(window.language) for window in windows]
-        codes, ids = zip(*self._vocabulary.languages.items(), strict=True)
-        logits = batch.step(np.full((len(windows), 1), self._vocabulary.start))[:, -1, ids]
+        codes, ids = zip(*self.vocabulary.languages.items(), strict=True)
+        logits = batch.step(np.full((len(windows), 1), self.vocabulary.start))[:, -1, ids]
         batch.rewind(0)
         return [window.language or codes[best] for window, best in zip(windows, logits.argmax(axis=1), strict=True)]
 
     def _generate(self, batch: Batch, languages: list[str], options: Options) -> list[Decoded]:
-        vocabulary = self._vocabulary
-        rules = Rules(vocabulary, self._shape.text_positions, options)
+        rules = Rules(self.vocabulary, self.shape.text_positions, options)
         tokens: list[list[int]] = [[] for _ in languages]
         results: dict[int, Decoded] = {}
         live = list(range(len(languages)))  # the sequence in each row of the batch
-        fed = [vocabulary.prefix(language, options.timestamps) for language in languages]
+        fed = [rules.prefix(language) for language in languages]
         while live:
             logits = batch.step(np.array(fed))[:, -1]
             for row in reversed(range(len(live))):  # backwards, since dropping a row moves the last one
                 index = live[row]
-                token = rules.pick(logits[row], tokens[index])
-                if token != vocabulary.end:
-                    tokens[index].append(token)
-                if reason := "eos" if token == vocabulary.end else rules.stop_reason(tokens[index]):
+                if reason := rules.append(tokens[index], rules.pick(logits[row], tokens[index])):
                     results[index] = Decoded(tuple(tokens[index]), languages[index], reason)
                     batch.drop(row)
                     live[row] = live[-1]

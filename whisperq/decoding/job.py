@@ -1,19 +1,21 @@
-"""One recording on its way through the decoder, window by window."""
+"""One recording on its way through the decoder, and the transcript that comes of it."""
 
 import os
-from collections.abc import Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from whisperq.checkpoint.vocabulary import Vocabulary
-from whisperq.data.audio import SAMPLE_RATE, Floats, as_waveform, is_silent
+from whisperq.data.activity import activity
+from whisperq.data.audio import SAMPLE_RATE, Floats, as_waveform
 from whisperq.data.windows import split_at_pauses
-from whisperq.decoding.transcript import Decoded, Segment, StopReason, Transcript, Window
+from whisperq.decoding.transcript import Decoded, Drafting, Segment, StopReason, Transcript, Window
+from whisperq.errors import InputError
 from whisperq.files import PathLike
 from whisperq.languages import UNSPACED
 
 Audio = PathLike | Floats
-
-_TIMESTAMP_SECONDS = 0.02
 
 
 def seconds_of(audio: Audio) -> float:
@@ -25,69 +27,108 @@ def seconds_of(audio: Audio) -> float:
     return stated_seconds(Path(audio))
 
 
-def _pieces(audio: Audio) -> Iterable[Floats]:
-    if not isinstance(audio, str | os.PathLike):
-        return [as_waveform(audio)]
-    from whisperq.data.files import stream_audio  # a process that is only given arrays needs no PyAV
+def pieces_of(audio: Audio) -> Iterator[Floats]:
+    if isinstance(audio, str | os.PathLike):
+        from whisperq.data.files import stream_audio  # a process that is only given arrays needs no PyAV
 
-    return stream_audio(Path(audio))
+        yield from stream_audio(Path(audio))
+    else:
+        yield as_waveform(audio)
 
 
-class Job:
+@dataclass(frozen=True)
+class Attempt:
+    start: int  # samples into the recording
+    window: Window
+    timestamps: bool
+
+
+@dataclass(frozen=True)
+class Passage:
+    """Decoded text that is kept."""
+
+    start: int  # samples into the recording
+    end: int
+    tokens: Sequence[int]
+    stop_reason: StopReason = "eos"
+
+
+class Job(ABC):
     def __init__(self, audio: Audio, language: str | None, vocabulary: Vocabulary, timestamps: bool) -> None:
         self._file = os.fspath(audio) if isinstance(audio, str | os.PathLike) else None
         self._vocabulary = vocabulary
         self._language = vocabulary.language(language)
         self._timestamps = timestamps
-        self._segments: list[Segment] = []
-        self._decoded: list[Decoded] = []
+        self._passages: list[Passage] = []
+        self._decoded: list[Decoded] = []  # also those that were not kept
+        self._retried = 0
+        self.error: InputError | None = None
+        self._open(pieces_of(audio))
 
-        self._windows = split_at_pauses(_pieces(audio))
+    @abstractmethod
+    def _open(self, pieces: Iterable[Floats]) -> None: ...
 
-    def windows(self) -> Iterator[tuple[float, Window]]:
-        """(start in seconds, window). Drawn lazily, so later windows get the language that earlier ones found."""
-        for start, audio in self._windows:
-            if self.stop_reason == "timeout":
-                return
-            yield start / SAMPLE_RATE, Window(audio, self._language)
+    @abstractmethod
+    def _next(self, room: int) -> list[Attempt]: ...
 
-    def add(self, start: float, window: Window, decoded: Decoded) -> None:
+    @abstractmethod
+    def _keep(self, attempt: Attempt, decoded: Decoded) -> None: ...
+
+    def attempts(self, room: int) -> list[Attempt]:
+        """What can be decoded now, up to `room`. Nothing means that the job is over."""
+        if self._decoded and self._decoded[-1].stop_reason == "timeout":
+            return []
+        try:
+            return self._next(room)
+        except InputError as error:
+            self.error = error
+            return []
+
+    def add(self, attempt: Attempt, decoded: Decoded) -> None:
         self._decoded.append(decoded)
-        if self._language is None and not is_silent(window.audio):
+        # Music and knocks come back with no words, and with any language.
+        if self._language is None and any(map(str.isalpha, self._vocabulary.decode(decoded.tokens))):
             self._language = decoded.language
-        end = start + len(window.audio) / SAMPLE_RATE
-        self._segments += [segment for segment in self._split(decoded, start, end) if segment.text]
+        self._keep(attempt, decoded)
 
-    @property
-    def stop_reason(self) -> StopReason:
-        reasons = [decoded.stop_reason for decoded in self._decoded if decoded.stop_reason != "eos"]
-        return "timeout" if "timeout" in reasons else next(iter(reasons), "eos")
-
-    def transcript(self, elapsed_s: float, stages_s: dict[str, float]) -> Transcript:
-        language = self._language or self._decoded[0].language
+    def transcript(self, elapsed_s: float, stages_s: dict[str, float], translated: bool) -> Transcript:
+        language = self._language or next((decoded.language for decoded in self._decoded), None)
+        decode = self._vocabulary.decode
+        texts = [(passage, text) for passage in self._passages if (text := decode(passage.tokens).strip())]
+        reasons = [passage.stop_reason for passage in self._passages if passage.stop_reason != "eos"]
+        drafted = [decoded.drafting for decoded in self._decoded if decoded.drafting]
         return Transcript(
             file=self._file,
-            text=("" if language in UNSPACED else " ").join(segment.text for segment in self._segments),
+            text=("" if language in UNSPACED and not translated else " ").join(text for _, text in texts),
             language=language,
-            segments=tuple(self._segments),
-            tokens=tuple(token for decoded in self._decoded for token in decoded.tokens),
-            stop_reason=self.stop_reason,
+            segments=tuple(Segment(_seconds(part.start), _seconds(part.end), text) for part, text in texts),
+            tokens=tuple(token for passage in self._passages for token in passage.tokens),
+            stop_reason="timeout" if "timeout" in reasons else next(iter(reasons), "eos"),
             elapsed_s=elapsed_s,
             stages_s=stages_s,
             windows=len(self._decoded),
             unfolded_windows=sum(decoded.unfolded_again for decoded in self._decoded),
+            retried_windows=self._retried,
+            drafting=sum(drafted, Drafting()) if drafted else None,
+            choices=tuple(token for decoded in self._decoded for token in decoded.choices(self._vocabulary.end)),
         )
 
-    def _split(self, decoded: Decoded, start: float, end: float) -> Iterator[Segment]:
-        """One segment for each pair of timestamps or, without them, one for the window."""
-        vocabulary = self._vocabulary
-        opened = start
-        words: list[int] = []
-        for token in decoded.tokens:
-            if self._timestamps and vocabulary.is_timestamp(token):
-                time = min(end, start + (token - vocabulary.no_timestamps - 1) * _TIMESTAMP_SECONDS)
-                yield Segment(round(opened, 2), round(time, 2), vocabulary.decode(words).strip())
-                opened, words = time, []
-            else:
-                words.append(token)
-        yield Segment(round(opened, 2), round(end, 2), vocabulary.decode(words).strip())
+
+class CutJob(Job):
+    """For a runtime with no timestamp rules. Its windows are cut at pauses, so none waits for another."""
+
+    def _open(self, pieces: Iterable[Floats]) -> None:
+        self._windows = ((start, audio) for start, audio in split_at_pauses(pieces) if activity(audio).any())
+
+    def _next(self, room: int) -> list[Attempt]:
+        wanted = range(room if self._language else 1)  # the others wait for the language that the first one finds
+        windows = zip(wanted, self._windows, strict=False)
+        return [Attempt(start, Window(audio, self._language), False) for _, (start, audio) in windows]
+
+    def _keep(self, attempt: Attempt, decoded: Decoded) -> None:
+        end = attempt.start + len(attempt.window.audio)
+        self._passages.append(Passage(attempt.start, end, decoded.tokens, decoded.stop_reason))
+
+
+def _seconds(samples: int) -> float:
+    return round(samples / SAMPLE_RATE, 2)

@@ -1,17 +1,36 @@
 """A loaded model: recordings of any length in, transcripts out."""
 
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import islice
+from dataclasses import replace
 
 from whisperq.checkpoint import Checkpoint
+from whisperq.data.audio import Floats
 from whisperq.decoding.engine import Engine, Execution
-from whisperq.decoding.job import Audio, Job, seconds_of
-from whisperq.decoding.transcript import Options, Stopwatch, Transcript
+from whisperq.decoding.job import Attempt, Audio, CutJob, Job, seconds_of
+from whisperq.decoding.longform import TimedJob
+from whisperq.decoding.transcript import Decoded, Options, Stopwatch, Transcript, Window
 from whisperq.errors import InputError, check_positive
 
 _BATCHES_SORTED = 16  # recordings are sorted by length this many batches at a time, so results keep coming
+
+
+def choose_options(
+    checkpoint: Checkpoint,
+    task: str = "transcribe",
+    prompt: str | None = None,
+    timestamps: bool = False,
+    max_tokens: int | None = None,
+) -> Options:
+    """Refuses what this model cannot do."""
+    check_positive(max_tokens=max_tokens)
+    if task not in ("transcribe", "translate"):
+        raise InputError(f"--task must be transcribe or translate, not '{task}'.")
+    if task == "translate" and not checkpoint.vocabulary.languages:
+        raise InputError("This model is English-only, and cannot translate. Use a multilingual one.")
+    words = checkpoint.vocabulary.prompt(prompt, most=checkpoint.shape.text_positions // 2)
+    return Options(timestamps, max_tokens, task=task, prompt=words)
 
 
 class Model:
@@ -30,17 +49,20 @@ class Model:
         audio: Audio,
         language: str | None = None,
         *,
+        task: str = "transcribe",
+        prompt: str | None = None,
         timestamps: bool = False,
         max_tokens: int | None = None,
         timeout: float | None = None,
     ) -> Transcript:
         """Transcribes a file, or a float array at 16 kHz, of any length.
 
-        `max_tokens` holds for each 30 s window, and `timeout` (seconds) for the whole call.
+        `prompt` and `max_tokens` hold for each 30 s window, and `timeout` (seconds) for the whole call.
         """
-        return self.transcribe_batch([audio], language, timestamps=timestamps, max_tokens=max_tokens, timeout=timeout)[
-            0
-        ]
+        [result] = self.transcribe_batch(
+            [audio], language, task=task, prompt=prompt, timestamps=timestamps, max_tokens=max_tokens, timeout=timeout
+        )
+        return result
 
     def transcribe_batch(
         self,
@@ -48,27 +70,19 @@ class Model:
         language: str | Sequence[str | None] | None = None,
         *,
         batch_size: int | None = None,
+        task: str = "transcribe",
+        prompt: str | None = None,
         timestamps: bool = False,
         max_tokens: int | None = None,
         timeout: float | None = None,
     ) -> list[Transcript]:
         """Decodes `batch_size` windows at a time (default: one for each recording). Similar lengths batch best."""
-        check_positive(batch_size=batch_size, max_tokens=max_tokens, timeout=timeout)
+        check_positive(batch_size=batch_size, timeout=timeout)
         languages = [language] * len(audios) if language is None or isinstance(language, str) else language
         if len(languages) != len(audios):
             raise InputError(f"Got {len(languages)} languages for {len(audios)} recordings. Give one, or one for each.")
-
-        started, watch = time.perf_counter(), Stopwatch()
-        options = Options(timestamps, max_tokens, started + (timeout or float("inf")))
-        vocabulary = self.checkpoint.vocabulary
-        jobs = [Job(audio, code, vocabulary, timestamps) for audio, code in zip(audios, languages, strict=True)]
-        waiting = ((job, start, window) for job in jobs for start, window in job.windows())
-        while batch := list(islice(waiting, batch_size or len(jobs))):
-            results = self.engine.decode([window for _, _, window in batch], options, watch)
-            for (job, start, window), decoded in zip(batch, results, strict=True):
-                job.add(start, window, decoded)
-        elapsed = time.perf_counter() - started - watch.excluded
-        return [job.transcript(elapsed, dict(watch.seconds)) for job in jobs]
+        options = choose_options(self.checkpoint, task, prompt, timestamps, max_tokens)
+        return list(map(or_raise, self._run(audios, languages, batch_size or len(audios), options, timeout)))
 
     def transcribe_many(
         self,
@@ -76,6 +90,8 @@ class Model:
         language: str | None = None,
         *,
         batch_size: int = 1,
+        task: str = "transcribe",
+        prompt: str | None = None,
         timestamps: bool = False,
         max_tokens: int | None = None,
         timeout: float | None = None,
@@ -84,24 +100,63 @@ class Model:
 
         A recording that cannot be read yields its error, and the rest go on. `timeout` holds for each batch.
         """
-        check_positive(batch_size=batch_size, max_tokens=max_tokens, timeout=timeout)
-        self.checkpoint.vocabulary.language(language)
-        run = partial(self.transcribe_batch, timestamps=timestamps, max_tokens=max_tokens, timeout=timeout)
-
-        def attempt(indices: list[int]) -> dict[int, Transcript | InputError]:
-            try:
-                batch = [audios[index] for index in indices]
-                return dict(zip(indices, run(batch, language, batch_size=batch_size), strict=True))
-            except InputError as error:
-                if len(indices) == 1:
-                    return {indices[0]: error}
-                return {index: attempt([index])[index] for index in indices}
-
+        check_positive(batch_size=batch_size, timeout=timeout)
+        options = choose_options(self.checkpoint, task, prompt, timestamps, max_tokens)
         span = batch_size * _BATCHES_SORTED if batch_size > 1 else 1
         for first in range(0, len(audios), span):
             indices = list(range(first, min(first + span, len(audios))))
             ordered = sorted(indices, key=lambda index: seconds_of(audios[index])) if batch_size > 1 else indices
             results: dict[int, Transcript | InputError] = {}
             for start in range(0, len(ordered), batch_size):
-                results |= attempt(ordered[start : start + batch_size])
+                batch = ordered[start : start + batch_size]
+                found = self._run([audios[at] for at in batch], [language] * len(batch), batch_size, options, timeout)
+                results.update(zip(batch, found, strict=True))
             yield from (results[index] for index in indices)
+
+    def decode_windows(self, audios: Sequence[Floats], languages: Sequence[str | None]) -> list[Decoded]:
+        """What the decoder writes for each window of at most 30 s, with no skipping and no second try at a loop."""
+        codes = map(self.checkpoint.vocabulary.language, languages)
+        return self.engine.decode(list(map(Window, audios, codes)), Options(), Stopwatch())
+
+    def _run(
+        self,
+        audios: Sequence[Audio],
+        languages: Sequence[str | None],
+        batch_size: int,
+        options: Options,
+        timeout: float | None,
+    ) -> list[Transcript | InputError]:
+        started, watch = time.perf_counter(), Stopwatch()
+        options = replace(options, deadline=started + (timeout or float("inf")))
+        self.engine.check(options)
+        kind, vocabulary = TimedJob if self.engine.writes_timestamps else CutJob, self.checkpoint.vocabulary
+        jobs = [kind(*pair, vocabulary, options.timestamps) for pair in zip(audios, languages, strict=True)]
+        waiting: deque[Job] = deque(jobs)
+        while batch := _fill(waiting, batch_size):
+            for timestamps in {attempt.timestamps for _, attempt in batch}:  # the two kinds have different prefixes
+                alike = [(job, attempt) for job, attempt in batch if attempt.timestamps == timestamps]
+                windows = [attempt.window for _, attempt in alike]
+                results = self.engine.decode(windows, replace(options, timestamps=timestamps), watch)
+                for (job, attempt), decoded in zip(alike, results, strict=True):
+                    job.add(attempt, decoded)
+        elapsed = time.perf_counter() - started - watch.excluded
+        return [job.error or job.transcript(elapsed, dict(watch.seconds), options.task == "translate") for job in jobs]
+
+
+def or_raise(result: Transcript | InputError) -> Transcript:
+    if isinstance(result, InputError):
+        raise result
+    return result
+
+
+def _fill(waiting: deque[Job], size: int) -> list[tuple[Job, Attempt]]:
+    """The next batch, from the first jobs that have work. Finished jobs leave the queue."""
+    batch: list[tuple[Job, Attempt]] = []
+    busy = []
+    while waiting and len(batch) < size:
+        job = waiting.popleft()
+        if attempts := job.attempts(size - len(batch)):
+            batch += [(job, attempt) for attempt in attempts]
+            busy.append(job)
+    waiting.extendleft(reversed(busy))
+    return batch

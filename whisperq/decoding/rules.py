@@ -15,6 +15,9 @@ _LOOP_TOKENS = 32
 
 _LATEST_FIRST_TIMESTAMP = 50  # one second
 
+# A lead, in nats, that a change in the order of a sum can overturn once activations are rounded to 8 bits
+NEAR_TIE = 0.25
+
 
 class Rules:
     """Greedy decoding as the checkpoint's generation config asks for it, with a guard against loops."""
@@ -24,17 +27,31 @@ class Rules:
         self._options = options
         self._suppress = np.array(vocabulary.suppress, np.int64)
         self._suppress_first = np.array(vocabulary.suppress_first, np.int64)
-        room = text_positions - len(vocabulary.prefix(next(iter(vocabulary.languages), "en"), options.timestamps))
+        room = text_positions - len(self.prefix(next(iter(vocabulary.languages), "en")))
         self.max_tokens = min(options.max_tokens or room, room)
+
+    def prefix(self, language: str) -> list[int]:
+        options = self._options
+        return [*options.prompt, *self._vocabulary.prefix(language, options.timestamps, options.task)]
 
     def pick(self, logits: Floats, tokens: Sequence[int]) -> int:
         """The token that follows `tokens`. Overwrites `logits`."""
-        logits[self._suppress] = -np.inf
-        if not tokens:
-            logits[self._suppress_first] = -np.inf
-        if self._options.timestamps:
-            self._apply_timestamp_rules(logits, tokens)
+        self._mask(logits, tokens)
         return int(logits.argmax())
+
+    def pick_with_lead(self, logits: Floats, tokens: Sequence[int]) -> tuple[int, float]:
+        """Also returns by how many nats the pick won."""
+        lead = self._mask(logits, tokens)
+        token = int(logits.argmax())
+        best, logits[token] = logits[token], -np.inf
+        return token, min(lead, float(best - logits.max()))
+
+    def append(self, tokens: list[int], token: int) -> StopReason | None:
+        """Returns why the sequence ends with this token, if it does."""
+        if token == self._vocabulary.end:
+            return "eos"
+        tokens.append(token)
+        return self.stop_reason(tokens)
 
     def stop_reason(self, tokens: Sequence[int]) -> StopReason | None:
         """Why a sequence that has not ended by itself must stop here."""
@@ -58,7 +75,14 @@ class Rules:
                 return tuple(tokens[:length]), reason
         return None
 
-    def _apply_timestamp_rules(self, logits: Floats, tokens: Sequence[int]) -> None:
+    def _mask(self, logits: Floats, tokens: Sequence[int]) -> float:
+        """Returns the lead in the choice between text and a timestamp, where there is one to make."""
+        logits[self._suppress] = -np.inf
+        if not tokens:
+            logits[self._suppress_first] = -np.inf
+        return self._apply_timestamp_rules(logits, tokens) if self._options.timestamps else np.inf
+
+    def _apply_timestamp_rules(self, logits: Floats, tokens: Sequence[int]) -> float:
         """Timestamps open the text, come in pairs (an end, then a start), and never go back."""
         vocabulary = self._vocabulary
         zero = vocabulary.no_timestamps + 1
@@ -68,7 +92,7 @@ class Rules:
             logits[:zero] = -np.inf
             if latest is not None:
                 logits[zero + latest + 1 :] = -np.inf
-            return
+            return np.inf
 
         after_time = tokens[-1] >= zero
         segment_ended = after_time and len(tokens) > 1 and tokens[-2] < zero
@@ -78,8 +102,13 @@ class Rules:
             logits[zero:] = -np.inf
         previous = next(token for token in reversed(tokens) if token >= zero)
         logits[zero : previous + (0 if segment_ended else 1)] = -np.inf
-        if np.logaddexp.reduce(logits[zero:]) > logits[:zero].max():
+        peak = float(logits[zero:].max())
+        if peak == -np.inf:
+            return np.inf
+        lead = peak + float(np.log(np.exp(logits[zero:] - peak).sum())) - float(logits[:zero].max())
+        if lead > 0:
             logits[:zero] = -np.inf
+        return abs(lead)
 
 
 def loops(tokens: Sequence[int] | Sequence[str]) -> bool:

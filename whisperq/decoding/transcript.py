@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from whisperq.data.audio import Floats
@@ -27,6 +27,28 @@ class Options:
     timestamps: bool = False
     max_tokens: int | None = None  # for each window; None: as many as the decoder has positions for
     deadline: float = float("inf")  # on time.perf_counter's clock
+    task: str = "transcribe"
+    prompt: tuple[int, ...] = ()  # what comes before the start token
+
+
+@dataclass(frozen=True)
+class Drafting:
+    """What a draft model did. The end token counts as a token."""
+
+    proposed: int = 0
+    accepted: int = 0
+    target_calls: int = 0
+    tokens: int = 0
+    near_ties: tuple[int, ...] = ()  # places in `Transcript.choices` where the target's pick barely led
+
+    def __add__(self, later: "Drafting") -> "Drafting":
+        return Drafting(
+            self.proposed + later.proposed,
+            self.accepted + later.accepted,
+            self.target_calls + later.target_calls,
+            self.tokens + later.tokens,
+            (*self.near_ties, *(self.tokens + place for place in later.near_ties)),
+        )
 
 
 @dataclass(frozen=True)
@@ -37,6 +59,10 @@ class Decoded:
     language: str
     stop_reason: StopReason
     unfolded_again: bool = False  # the folded attempt ran away or was empty
+    drafting: Drafting | None = None
+
+    def choices(self, end: int) -> tuple[int, ...]:
+        return (*self.tokens, end) if self.stop_reason == "eos" else self.tokens
 
 
 @dataclass(frozen=True)
@@ -50,7 +76,7 @@ class Segment:
 class Transcript:
     file: str | None
     text: str
-    language: str
+    language: str | None  # None where none was given, and there was no speech to tell it from
     segments: tuple[Segment, ...]
     tokens: tuple[int, ...]
     stop_reason: StopReason  # of the first window that did not end by itself
@@ -58,6 +84,9 @@ class Transcript:
     stages_s: dict[str, float]  # features, encoder and decoder, as far as the runtime tells them apart
     windows: int
     unfolded_windows: int  # decoded a second time, unfolded
+    retried_windows: int = 0  # looped, and were decoded again in shorter pieces
+    drafting: Drafting | None = None
+    choices: tuple[int, ...] = field(default=(), repr=False)  # every token picked, also in text that was heard again
 
     @property
     def generated_tokens(self) -> int:
@@ -73,6 +102,16 @@ class Transcript:
             "stop_reason": self.stop_reason,
             "elapsed_s": round(self.elapsed_s, 4),
         }
+
+    def to_srt(self) -> str:
+        from whisperq.decoding.subtitles import to_srt
+
+        return to_srt(self.segments)
+
+    def to_vtt(self) -> str:
+        from whisperq.decoding.subtitles import to_vtt
+
+        return to_vtt(self.segments)
 
 
 class Stopwatch:

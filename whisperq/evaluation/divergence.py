@@ -21,7 +21,7 @@ def measure_divergence(
     """(variant, clip id) -> divergence from the first variant, on a sample of the clips."""
     teacher, *others = variants
     tokens = _token_ids(teacher)
-    students = [variant for variant in others if tokens and _token_ids(variant) == tokens]
+    students = [variant for variant in others if tokens and _token_ids(variant) == tokens and not variant.undrafted]
     spoken = [clip for clip in clips if not clip.silent]
     sample = random.Random(seed).sample(spoken, min(max(_FEWEST, len(spoken) // 10), _MOST, len(spoken)))
     if not (students and sample):

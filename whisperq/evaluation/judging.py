@@ -12,6 +12,7 @@ from whisperq.evaluation.notes import notes_for
 from whisperq.evaluation.reasons import explain, explain_baseline, recommend, same_run
 from whisperq.evaluation.report import Choice, Data, Line, Report, Row, Scoring, Subject
 from whisperq.evaluation.slices import Slicer
+from whisperq.evaluation.speculation import speculation
 from whisperq.evaluation.timing import speedup, summarize_timing
 from whisperq.evaluation.verdict import DEFAULT_MAX_DISAGREEMENT, decide, default_budget, judge_accuracy, judge_speed
 
@@ -126,6 +127,7 @@ def _measure(
         speedup_ci=gain_ci,
         total_speedup=total,
         total_speedup_ci=total_ci,
+        speculation=speculation(lines[subject.undrafted], lines[name], seed) if subject.undrafted else None,
         size_ratio=ours / theirs if ours and theirs else None,
     )
 
@@ -138,10 +140,12 @@ def _with_verdict(row: Row, report: Report, scoring: Scoring) -> Row:
     speed = judge_speed(row.speedup_ci)
     if speed != "not-measured" and same_run(row, baseline):  # one interval in twenty misses, and this one we can know
         speed = "same"
-    folded_float = baseline if baseline.fold else row
+    in_float = baseline if baseline.fold or baseline.draft else row
+    undrafted = report[in_float.undrafted] if in_float.undrafted else in_float
     row = replace(
         row,
-        fold_speedup=folded_float.total_speedup if row.fold and row.runtime == plain.runtime else None,
+        fold_speedup=undrafted.total_speedup if row.fold and row.runtime == plain.runtime else None,
+        draft_speedup=in_float.speculation.speedup if in_float.speculation and row.runtime == plain.runtime else None,
         quantization_speedup=row.speedup if row.scheme not in (baseline.scheme, "float", "unknown") else None,
         accuracy=accuracy,
         speed=speed,

@@ -9,12 +9,14 @@ import random
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any, TypeVar
 
-from whisperq.checkpoint import Checkpoint
+from whisperq.checkpoint import Checkpoint, open_checkpoint
 from whisperq.data.audio import WINDOW_SAMPLES
 from whisperq.data.clip import Clip
 from whisperq.decoding.forcing import Divergence
+from whisperq.decoding.transcript import Drafting
 from whisperq.evaluation.divergence import measure_divergence
 from whisperq.evaluation.intervals import MAX_ROUNDS
 from whisperq.evaluation.loads import Load, Turn
@@ -51,7 +53,7 @@ def measure(
             write(line)
             advance(1)
 
-        bench = _Bench(record, divergences)
+        bench = _Bench(record, divergences, any(variant.settings.draft for variant in variants))
         for number in range(max(map(len, hands.values()))):
             for group in shuffled(groups, number):
                 bench.run(group, {load: dealt[number] for load, dealt in hands.items() if number < len(dealt)}, number)
@@ -85,7 +87,10 @@ def shuffled(items: Sequence[T], turn: int) -> list[T]:
 
 
 class _Bench:
-    def __init__(self, record: Callable[[Line], None], divergences: dict[tuple[str, str], Divergence]) -> None:
+    def __init__(
+        self, record: Callable[[Line], None], divergences: dict[tuple[str, str], Divergence], keeps_choices: bool
+    ) -> None:
+        self._keeps_choices = keeps_choices
         self._record = record
         self._divergences = divergences
         self._executions: dict[str, dict[str, Any]] = {}
@@ -133,6 +138,10 @@ class _Bench:
             plain=plain.name + load.suffix,
             candidate=variant.candidate,
             fold=variant.settings.fold,
+            draft=variant.settings.draft_name,
+            draft_fold=variant.settings.draft_fold,
+            draft_size_bytes=open_checkpoint(Path(draft)).size_bytes if (draft := variant.settings.draft) else None,
+            undrafted=variant.undrafted and variant.undrafted + load.suffix,
             batch_size=load.batch_size,
             concurrency=None if checkpoint else load.concurrency,
             weights_digest=model.digest,
@@ -150,7 +159,10 @@ class _Bench:
             self._peaks[name] = max(self._peaks.get(name, 0), reply["peak_memory_bytes"])
         for place, (clip, result) in enumerate(zip(clips, reply["clips"], strict=True)):
             forced = self._divergences.get((variant.name, clip.id))
+            drafting, choices = result.pop("drafting", None), result.pop("choices", ())
             line = Line(
+                drafting=drafting and Drafting(**drafting | {"near_ties": tuple(drafting["near_ties"])}),
+                choices=tuple(choices) if self._keeps_choices else None,
                 **result | ({} if variant.native else _UNTIMED),
                 variant=name,
                 clip=clip.id,

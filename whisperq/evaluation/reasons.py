@@ -60,7 +60,7 @@ def _headroom(row: Row, baseline: Row) -> str:
 
 def explain(row: Row, baseline: Row, plain: Row, scoring: Scoring) -> str:
     speed, accuracy = _speed(row, baseline, plain), _accuracy(row, plain, scoring)
-    parts = (accuracy, speed) if row.accuracy == "hurts" else (speed, accuracy)
+    parts = (accuracy, speed, _drafting(row)) if row.accuracy == "hurts" else (speed, _drafting(row), accuracy)
     return " ".join(part for part in (*parts, _size(row, baseline)) if part)
 
 
@@ -69,7 +69,9 @@ def _change(row: Row, baseline: Row) -> str:
     if row.scheme != baseline.scheme and row.scheme not in ("float", "unknown"):
         return "the mixed scheme" if row.scheme == "mixed" else row.scheme.upper()
     if row.fold != baseline.fold:
-        return "folding"
+        return "folding" if row.draft == baseline.draft else "folding with the draft"
+    if row.draft != baseline.draft:
+        return "the draft"
     if (row.runtime, row.device) != (baseline.runtime, baseline.device):
         return f"the {row.runtime} runtime"
     return "the other server" if row.runtime == "server" else "this model"
@@ -90,7 +92,7 @@ def _speed(row: Row, baseline: Row, plain: Row) -> str:
     if row.speed == "same":
         text += ", too uncertain to call a gain without more clips" if high / low > 1.25 else ", which is no clear gain"
     parts = [f"{text}.", _stages(row, baseline), _headroom(row, baseline)]
-    if row.fold_speedup and row.quantization_speedup:
+    if _factors(row)[1:]:
         parts.append(f"Against {plain.name} it is {_split(row)}.")
     if row.unfolded_again:
         parts.append(f"{row.unfolded_again} clip(s) went wrong folded and were decoded again; that time is counted.")
@@ -99,11 +101,37 @@ def _speed(row: Row, baseline: Row, plain: Row) -> str:
     return " ".join(part for part in parts if part)
 
 
+def _factors(row: Row) -> list[str]:
+    factors = {"folding": row.fold_speedup, "the draft": row.draft_speedup, "quantization": row.quantization_speedup}
+    return [f"{factor:.2f}x from {cause}" for cause, factor in factors.items() if factor]
+
+
 def _split(row: Row) -> str:
-    return (
-        f"{row.total_speedup:.2f}x: {row.fold_speedup:.2f}x from folding, "
-        f"times {row.quantization_speedup:.2f}x from quantization"
+    return f"{row.total_speedup:.2f}x" + (f": {', times '.join(_factors(row))}" if _factors(row)[1:] else "")
+
+
+def _drafting(row: Row) -> str:
+    found = row.speculation
+    if found is None:
+        return ""
+    outcome = {"faster": "pays off", "slower": "loses time", "same": "shows no clear gain"}.get(
+        found.speed, "is untimed"
     )
+    text = f"The draft itself {outcome}"
+    if found.speedup and found.speedup_ci:
+        low, high = found.speedup_ci
+        text += f": {found.speedup:.2f}x the speed of {found.against} ({low:.2f} to {high:.2f})"
+    parts = [f"{text}."]
+    if found.acceptance_rate is not None:
+        parts.append(
+            f"{found.acceptance_rate:.0f}% of its tokens were accepted, and a call of the target wrote "
+            f"{found.tokens_per_call:.1f}."
+        )
+    if found.near_ties:
+        parts.append(f"{found.near_ties} clip(s) differ from {found.against} at a numerical near-tie.")
+    if others := found.differing_clips - found.near_ties:
+        parts.append(f"Watch out: {others} clip(s) differ from {found.against} with no near-tie to explain it.")
+    return " ".join(parts)
 
 
 def _shares(row: Row) -> dict[str, float]:
@@ -195,6 +223,7 @@ def recommend(rows: Sequence[Row], scoring: Scoring) -> Choice:
     """`rows` share a batch size, and start with the plain baseline."""
     plain = rows[0]
     paying = [row for row in rows if row.verdict == "pays-off" and (row.total_speedup or 0) > 1]
+    paying = [row for row in paying if not row.speculation or row.speculation.speed == "faster"]  # a draft takes memory
     best = max(paying, key=lambda row: row.total_speedup or 0, default=plain)
     if best is plain:
         name = "float" if plain.scheme == "float" else plain.name
@@ -202,8 +231,7 @@ def recommend(rows: Sequence[Row], scoring: Scoring) -> Choice:
             "nothing was shown to pay off here." if rows[1:] else "nothing was compared with it."
         )
     else:
-        gain = _split(best) if best.fold_speedup and best.quantization_speedup else f"{best.total_speedup:.2f}x"
-        text = f"Use {best.name}. Its speed against {plain.name} is {gain}. {_increase(best)}."
+        text = f"Use {best.name}. Its speed against {plain.name} is {_split(best)}. {_increase(best)}."
         if best.cost_per_1000_hours and plain.cost_per_1000_hours:
             text += (
                 f" 1,000 hours of audio cost {money(best.cost_per_1000_hours)}, "

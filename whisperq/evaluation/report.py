@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from whisperq.decoding.engine import Kernels
-from whisperq.decoding.transcript import StopReason
+from whisperq.decoding.transcript import Drafting, StopReason
 from whisperq.evaluation.intervals import Interval
 
 FORMAT_VERSION = 1
@@ -35,6 +35,9 @@ class Line:
     stop_reason: StopReason | None
     windows: int = 1
     unfolded_windows: int = 0
+    retried_windows: int = 0  # looped, and were decoded again in shorter pieces
+    drafting: Drafting | None = None
+    choices: tuple[int, ...] | None = None  # every token picked; kept only in a run with a draft
     retries: int = 0  # of a request to a server; they are in no time
     # Along the baseline's transcript, on a sample of the clips: tokens, and sums over them
     forced_tokens: int | None = None
@@ -94,6 +97,22 @@ class Slice:
     rtfx: float | None
 
 
+@dataclass(frozen=True)
+class Speculation:
+    """A drafted row against the same row with no draft."""
+
+    against: str
+    acceptance_rate: float | None  # percent of the drafted tokens; None where none was drafted
+    tokens_per_call: float | None  # of the target
+    speedup: float | None
+    speedup_ci: Interval | None
+    decoder_speedup: float | None  # drafting included; the draft's encoder is in the encoder stage
+    decoder_speedup_ci: Interval | None
+    speed: Speed
+    differing_clips: int
+    near_ties: int  # of those, the clips whose first difference is at a near-tie
+
+
 @dataclass(frozen=True, kw_only=True)
 class Subject:
     """What was run."""
@@ -108,6 +127,9 @@ class Subject:
     scheme: str
     fold: int | None
     draft: str | None = None
+    draft_fold: int | None = None
+    draft_size_bytes: int | None = None
+    undrafted: str | None = None  # the same row with no draft
     batch_size: int
     concurrency: int | None = None
     kernels: Kernels
@@ -153,7 +175,9 @@ class Row(Subject):
     total_speedup: float | None
     total_speedup_ci: Interval | None
     size_ratio: float | None
-    fold_speedup: float | None = None  # with the next, the two factors of `total_speedup`
+    speculation: Speculation | None = None
+    fold_speedup: float | None = None  # with the next two, the factors of `total_speedup`
+    draft_speedup: float | None = None
     quantization_speedup: float | None = None
     cost_per_1000_hours: float | None = None  # of audio, in the currency of `price_per_hour`
     accuracy: Accuracy | None = None
@@ -223,7 +247,7 @@ class Report:
 
     @property
     def pays_off(self) -> bool:
-        """At every batch size, some model under test pays off. Folding the baseline counts only if there is none."""
+        """At every batch size, some model under test pays off. A faster baseline counts only if there is none."""
         tested = [row for row in self.variants if row.candidate] or self.variants
         return {row.plain for row in tested} == {row.plain for row in tested if row.verdict == "pays-off"}
 

@@ -36,14 +36,15 @@ def summarize_timing(lines: Sequence[Line]) -> Timing:
     seconds = np.array([sum(line.seconds for line in call) for call in calls])
 
     stages, per_token = None, None
-    if all(line.stages_ms for line in lines):
-        times = {stage: np.array([(call[0].stages_ms or {})[stage] for call in calls]) for stage in STAGES}
+    if any(line.stages_ms for line in lines):  # a call with no speech in it has none
+        times = {stage: np.array([(call[0].stages_ms or {}).get(stage, 0) for call in calls]) for stage in STAGES}
         means = {stage: float(values.mean()) for stage, values in times.items()}
         stages = {**means, "other": max(0.0, float(latency.mean()) - sum(means.values()))}
     if all(line.generated_tokens is not None for line in lines):
         # Each window also takes a step for its end token. Where stages are not told apart, the encoder is included.
-        tokens = [sum((line.generated_tokens or 0) + line.windows for line in call) for call in calls]
-        per_token = spread((times["decoder"] if stages else latency) / tokens)
+        tokens = np.array([sum((line.generated_tokens or 0) + line.windows for line in call) for call in calls])
+        if (spoken := tokens > 0).any():
+            per_token = spread((times["decoder"] if stages else latency)[spoken] / tokens[spoken])
     return Timing(
         latency_ms=spread(latency),
         latency_percentiles_ms=tuple(np.percentile(latency, PERCENTILES).tolist()),
@@ -59,11 +60,15 @@ def throughput(lines: Sequence[Line]) -> float | None:
     return 1000 * sum(line.seconds for line in lines) / sum(_busy(lines)) if is_timed(lines) else None
 
 
-def speedup(baseline: Sequence[Line], lines: Sequence[Line], seed: int) -> tuple[float | None, Interval | None]:
-    """The ratio of total times on the same clips, and its interval."""
+def speedup(
+    baseline: Sequence[Line], lines: Sequence[Line], seed: int, stage: str | None = None
+) -> tuple[float | None, Interval | None]:
+    """The ratio of total times on the same clips, or of one stage's, and its interval."""
     if not (is_timed(baseline) and is_timed(lines)):
         return None, None
-    before, after = _busy(baseline), _busy(lines)
+    before, after = _busy(baseline, stage), _busy(lines, stage)
+    if not (sum(before) and sum(after)):
+        return None, None
     calls = [line.call for line in lines]
     alone = len(set(calls)) == len(lines)  # a batch mixes speakers, and has one time
     _, groups = choose_groups(*(grouping(lines) if alone else []), ("calls", calls))
@@ -79,5 +84,8 @@ def spread(values: np.ndarray) -> Spread:
     return Spread(*map(float, figures))
 
 
-def _busy(lines: Sequence[Line]) -> list[float]:
-    return [line.busy_ms or 0.0 for line in lines]
+def _busy(lines: Sequence[Line], stage: str | None = None) -> list[float]:
+    def share(line: Line) -> float:
+        return (line.stages_ms or {}).get(stage, 0) / (line.latency_ms or 1) if stage else 1
+
+    return [(line.busy_ms or 0.0) * share(line) for line in lines]

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -12,11 +13,13 @@ from whisperq.errors import InputError, did_you_mean
 from whisperq.files import PathLike
 from whisperq.machine import default_threads
 from whisperq.progress import log
+from whisperq.runtimes.drafts import with_draft, without_draft
 from whisperq.runtimes.server import Endpoint
 from whisperq.runtimes.settings import Settings, choose_settings
 
 _LOCAL_OPTIONS = ("runtime", "quantization")
 _SERVER_OPTIONS = ("served-model",)
+_DRAFT = "+draft"
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,13 @@ class Spec:
     def scheme(self) -> str:
         return self.quantization or self.model.scheme
 
+    def drafted(self, settings: Settings, draft: PathLike | None, fold: int | None) -> Settings:
+        if isinstance(self.model, Checkpoint):
+            return with_draft(self.model, settings, draft, fold)
+        if draft is not None:
+            raise InputError("A server takes no draft. Drop --draft.")
+        return settings
+
     def settings(
         self,
         runtime: str | None,
@@ -93,9 +103,13 @@ class Variant:
     baseline: str | None
     candidate: bool
 
+    @property
+    def undrafted(self) -> str | None:
+        return self.name.removesuffix(_DRAFT) if self.settings.draft else None
+
 
 def plan_variants(specs: Sequence[Spec], settings: Sequence[Settings]) -> list[Variant]:
-    """The baseline first. Adds the float rows that candidates need: same runtime, same fold."""
+    """The baseline first. Adds the float rows that candidates need: same runtime, fold and draft."""
     base = specs[0].model
     if specs[0].scheme not in (FLOAT, Endpoint.scheme):
         log.warning(
@@ -105,7 +119,7 @@ def plan_variants(specs: Sequence[Spec], settings: Sequence[Settings]) -> list[V
     variants: dict[str, Variant] = {}
 
     def add(name: str, model: Checkpoint | Endpoint, chosen: Settings, against: str | None, candidate: bool) -> str:
-        name += f"+fold{chosen.fold}" if chosen.fold else ""
+        name += (f"+fold{chosen.fold}" if chosen.fold else "") + (_DRAFT if chosen.draft else "")
         if name not in variants:
             native = isinstance(model, Endpoint) or chosen.module.prepare(model, chosen)
             variants[name] = Variant(name, model, chosen, native, against, candidate)
@@ -113,11 +127,12 @@ def plan_variants(specs: Sequence[Spec], settings: Sequence[Settings]) -> list[V
             raise InputError(f"Two rows would be called '{name}'. Give the variant another name: NAME=MODEL.")
         return name
 
-    plain = add(names[0], base, replace(settings[0], fold=None), None, candidate=False)
+    plain = add(names[0], base, without_draft(replace(settings[0], fold=None)), None, candidate=False)
 
     def like_baseline(chosen: Settings) -> str:
         if chosen.runtime == settings[0].runtime:
-            return add(plain, base, replace(settings[0], fold=chosen.fold), plain, candidate=False)
+            own = replace(settings[0] if chosen.draft else without_draft(settings[0]), fold=chosen.fold)
+            return add(plain, base, own, plain, candidate=False)
         if isinstance(base, Endpoint) or base.export_target:
             raise InputError(
                 f"A quantized row in {chosen.runtime} needs the float model in that runtime too, which cannot run "
@@ -125,21 +140,21 @@ def plan_variants(specs: Sequence[Spec], settings: Sequence[Settings]) -> list[V
             )
         return add(f"{plain}-{chosen.runtime}", base, replace(chosen, quantization=None), plain, candidate=False)
 
-    for folded in (False, True):
+    for drafted, folded in product((False, True), repeat=2):
         for index, (name, spec, chosen) in enumerate(zip(names, specs, settings, strict=True)):
-            # Folding is for speed, and an emulated row has none to show.
-            if folded and not (chosen.fold and variants[name].native):
+            if (folded and not chosen.fold) or (drafted and not chosen.draft):
                 continue
-            chosen = chosen if folded else replace(chosen, fold=None)
+            if (folded or drafted) and not variants[name].native:  # both are for speed, and it has none to show
+                continue
+            chosen = replace(chosen if drafted else without_draft(chosen), fold=chosen.fold if folded else None)
             if index == 0:
                 like_baseline(chosen)
                 continue
-            direct = spec.served or (
-                spec.scheme == FLOAT and not folded
-            )  # no gain here can be taken for quantization's
+            # No gain of a plain float row can be taken for quantization's.
+            direct = spec.served or (spec.scheme == FLOAT and not (folded or drafted))
             add(name, spec.model, chosen, plain if direct else like_baseline(chosen), candidate=True)
             shapes = {model.shape for model in (base, spec.model) if isinstance(model, Checkpoint)}
-            if not folded and len(shapes) > 1:
+            if not (folded or drafted) and len(shapes) > 1:
                 log.warning("%s is not the baseline's model: its gain or loss is not all quantization's.", name)
     return list(variants.values())
 

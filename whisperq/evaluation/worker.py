@@ -18,7 +18,7 @@ from whisperq.runtimes import open_model
 from whisperq.runtimes.settings import Settings
 from whisperq.runtimes.wire import Audios, Handler, Message, serve
 
-_RESULT_FIELDS = ("text", "language", "generated_tokens", "stop_reason", "windows", "unfolded_windows")
+_RESULT_FIELDS = "text language generated_tokens stop_reason windows unfolded_windows retried_windows choices".split()
 
 
 def load(request: Message) -> tuple[Message, Handler]:
@@ -38,7 +38,11 @@ def _load_model(request: Message) -> tuple[Message, Handler]:
             "busy_ms": _ms(results[0].elapsed_s / len(audios)),
             "stages_ms": {stage: _ms(seconds) for stage, seconds in results[0].stages_s.items()} or None,
         }
-        clips = [{field: getattr(result, field) for field in _RESULT_FIELDS} | times for result in results]
+        clips = [
+            {field: getattr(result, field) for field in _RESULT_FIELDS}
+            | {"drafting": result.drafting and asdict(result.drafting), **times}
+            for result in results
+        ]
         return {"clips": clips, "peak_memory_bytes": model.engine.peak_memory_bytes()}
 
     return asdict(model.execution), transcribe
@@ -53,7 +57,7 @@ def _load_server(fields: Message) -> tuple[Message, Handler]:
         return [client.transcribe(wav, language) for wav in wavs]
 
     def transcribe(request: Message, audios: Audios) -> Message:
-        # The same windows as in every runtime, encoded before any clock starts.
+        # The same windows as in the vllm runtime, encoded before any clock starts.
         wavs = [[to_wav(window) for _, window in split_at_pauses([audio])] for audio in audios]
         with ThreadPoolExecutor(request["concurrency"]) as pool:
             answered = list(pool.map(send, wavs, request["languages"]))

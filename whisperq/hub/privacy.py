@@ -86,6 +86,7 @@ def public_report(runs: Sequence[Report], model: Checkpoint, dataset_name: str |
 
 def _public_run(run: Report, own: list[Row], model: Checkpoint, dataset_name: str | None) -> Report:
     needed = {run.variants[0].name} | {name for row in own for name in (row.name, row.baseline, row.plain) if name}
+    needed |= {name for row in run.variants if row.name in needed and (name := row.undrafted)}
     rows = [row for row in run.variants if row.name in needed]
     names: dict[str | None, str] = {}
     base_digest = model.provenance.get("base_digest")
@@ -104,6 +105,8 @@ def _public_run(run: Report, own: list[Row], model: Checkpoint, dataset_name: st
             plain=names[row.plain],
             model="",
             draft=row.draft and "draft",
+            undrafted=names.get(row.undrafted),
+            speculation=row.speculation and replace(row.speculation, against=names[row.undrafted]),
             worst_clips=(),
         )
         for row in rows

@@ -73,7 +73,7 @@ def _transcribe(
     with progress("Transcribing the calibration clips", len(clips)) as advance:
         for first in range(0, len(clips), _BATCH):
             batch = clips[first : first + _BATCH]
-            results = model.transcribe_batch([clip.audio() for clip in batch], [clip.language for clip in batch])
+            results = model.decode_windows([clip.audio() for clip in batch], [clip.language for clip in batch])
             for clip, result in zip(batch, results, strict=True):
                 runaway = result.stop_reason in RUNAWAYS
                 heard[clip.id] = result.language, result.tokens[: RUNAWAY_TOKENS if runaway else None]

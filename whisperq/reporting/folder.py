@@ -92,7 +92,10 @@ def read_reports(folder: Path) -> list[Report]:
 
 def _inconsistency(report: Report) -> str | None:
     names = {row.name for row in report.variants}
-    if not names or {name for row in report.variants for name in (row.plain, row.baseline) if name} - names:
+    if (
+        not names
+        or {name for row in report.variants for name in (row.plain, row.baseline, row.undrafted) if name} - names
+    ):
         return "a baseline's row is missing"
     missing = {"cpu", "cpu_features", "gpu", "threads", "versions"} - set(report.environment)
     return f"environment.{min(missing)} is missing" if missing else None

@@ -51,6 +51,8 @@ def _run(report: Report, title: str) -> str:
         "## Why",
         bullets([f"**{escape(row.name)}**, {row.verdict}. {escape(row.reason)}" for row in report.variants]),
     ]
+    if (drafts := tables.draft_table(report)).rows:
+        blocks += [f"## {tables.DRAFTING}", table(drafts)]
     if (timing := tables.timing_table(report)).rows:
         blocks += ["## Time and memory", table(timing)]
     if (divergence := tables.divergence_table(report)).rows:

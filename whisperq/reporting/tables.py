@@ -10,6 +10,7 @@ from whisperq.evaluation.report import Report, Row, Slice, Spread
 TITLE = "Does quantization pay off?"
 NONE = "-"
 DIVERGENCE = "Distance from the baseline, along its own transcripts"
+DRAFTING = "The draft, against the same row without it"
 COST = "cost of 1,000 h"
 SLICES: dict[str, Callable[[Row], tuple[Slice, ...]]] = {
     "By language": lambda row: row.by_language,
@@ -97,6 +98,7 @@ def main_table(report: Report) -> Table:
 
 def legend(report: Report) -> str:
     scoring, header = report.scoring, main_table(report).header
+    drafts = [row.draft_size_bytes for row in report.variants if row.draft_size_bytes]
     parts = [
         f"Brackets are 95% intervals over {scoring.resampled}.",
         f"Change is in points, against {report.variants[0].name}; the budget is {scoring.budget:.2f}.",
@@ -106,6 +108,7 @@ def legend(report: Report) -> str:
         "Speed-up is against float with the same settings; total is against plain float." if "total" in header else "",
         cost_basis(report),
         "MB is the weights, with float counted as float16.",
+        f"The draft's are {megabytes(drafts[0])} MB more." if drafts else "",
     ]
     return " ".join(part for part in parts if part)
 
@@ -161,6 +164,24 @@ def divergence_table(report: Report) -> Table:
     return Table(["variant", "KL, millinats a token", "same first choice %", "tokens"], rows)
 
 
+def draft_table(report: Report) -> Table:
+    rows = [
+        [
+            row.name,
+            number(found.acceptance_rate, ".0f"),
+            number(found.tokens_per_call),
+            with_interval(found.decoder_speedup, found.decoder_speedup_ci, ".2f", "x"),
+            with_interval(found.speedup, found.speedup_ci, ".2f", "x"),
+            f"{found.differing_clips} ({found.near_ties})",
+            found.speed,
+        ]
+        for row in report.variants
+        if (found := row.speculation)
+    ]
+    header = ["variant", "accepted %", "tokens a call", "decoder", "end to end", "clips changed (near-ties)", "draft"]
+    return Table(header, rows, (0, 6))
+
+
 def failure_table(report: Report) -> Table:
     rows = [[row.name, *map(str, astuple(row.failures))] for row in report.variants]
     return Table(["variant", *FAILURE_NAMES.values()], rows)
@@ -171,7 +192,7 @@ def setup_table(report: Report) -> Table:
     rows = [
         [
             row.name,
-            row.model,
+            row.model + (f", drafted by {row.draft}" if row.draft else ""),
             f"{row.runtime} ({row.device})",
             row.scheme,
             row.kernels,

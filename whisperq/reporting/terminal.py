@@ -35,6 +35,7 @@ def render_evidence(report: Report) -> str:
         paragraph(tables.headline(report)),
         plain_table(tables.main_table(report)),
         paragraph(tables.legend(report)),
+        f"{tables.DRAFTING}:\n{plain_table(drafts)}" if (drafts := tables.draft_table(report)).rows else "",
         "\n".join(paragraph(f"{row.name}: {row.reason}", "  ") for row in report.variants if row.baseline),
         paragraph(_divergences(report)),
         "\n".join(paragraph(f"Note: {note}", "  ") for note in report.notes),

@@ -7,10 +7,11 @@ from pathlib import Path
 from whisperq.checkpoint import Checkpoint, open_checkpoint
 from whisperq.decoding.engine import Execution
 from whisperq.decoding.job import Audio
-from whisperq.decoding.model import Model
+from whisperq.decoding.model import Model, or_raise
 from whisperq.decoding.transcript import Transcript
 from whisperq.errors import InputError, did_you_mean
 from whisperq.files import PathLike, check_output_folder, shipped, staged_folder
+from whisperq.runtimes.drafts import open_drafted, with_draft
 from whisperq.runtimes.settings import RUNTIMES, Settings, choose_settings
 
 
@@ -30,22 +31,25 @@ def load(
     device: str | None = None,
     threads: int | None = None,
     fold: int | None = None,
+    draft: PathLike | None = None,
+    draft_fold: int | None = None,
     batch_size: int = 1,
     runtime_python: PathLike | None = None,
 ) -> Model:
     """Loads a Hub id, a checkpoint folder or an export. `fold=K` keeps one in K frames of the padding.
 
+    `draft` is a model that proposes tokens. It changes the time, and not the text.
     The last two are for vLLM: how many windows it makes room for, and the interpreter that has it.
     """
     checkpoint = open_checkpoint(model, base_model)
     settings = choose_settings(
         checkpoint, runtime, device, threads, fold, batch_size=batch_size, runtime_python=runtime_python
     )
-    return open_model(checkpoint, settings)
+    return open_model(checkpoint, with_draft(checkpoint, settings, draft, draft_fold))
 
 
 def open_model(checkpoint: Checkpoint, settings: Settings) -> Model:
-    return Model(settings.module.open_engine(checkpoint, settings), checkpoint)
+    return Model((open_drafted if settings.draft else settings.module.open_engine)(checkpoint, settings), checkpoint)
 
 
 def transcribe(
@@ -58,8 +62,12 @@ def transcribe(
     device: str | None = None,
     threads: int | None = None,
     fold: int | None = None,
+    draft: PathLike | None = None,
+    draft_fold: int | None = None,
     batch_size: int = 1,
     runtime_python: PathLike | None = None,
+    task: str = "transcribe",
+    prompt: str | None = None,
     timestamps: bool = False,
     max_tokens: int | None = None,
     timeout: float | None = None,
@@ -72,19 +80,23 @@ def transcribe(
         device=device,
         threads=threads,
         fold=fold,
+        draft=draft,
+        draft_fold=draft_fold,
         batch_size=batch_size,
         runtime_python=runtime_python,
     )
     audios = list(audio) if isinstance(audio, Sequence) and not isinstance(audio, str) else [audio]
     results = loaded.transcribe_many(
-        audios, language, batch_size=batch_size, timestamps=timestamps, max_tokens=max_tokens, timeout=timeout
+        audios,
+        language,
+        batch_size=batch_size,
+        task=task,
+        prompt=prompt,
+        timestamps=timestamps,
+        max_tokens=max_tokens,
+        timeout=timeout,
     )
-    transcripts = []
-    for result in results:
-        if isinstance(result, InputError):
-            raise result
-        transcripts.append(result)
-    return transcripts
+    return list(map(or_raise, results))
 
 
 def export(

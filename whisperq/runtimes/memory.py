@@ -1,6 +1,9 @@
 """How much memory a variant is likely to need. Used only to decide which variants can be loaded together."""
 
-from whisperq.checkpoint import Checkpoint
+from dataclasses import replace
+from pathlib import Path
+
+from whisperq.checkpoint import Checkpoint, open_checkpoint
 from whisperq.checkpoint.schemes import FLOAT
 from whisperq.checkpoint.shape import ENCODER_POSITIONS, Shape
 from whisperq.runtimes.settings import Settings
@@ -18,6 +21,7 @@ def memory_needed(checkpoint: Checkpoint, settings: Settings) -> int:
     # The onnx runtime encodes one window at a time. About four copies of the widest activation are alive at once.
     encoded = 1 if settings.runtime == "onnx" else settings.batch_size
     activations = 4 * encoded * ENCODER_POSITIONS * shape.encoder_ffn * width
-    return int(
-        _FIXED_BYTES[settings.runtime] + weights + activations + 2 * cache_bytes(shape, settings.batch_size, width)
-    )
+    own = weights + activations + 2 * cache_bytes(shape, settings.batch_size, width)
+    if settings.draft:
+        return int(own) + memory_needed(open_checkpoint(Path(settings.draft)), replace(settings, draft=None))
+    return int(own + _FIXED_BYTES[settings.runtime])

@@ -24,15 +24,16 @@ class Runtime:
     devices: tuple[str, ...]
     packages: tuple[str, ...]  # whose versions a report names
     folds: bool = False
+    drafts: bool = False
     exports: bool = False
     rounds: int = 5  # of an evaluation; each starts a new process
 
 
 RUNTIMES = {
-    "onnx": Runtime(("cpu",), ("onnxruntime",), folds=True, exports=True),
-    "torch": Runtime(("cpu", "cuda", "mps"), ("torch",), folds=True),
+    "onnx": Runtime(("cpu",), ("onnxruntime",), folds=True, drafts=True, exports=True),
+    "torch": Runtime(("cpu", "cuda", "mps"), ("torch",), folds=True, drafts=True),
     "vllm": Runtime(("cpu", "cuda"), (), rounds=3),  # it takes a minute to start
-    "transformers": Runtime(("cpu", "cuda"), ("transformers", "torch", "compressed-tensors")),
+    "transformers": Runtime(("cpu", "cuda"), ("transformers", "torch", "compressed-tensors"), drafts=True),
 }
 
 
@@ -45,6 +46,9 @@ class Settings:
     batch_size: int = 1  # the largest that will be asked for
     quantization: str | None = None  # done by the runtime as it loads
     runtime_python: str | None = None
+    draft: str | None = None  # its folder
+    draft_name: str | None = None  # as the user gave it
+    draft_fold: int | None = None
 
     @property
     def module(self) -> ModuleType:

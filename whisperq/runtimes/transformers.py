@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import replace
 from io import StringIO
 from typing import Any
 
@@ -31,7 +32,9 @@ def open_engine(checkpoint: Checkpoint, settings: Settings) -> Engine:
 @contextmanager
 def hushed() -> Iterator[None]:
     """transformers and compressed-tensors draw bars and log to standard output, where our results go."""
-    levels = {logger: logger.level for logger in map(logging.getLogger, ("transformers", "torch.fx"))}
+    levels = {
+        logger: logger.level for logger in map(logging.getLogger, ("transformers", "torch.fx", "torch.utils._pytree"))
+    }
     for logger in levels:
         logger.setLevel(logging.ERROR)
     try:
@@ -42,80 +45,90 @@ def hushed() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def load_pretrained(checkpoint: Checkpoint, dtype: torch.dtype) -> Any:
+def load_pretrained(checkpoint: Checkpoint, dtype: torch.dtype, decoder_only: bool = False) -> Any:
     with hushed():
         extra = {}
         if checkpoint.scheme != FLOAT:  # left compressed, the layers crash in `generate`
             extra["quantization_config"] = transformers.CompressedTensorsConfig(dequantize=True)
-        model = transformers.WhisperForConditionalGeneration.from_pretrained(checkpoint.folder, dtype=dtype, **extra)
+        kind = transformers.WhisperForCausalLM if decoder_only else transformers.WhisperForConditionalGeneration
+        model = kind.from_pretrained(checkpoint.folder, dtype=dtype, **extra)
     return model.eval()
 
 
-class TransformersEngine:
+class TransformersEngine(Engine):
     def __init__(self, checkpoint: Checkpoint, settings: Settings) -> None:
         native = prepare(checkpoint, settings)
         torch.set_num_threads(settings.threads)
-        self._device = settings.device
-        self._dtype = torch.float32 if settings.device == "cpu" else torch.float16
+        self.device = settings.device
+        self.dtype = torch.float32 if settings.device == "cpu" else torch.float16
         self._checkpoint = checkpoint
         self._features = transformers.WhisperFeatureExtractor(feature_size=checkpoint.shape.mels)
-        self._model = load_pretrained(checkpoint, self._dtype).to(self._device)
+        self.model = load_pretrained(checkpoint, self.dtype).to(self.device)
         # Only the token rules: beams or sampling saved with a checkpoint would make this a different decoder.
         keys = ["decoder_start_token_id", "eos_token_id", "pad_token_id", "no_timestamps_token_id", "lang_to_id"]
         keys += ["suppress_tokens", "begin_suppress_tokens", "max_initial_timestamp_index"]
         saved = {"max_initial_timestamp_index": 50} | checkpoint.vocabulary.generation_config
-        self._model.generation_config = transformers.GenerationConfig(
+        self.model.generation_config = transformers.GenerationConfig(
             **{key: saved[key] for key in keys if saved.get(key)}
         )
-        precision = str(self._dtype).removeprefix("torch.")
+        precision = str(self.dtype).removeprefix("torch.")
         deviations = () if native else (f"quantized layers computed in {precision}",)
         self.execution = Execution(
             "transformers", settings.device, checkpoint.scheme, "native" if native else "emulated", deviations
         )
 
     def peak_memory_bytes(self) -> int | None:
-        return peak_memory_bytes() if self._device == "cpu" else int(torch.cuda.max_memory_reserved(self._device))
+        return peak_memory_bytes() if self.device == "cpu" else int(torch.cuda.max_memory_reserved(self.device))
 
     @torch.inference_mode()
     def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
         with watch.stage("features"):
             batch = self._features([window.audio for window in windows], sampling_rate=SAMPLE_RATE, return_tensors="pt")
-            features = batch.input_features.to(self._device, self._dtype)
+            features = batch.input_features.to(self.device, self.dtype)
         with watch.stage("encoder"):
-            encoded = self._model.get_encoder()(features)
-            if self._device != "cpu":
-                torch.cuda.synchronize(self._device)
+            encoded = self.model.get_encoder()(features)
+            if self.device != "cpu":
+                torch.cuda.synchronize(self.device)
         with watch.stage("decoder"), hushed():
-            return self._generate(encoded, self._languages(encoded, windows), options)
+            return self.generate(encoded, features, self._languages(encoded, windows), options)
 
     def _languages(self, encoded: Any, windows: Sequence[Window]) -> list[str]:
         if all(window.language for window in windows):
             return [str(window.language) for window in windows]
         codes = {index: code for code, index in self._checkpoint.vocabulary.languages.items()}
-        detected = self._model.detect_language(encoder_outputs=encoded).tolist()
+        detected = self.model.detect_language(encoder_outputs=encoded).tolist()
         return [window.language or codes[index] for window, index in zip(windows, detected, strict=True)]
 
-    def _generate(self, encoded: Any, languages: list[str], options: Options) -> list[Decoded]:
-        vocabulary, model = self._checkpoint.vocabulary, self._model
+    def generate(self, encoded: Any, features: Any, languages: list[str], options: Options) -> list[Decoded]:
+        return self.run_generate(encoded, languages, options)[0]
+
+    def run_generate(
+        self, encoded: Any, languages: list[str], options: Options, **extra: Any
+    ) -> tuple[list[Decoded], Any, int]:
+        """(results, transformers' own output, the prefix's length)"""
+        vocabulary, model = self._checkpoint.vocabulary, self.model
         rules = Rules(vocabulary, self._checkpoint.shape.text_positions, options)
-        prefix = torch.tensor([vocabulary.prefix(code, options.timestamps) for code in languages], device=self._device)
+        prefix = torch.tensor([rules.prefix(code) for code in languages], device=self.device)
         begin = prefix.shape[1]
-        finished: dict[int, Decoded] = {}
 
         def stop(sequences: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
-            for row, tokens in enumerate(sequences[:, begin:].tolist()):
-                if row not in finished and (end := rules.ending(tokens, len(tokens) - 1)):
-                    finished[row] = Decoded(end[0], languages[row], end[1])
-            return torch.tensor([row in finished for row in range(len(languages))], device=self._device)
+            # It keeps nothing, since assisted generation also asks it about tokens that are then rejected.
+            rows = sequences[:, begin:].tolist()
+            return torch.tensor([bool(row and rules.ending(row, len(row) - 1)) for row in rows], device=self.device)
 
         timestamps = transformers.WhisperTimeStampLogitsProcessor
         # The generic loop, because Whisper's own wrapper adds a second pass after any timestamp.
-        transformers.GenerationMixin.generate(
+        output = transformers.GenerationMixin.generate(
             model,
             encoder_outputs=encoded,
             decoder_input_ids=prefix,
             max_new_tokens=rules.max_tokens,
             logits_processor=[timestamps(model.generation_config, begin)] if options.timestamps else [],
             stopping_criteria=transformers.StoppingCriteriaList([stop]),
+            **extra,
         )
-        return [finished[row] for row in range(len(languages))]
+        written = getattr(output, "sequences", output)[:, begin:].tolist()
+        # Only the time limit cannot be found again from the tokens.
+        timeless = Rules(vocabulary, self._checkpoint.shape.text_positions, replace(options, deadline=float("inf")))
+        ends = [timeless.ending(tokens, 0) or (tuple(tokens), "timeout") for tokens in written]
+        return [Decoded(end[0], code, end[1]) for end, code in zip(ends, languages, strict=True)], output, begin

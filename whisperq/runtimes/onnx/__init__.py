@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from whisperq.checkpoint import Checkpoint
-from whisperq.decoding.engine import Engine
 from whisperq.decoding.greedy import GreedyEngine
 from whisperq.files import read_record
 from whisperq.runtimes.onnx.bundle import bundle_for, write_bundle
@@ -14,10 +13,10 @@ def prepare(checkpoint: Checkpoint, settings: Settings) -> bool:
     return "emulated" not in read_record(bundle_for(checkpoint))["kernels"]
 
 
-def open_engine(checkpoint: Checkpoint, settings: Settings) -> Engine:
+def open_engine(checkpoint: Checkpoint, settings: Settings, borrows: bool = False) -> GreedyEngine:
     from whisperq.runtimes.onnx.session import OnnxSteps
 
-    steps = OnnxSteps(bundle_for(checkpoint), checkpoint.shape, settings.threads)
+    steps = OnnxSteps(bundle_for(checkpoint), checkpoint.shape, settings.threads, borrows=borrows)
     return GreedyEngine(steps, checkpoint.shape, checkpoint.vocabulary, settings.fold)
 
 

@@ -28,7 +28,8 @@ def write_bundle(checkpoint: Checkpoint, folder: Path) -> None:
         "kernels": sorted(kernels | decoder_kernels),
         "rounded_head": embedding.pop("rounded_head"),
         "embedding": embedding,
-        "weight_files": ["encoder.onnx", "encoder.data", "decoder.onnx", "decoder.data"],
+        "weight_files": ["encoder.onnx", "encoder.data", "cross.onnx", "decoder.onnx", "decoder.data"],
+        "encoder_sample": checkpoint.encoder_sample,
         "checkpoint_digest": checkpoint.digest,
         "checkpoint": checkpoint.record or checkpoint.as_base(),
     }

@@ -80,6 +80,18 @@ class Graph:
         return results
 
     def save(self) -> None:
-        graph = helper.make_graph(self._nodes, self._path.stem, self._inputs, self._outputs, self._constants)
-        opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
-        self._path.write_bytes(helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString())
+        _save(self._path, self._nodes, self._inputs, self._outputs, self._constants)
+
+    def save_after(self, output: str, path: Path) -> None:
+        """The nodes that follow an output, as a graph that takes it as an input. The two share the data file."""
+        nodes = self._nodes[1 + next(at for at, node in enumerate(self._nodes) if output in node.output) :]
+        used = {name for node in nodes for name in node.input}
+        inputs = [value for value in (*self._inputs, *self._outputs) if value.name in used]
+        outputs = [value for value in self._outputs if value.name != output]
+        _save(path, nodes, inputs, outputs, [tensor for tensor in self._constants if tensor.name in used])
+
+
+def _save(path: Path, nodes: list[Any], inputs: list[Any], outputs: list[Any], constants: list[Any]) -> None:
+    graph = helper.make_graph(nodes, path.stem, inputs, outputs, constants)
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    path.write_bytes(helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString())

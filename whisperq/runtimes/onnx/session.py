@@ -2,7 +2,7 @@
 
 import mmap
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -66,10 +66,14 @@ def activation_inputs(bits: int) -> dict[str, NDArray[Any]]:
 class Encoded:
     cross: list[Floats]  # a key and a value for each decoder layer: [1, heads, n, head size]
     log_weights: Floats  # [n]
+    hidden: Floats  # [1, n, width]
 
 
 class OnnxSteps:
-    def __init__(self, folder: Path, shape: Shape, threads: int, profile_to: Path | None = None) -> None:
+    def __init__(
+        self, folder: Path, shape: Shape, threads: int, profile_to: Path | None = None, borrows: bool = False
+    ) -> None:
+        """With `borrows`, the encoder's own layers are not loaded."""
         record = read_record(folder)
         if record["graph_version"] > GRAPH_VERSION:
             raise InputError(f"{folder} was exported by a newer whisperq. Upgrade it, or export the model again.")
@@ -78,7 +82,7 @@ class OnnxSteps:
         self.execution = _execution(record, bits)
         self.activations = activation_inputs(bits)
         self.decoder = open_session(folder / "decoder.onnx", threads, profile_to)
-        self.encoder = open_session(folder / "encoder.onnx", threads, profile_to)
+        self.encoder = open_session(folder / ("cross.onnx" if borrows else "encoder.onnx"), threads, profile_to)
         self.embed = _Embedding(folder / "decoder.data", record["embedding"], shape)
 
     def encode(self, features: Floats, layout: Layout) -> Encoded:
@@ -91,7 +95,13 @@ class OnnxSteps:
             "query_channel": np.full(channel, (self.shape.width // heads) ** 0.5, np.float32),
             "key_channel": np.full(channel, layout.log_weights[:, None, None], np.float32),
         }
-        return Encoded(self.encoder.run(None, inputs | self.activations), layout.log_weights)
+        hidden, *cross = self.encoder.run(None, inputs | self.activations)
+        return Encoded(cross, layout.log_weights, hidden)
+
+    def borrow(self, encoded: Encoded) -> Encoded:
+        inputs = self.activations | {"hidden": encoded.hidden}
+        needed = {value.name: inputs[value.name] for value in self.encoder.get_inputs()}
+        return replace(encoded, cross=self.encoder.run(None, needed))
 
     def start(self, encoded: list[Encoded]) -> "OnnxBatch":
         return OnnxBatch(self, encoded)

@@ -49,6 +49,8 @@ def build_encoder(weights: Weights, path: Path) -> set[Kernel]:
     `key_channel` and `query_channel` carry folding's ln K. An attention bias would take ONNX Runtime off its
     blocked attention kernel, so the term rides as one more channel of each head: ln K in the keys, and the
     inverse of the score's scale in the queries. Unfolded, the channel has no width.
+
+    `cross.onnx` is the last part alone, for a draft that takes the `hidden` states of its target's encoder.
     """
     build = _Builder(weights, path, few_rows=False)
     graph, shape = build.graph, weights.shape
@@ -81,12 +83,13 @@ def build_encoder(weights: Weights, path: Path) -> set[Kernel]:
         x = build.feed_forward(x, layer)
 
     graph.scope = "cross-attention"
-    x = build.norm(x, "model.encoder.layer_norm")
+    graph.output(build.norm(x, "model.encoder.layer_norm"), "hidden")
     for index in range(shape.decoder_layers):
         for part, name in (("k", "key"), ("v", "value")):
-            projected = build.linear(x, f"model.decoder.layers.{index}.encoder_attn.{part}_proj")
+            projected = build.linear("hidden", f"model.decoder.layers.{index}.encoder_attn.{part}_proj")
             graph.output(build.head_major(build.by_head(projected, shape.decoder_heads)), f"cross_{name}{index}")
     graph.save()
+    graph.save_after("hidden", path.with_name("cross.onnx"))
     return build.linears.kernels
 
 

@@ -6,7 +6,7 @@ from whisperq.checkpoint import Checkpoint
 from whisperq.checkpoint.shape import HEAD
 from whisperq.checkpoint.vocabulary import Vocabulary
 from whisperq.checkpoint.weights import Weights
-from whisperq.decoding.engine import Engine, Execution, Kernels
+from whisperq.decoding.engine import Execution, Kernels
 from whisperq.decoding.greedy import GreedyEngine
 from whisperq.machine import check_torch_device
 from whisperq.runtimes.settings import Settings
@@ -22,14 +22,16 @@ def prepare(checkpoint: Checkpoint, settings: Settings) -> bool:
     return describe(checkpoint.weights, Target.of(settings.device)).kernels != "emulated"
 
 
-def open_engine(checkpoint: Checkpoint, settings: Settings) -> Engine:
+def open_engine(checkpoint: Checkpoint, settings: Settings, borrows: bool = False) -> GreedyEngine:
     check_torch_device(settings.device)
     torch.set_num_threads(settings.threads)
-    return build_engine(checkpoint.weights, checkpoint.vocabulary, Target.of(settings.device), settings.fold)
+    return build_engine(checkpoint.weights, checkpoint.vocabulary, Target.of(settings.device), settings.fold, borrows)
 
 
-def build_engine(weights: Weights, vocabulary: Vocabulary, target: Target, fold: int | None) -> GreedyEngine:
-    steps = TorchSteps(Network(weights, target), describe(weights, target))
+def build_engine(
+    weights: Weights, vocabulary: Vocabulary, target: Target, fold: int | None, borrows: bool = False
+) -> GreedyEngine:
+    steps = TorchSteps(Network(weights, target, borrows), describe(weights, target))
     if target.device.type != "cuda":
         return GreedyEngine(steps, weights.shape, vocabulary, fold)
     if steps.execution.kernels != "emulated":

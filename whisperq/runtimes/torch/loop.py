@@ -90,7 +90,8 @@ class DeviceEngine(GreedyEngine):
     def decode_once(
         self, windows: Sequence[Window], fold: int | None, options: Options, watch: Stopwatch
     ) -> list[Decoded]:
-        if options.timestamps:  # their rules look back over the tokens, which the host's loop does
+        # Timestamp rules look back over the tokens, and a prompt moves the place where the text begins.
+        if options.timestamps or options.prompt:
             return super().decode_once(windows, fold, options, watch)
         device = self._network.target.device
         longest = max(len(window.audio) for window in windows)
@@ -113,23 +114,21 @@ class DeviceEngine(GreedyEngine):
             return self._run(ready, windows, options)
 
     def _prepare(self, rows: int, samples: int, fold: int | None) -> None:
-        network, shape = self._network, self._shape
+        network, shape = self._network, self.shape
         if rows > self._store_rows:
             self._ready.clear()
             self._record = Recorder(network.target.device)  # a memory pool ends with its last graph
             size = (shape.decoder_layers, prod(network.cache_shape(rows, shape.text_positions + ENCODER_POSITIONS)))
             self._store = torch.zeros(size, dtype=network.target.dtype, device=network.target.device)
             self._store_rows = rows
-        program = Program(network, self._vocabulary, self._store, rows, samples, fold)
+        program = Program(network, self.vocabulary, self._store, rows, samples, fold)
         self._ready[rows, samples] = _Ready(program, self._record(program.encode), self._record(program.step))
 
     def _run(self, ready: _Ready, windows: Sequence[Window], options: Options) -> list[Decoded]:
-        vocabulary, program = self._vocabulary, ready.program
-        rules = Rules(vocabulary, self._shape.text_positions, options)
+        vocabulary, program = self.vocabulary, ready.program
+        rules = Rules(vocabulary, self.shape.text_positions, options)
         codes = {index: code for code, index in vocabulary.languages.items()}
-        prefixes = torch.tensor(
-            [vocabulary.prefix(window.language or next(iter(codes.values()))) for window in windows]
-        )
+        prefixes = torch.tensor([rules.prefix(window.language or next(iter(codes.values()))) for window in windows])
         prefixes[[window.language is None for window in windows], 1] = _DETECT
         begin = prefixes.shape[1]
         program.tokens[:, :begin].copy_(prefixes)

@@ -90,11 +90,12 @@ class DecoderBlock(_Block):
 class Network(_Part):
     """A cache is a list with one tensor for each decoder layer: [key and value, batch, heads, n, head size]."""
 
-    def __init__(self, weights: Weights, target: Target) -> None:
+    def __init__(self, weights: Weights, target: Target, borrows: bool = False) -> None:
+        """With `borrows`, the encoder's own layers are left out."""
         super().__init__()
         self.shape = shape = weights.shape
         self.target = target
-        encoders = [f"model.encoder.layers.{index}" for index in range(shape.encoder_layers)]
+        encoders = [f"model.encoder.layers.{index}" for index in range(0 if borrows else shape.encoder_layers)]
         decoders = [f"model.decoder.layers.{index}" for index in range(shape.decoder_layers)]
         self.keep(
             weights,
@@ -139,16 +140,20 @@ class Network(_Part):
 
     def encode(
         self, features: Tensor, rows: Tensor, positions: Tensor, bias: Tensor | None, cross: list[Tensor]
-    ) -> None:
-        """Fills the cross-attention cache. `bias` is folding's ln K, as [1, 1, 1, n]."""
+    ) -> Tensor:
+        """Fills the cross-attention cache, and returns the hidden states. `bias` is folding's ln K, as [1, 1, 1, n]."""
         x = functional.gelu(functional.conv1d(features.to(self.conv1.dtype), self.conv1, self.bias1, padding=1))
         x = functional.gelu(functional.conv1d(x, self.conv2, self.bias2, stride=2, padding=1))
         x = x.transpose(1, 2).index_select(1, rows) + self.audio_positions.index_select(0, positions)
         for block in self.encoder:
             x = block(x, bias)
-        x = self.encoder_norm(x)
+        hidden = self.encoder_norm(x)
+        self.project(hidden, cross)
+        return hidden
+
+    def project(self, hidden: Tensor, cross: list[Tensor]) -> None:
         for projections, cache in zip(self.cross, cross, strict=True):
-            cache.copy_(projections(x))
+            cache.copy_(projections(hidden))
 
     def decode(
         self,

@@ -12,7 +12,7 @@ from whisperq.decoding.folding import Layout
 from whisperq.machine import peak_memory_bytes
 from whisperq.runtimes.torch.network import Network
 
-Encoded = tuple[list[Tensor], Tensor]  # the cross-attention cache, and its bias [1, 1, 1, n]
+Encoded = tuple[list[Tensor], Tensor, Tensor]  # the cross-attention cache, its bias [1, 1, 1, n], hidden states
 
 
 def layout_tensors(layout: Layout, network: Network) -> tuple[Tensor, Tensor, Tensor]:
@@ -32,9 +32,18 @@ class TorchSteps:
         network = self.network
         rows, positions, bias = layout_tensors(layout, network)
         cross = [bias.new_empty(network.cache_shape(1, len(positions))) for _ in network.decoder]
-        network.encode(network.target.put(features[None]), rows, positions, bias if layout.folded else None, cross)
+        given = network.target.put(features[None])
+        hidden = network.encode(given, rows, positions, bias if layout.folded else None, cross)
         wait_for(bias.device)
-        return cross, bias
+        return cross, bias, hidden
+
+    @torch.no_grad()
+    def borrow(self, encoded: Encoded) -> Encoded:
+        network, (_, bias, hidden) = self.network, encoded
+        cross = [bias.new_empty(network.cache_shape(1, bias.shape[3])) for _ in network.decoder]
+        network.project(hidden, cross)
+        wait_for(bias.device)
+        return cross, bias, hidden
 
     def start(self, encoded: list[Encoded]) -> "TorchBatch":
         return TorchBatch(self.network, encoded)
@@ -50,7 +59,7 @@ class TorchBatch:
     def __init__(self, network: Network, encoded: list[Encoded]) -> None:
         self._network = network
         self._rows, self._length = len(encoded), 0
-        caches, biases = zip(*encoded, strict=True)
+        caches, biases, _ = zip(*encoded, strict=True)
         longest = max(bias.shape[3] for bias in biases)
         self._bias = torch.cat(
             [functional.pad(bias, (0, longest - bias.shape[3]), value=-torch.inf) for bias in biases]

@@ -116,7 +116,9 @@ def describe(scheme: str, native: bool, facts: dict[str, Any]) -> Execution:
     return Execution("vllm", facts["device"], scheme, kernels, tuple(deviations))
 
 
-class VllmEngine:
+class VllmEngine(Engine):
+    writes_timestamps = False
+
     def __init__(self, checkpoint: Checkpoint, settings: Settings) -> None:
         self._checkpoint, native = checkpoint, prepare(checkpoint, settings)
         python = settings.runtime_python or sys.executable
@@ -138,9 +140,11 @@ class VllmEngine:
         """The weights alone. The rest is a reservation that we chose, and says nothing about the model."""
         return self._weight_bytes
 
-    def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
+    def check(self, options: Options) -> None:
         if options.timestamps or options.deadline != float("inf"):
             raise InputError("The vllm runtime has no timestamp rules and no time limit. Use --runtime torch.")
+
+    def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
         vocabulary = self._checkpoint.vocabulary
         languages = [window.language or "" for window in windows]
         if unknown := [
@@ -153,9 +157,9 @@ class VllmEngine:
             )
             for index, tokens in zip(unknown, found, strict=True):
                 languages[index] = codes[tokens[0]]
-        limit = Rules(vocabulary, self._checkpoint.shape.text_positions, options).max_tokens
-        prefixes = [vocabulary.prefix(code) for code in languages]
-        written = self._generate(windows, prefixes, watch, max_tokens=limit, stop_token_ids=[vocabulary.end])
+        rules = Rules(vocabulary, self._checkpoint.shape.text_positions, options)
+        prefixes = [rules.prefix(code) for code in languages]
+        written = self._generate(windows, prefixes, watch, max_tokens=rules.max_tokens, stop_token_ids=[vocabulary.end])
         return [
             Decoded(tuple(tokens[:-1]), code, "eos")
             if tokens[-1] == vocabulary.end

@@ -1,0 +1,143 @@
+"""Moving through a recording by the model's own timestamps.
+
+A window ends in a pause where it has one. The next starts where the model says that it stopped, so speech that it
+left out is heard again. docs/transcribing.md has the rules in full.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from whisperq.data.activity import activity
+from whisperq.data.audio import FRAME, SAMPLE_RATE, WINDOW_SAMPLES, Floats
+from whisperq.data.tape import Tape
+from whisperq.data.windows import last_pause, quietest
+from whisperq.decoding.job import Attempt, Job, Passage
+from whisperq.decoding.transcript import Decoded, Window
+
+_SECOND = SAMPLE_RATE
+_AHEAD = WINDOW_SAMPLES + 2 * _SECOND  # a window, and enough after it that no scrap is left alone
+_MARGIN = _SECOND // 2  # of quiet, kept beside speech
+_LONG_QUIET = 5 * _SECOND  # skipped at the start of a clip, and an early end for a window of a long recording
+_QUIET = _SECOND  # skipped at the start of a window of a long recording, and left out of a segment's times
+_UNHEARD = _SECOND  # of sound after the last timestamp; less is the timestamp's own error
+_WORD = _SECOND // 4
+_LEAST_STEP = _SECOND
+_SHORTEST_RETRY = 3 * _SECOND
+_SNAP = _SECOND * 3 // 10  # how far a timestamp may move to reach a quiet point
+
+
+class TimedJob(Job):
+    def _open(self, pieces: Iterable[Floats]) -> None:
+        self._tape = Tape(pieces)
+        self._long: bool | None = None
+        self._reach = WINDOW_SAMPLES
+        self._cautious_until = 0  # windows stay short up to the end of one that looped
+        self._whole: list[Passage] = []  # a short clip's first result, if it looped
+
+    def _next(self, room: int) -> list[Attempt]:
+        tape = self._tape
+        while len(ahead := tape.peek(_AHEAD)):
+            self._long = self._long or len(ahead) > WINDOW_SAMPLES
+            self._active = activity(ahead)
+            onset = int(self._active.argmax()) * FRAME
+            if not self._active.any():
+                tape.advance(len(ahead) - _QUIET * (len(ahead) == _AHEAD))
+            elif onset > (_QUIET if self._long else _LONG_QUIET):
+                tape.advance(onset - _MARGIN)
+            else:
+                end, self._in_speech = self._window_end(ahead)
+                return [Attempt(tape.position, Window(ahead[:end], self._language), self._long or self._timestamps)]
+        return []
+
+    def _window_end(self, ahead: Floats) -> tuple[int, bool]:
+        """(samples, whether that may cut a word)"""
+        reach = self._reach if self._tape.position < self._cautious_until else WINDOW_SAMPLES
+        sounding = np.flatnonzero(self._active[: reach // FRAME]) * FRAME
+        if self._long and len(sounding):
+            # Whisper invents text in a long quiet, and stops early at one.
+            gaps = np.diff(sounding, append=min(reach, len(ahead)))
+            if (gaps > _LONG_QUIET).any():
+                return int(sounding[np.argmax(gaps > _LONG_QUIET)]) + _MARGIN, False
+        if len(ahead) <= reach:
+            return len(ahead), False
+        latest = min(reach, max(len(ahead) - 2 * _SECOND, len(ahead) * 2 // 3))
+        end, is_pause = last_pause(ahead, latest * 2 // 3, latest)
+        return end, not is_pause
+
+    def _keep(self, attempt: Attempt, decoded: Decoded) -> None:
+        size = len(attempt.window.audio)
+        passages, resume = self._split(attempt, decoded)
+        if decoded.stop_reason == "repetition_guard":
+            # A shorter window breaks a loop, and holds too few repeats of real speech to pass for one.
+            if size >= 2 * _SHORTEST_RETRY:
+                self._retried += 1
+                self._reach, self._cautious_until = size * 3 // 5, max(self._cautious_until, attempt.start + size)
+                self._whole = self._whole or ([] if self._long else passages)
+                return
+            if self._whole:
+                self._passages = self._whole
+                self._tape.advance(len(self._tape.peek(_AHEAD)))
+                return
+        if self._long:
+            passages, resume = self._settled(attempt, decoded, passages, resume)
+        self._passages += [self._tightened(passage, attempt.start) for passage in passages]
+        self._tape.advance(resume if self._long else size)
+
+    def _split(self, attempt: Attempt, decoded: Decoded) -> tuple[list[Passage], int]:
+        """A passage for each pair of timestamps. Also returns how many samples the model says that it has covered."""
+        vocabulary, size = self._vocabulary, len(attempt.window.audio)
+        passages: list[Passage] = []
+        opened = time = 0
+        tokens: list[int] = []
+        worded = False
+        for token in decoded.tokens:
+            tokens.append(token)
+            if not (attempt.timestamps and vocabulary.is_timestamp(token)):
+                worded = True
+                continue
+            time = min(size, (token - vocabulary.no_timestamps - 1) * FRAME)
+            if worded:
+                passages.append(Passage(attempt.start + opened, attempt.start + time, tokens))
+                tokens, worded = [], False
+            opened = time
+        if worded or not passages:
+            passages.append(Passage(attempt.start + opened, attempt.start + size, tokens))
+            time = size
+        else:
+            passages[-1] = replace(passages[-1], tokens=[*passages[-1].tokens, *tokens])
+        passages[-1] = replace(passages[-1], stop_reason=decoded.stop_reason)
+        return passages, time
+
+    def _settled(
+        self, attempt: Attempt, decoded: Decoded, passages: list[Passage], covered: int
+    ) -> tuple[list[Passage], int]:
+        """(what is kept, where the next window starts)"""
+        audio = attempt.window.audio
+        if decoded.stop_reason in ("timeout", "repetition_guard"):
+            return passages, len(audio)
+        unheard = int(self._active[covered // FRAME : len(audio) // FRAME].sum()) * FRAME
+        # Two timestamps at the end open a segment that the model has left for the next window.
+        unfinished = len(decoded.tokens) > 1 and all(map(self._vocabulary.is_timestamp, decoded.tokens[-2:]))
+        if unheard > (_WORD if unfinished else _UNHEARD) or (self._in_speech and covered < len(audio) - _MARGIN):
+            kept, resume = passages, covered
+        elif self._in_speech or decoded.stop_reason == "max_tokens":  # the last passage may be cut short
+            kept, resume = passages[:-1], passages[-1].start - attempt.start
+        else:
+            return passages, len(audio)
+        if resume < _LEAST_STEP or not kept:
+            return passages, len(audio)
+        kept[-1] = replace(kept[-1], stop_reason="eos")
+        return kept, quietest(audio, resume - _SNAP, min(len(audio), resume + _SNAP))
+
+    def _tightened(self, passage: Passage, origin: int) -> Passage:
+        """Without the quiet at its ends, and never before the last one's end."""
+        start = max(passage.start, self._passages[-1].end if self._passages else 0)
+        end = max(passage.end, start)
+        sounding = np.flatnonzero(self._active[(start - origin) // FRAME : (end - origin) // FRAME]) * FRAME + start
+        if len(sounding) and sounding[0] - start > _QUIET:
+            start = int(sounding[0]) - _MARGIN
+        if len(sounding) and end - sounding[-1] > _QUIET:
+            end = int(sounding[-1]) + _MARGIN
+        return replace(passage, start=start, end=end)

@@ -46,7 +46,9 @@ def error_change(clips: Sequence[Clip], before: Sequence[str], after: Sequence[s
 
 def compared(clips: Sequence[Clip], *pair: Sequence[Transcript]) -> list[str]:
     """`error_change`, and then each side's runaways."""
-    runaways = " and ".join(str(sum(result.stop_reason in RUNAWAYS for result in part)) for part in pair)
+    runaways = " and ".join(
+        str(sum(result.stop_reason in RUNAWAYS or result.retried_windows > 0 for result in part)) for part in pair
+    )
     return [*error_change(clips, *([result.text for result in part] for part in pair)), runaways]
 
 

@@ -15,7 +15,7 @@ from whisperq.decoding.greedy import GreedyEngine
 from whisperq.decoding.model import Model
 from whisperq.reporting.markdown import table
 from whisperq.reporting.tables import Table
-from whisperq.runtimes.onnx.bundle import bundle_for
+from whisperq.runtimes.bundles import bundle_for
 from whisperq.runtimes.onnx.session import OnnxSteps
 
 _SHOWN = 10
@@ -33,7 +33,7 @@ def main() -> None:
     checkpoint = open_checkpoint(arguments.model)
     microseconds: Counter[tuple[str, str]] = Counter()
     with TemporaryDirectory() as scratch, selecting(0, None) as select:
-        steps = OnnxSteps(bundle_for(checkpoint), checkpoint.shape, arguments.threads, profile_to=Path(scratch))
+        steps = OnnxSteps(bundle_for(checkpoint, "onnx"), checkpoint.shape, arguments.threads, profile_to=Path(scratch))
         model = Model(GreedyEngine(steps, checkpoint.shape, checkpoint.vocabulary, arguments.fold), checkpoint)
         clips = select.evaluation(arguments.data, arguments.limit).clips
         for clip in clips:

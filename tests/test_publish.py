@@ -72,6 +72,18 @@ def test_an_export_on_a_branch_is_downloaded_and_runs(tiny_run, hub, tmp_path):
     assert heard == whisperq.load(bundle).transcribe(tmp_path / "speech.wav").text
 
 
+@pytest.mark.parametrize(("target", "library"), [("ctranslate2", "ctranslate2"), ("ggml", "whisper.cpp")])
+def test_another_runtimes_export_has_its_own_card_and_loads_by_name(tiny_run, hub, tmp_path, target, library):
+    bundle = whisperq.export(tiny_run[0] / "w8a8", target, out=tmp_path / "bundle").folder
+    with pytest.raises(whisperq.InputError, match=f"in the {target} runtime"):
+        whisperq.publish(bundle, REPO, report=tiny_run[0])
+    card = whisperq.publish(bundle, REPO).card
+    assert ModelCard(card).data.library_name == library and "int8 head" in card
+    by_name = f'import whisperq; print(whisperq.load("{REPO}").transcribe("speech.wav").text)'
+    heard = run_snippets(card.replace("```python", f"```python\n{by_name}", 1), tmp_path)
+    assert len(heard) == 3 and all(text.startswith(demo_rows(1)[0][1][:5]) for text in heard)
+
+
 @pytest.mark.parametrize("exported", [False, True])
 def test_nothing_private_goes_up(small_model, hub, tmp_path, exported):
     home = tmp_path / "secret-home"

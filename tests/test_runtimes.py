@@ -25,7 +25,7 @@ from helpers import (
 import whisperq
 from whisperq.decoding.features import log_mel
 from whisperq.evaluation.scoring import count_errors
-from whisperq.runtimes.onnx.bundle import bundle_for
+from whisperq.runtimes.bundles import bundle_for
 from whisperq.runtimes.transformers import load_pretrained
 
 
@@ -147,7 +147,7 @@ def test_an_export_runs_alone_and_without_torch(small_w8a8, tmp_path):
 
 def test_bundles_are_cached_by_content(small_model, tmp_path):
     def bundle(folder):
-        return bundle_for(whisperq.load(folder).checkpoint)
+        return bundle_for(whisperq.load(folder).checkpoint, "onnx")
 
     copy = shutil.copytree(small_model, tmp_path / "copy")
     assert bundle(copy) == bundle(small_model)

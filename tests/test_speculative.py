@@ -108,12 +108,13 @@ def hashed_pair(checkpoint, seed, ending, wrong):
     wrong=st.sampled_from([0, 0.3, 1]),
     lengths=st.lists(st.integers(0, 12), min_size=1, max_size=4),
     rows=st.integers(1, 3),
-    options=st.builds(Options, st.booleans(), st.none() | st.integers(1, 30), prompt=st.sampled_from([(), (5, 6)])),
+    options=st.builds(Options, st.booleans(), st.none() | st.integers(1, 30)),
+    prompt=st.sampled_from([(), (5, 6)]),
     language=st.sampled_from([None, "de"]),
 )
-def test_any_draft_gives_the_targets_tokens(roomy, seed, ending, wrong, lengths, rows, options, language):
+def test_any_draft_gives_the_targets_tokens(roomy, seed, ending, wrong, lengths, rows, options, prompt, language):
     plain, drafted = hashed_pair(roomy, seed, ending, wrong)
-    windows = [Window(babble(0, 0.1 * (row + 1)), language) for row in range(rows)]
+    windows = [Window(babble(0, 0.1 * (row + 1)), language, prompt) for row in range(rows)]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(speculative, "_DOUBT", 0)
         found = paced(drafted, lengths).decode(windows, options, Stopwatch())

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from whisperq.quantization.making import Quantized, Search
     from whisperq.quantize import quantize
     from whisperq.reporting.job import Rendered, report
-    from whisperq.runtimes import Export, export, load, transcribe
+    from whisperq.runtimes import load, transcribe
+    from whisperq.runtimes.exporting import Export, export
 
 __version__ = "0.1.0"
 __all__ = [
@@ -70,8 +71,8 @@ _HOMES = {
     "Quantized": "quantization.making",
     "Search": "quantization.making",
     "quantize": "quantize",
-    "Export": "runtimes",
-    "export": "runtimes",
+    "Export": "runtimes.exporting",
+    "export": "runtimes.exporting",
     "load": "runtimes",
     "transcribe": "runtimes",
 }

@@ -14,6 +14,7 @@ from whisperq.errors import InputError, check_positive
 from whisperq.evaluate import check_languages, evaluate_clips
 from whisperq.evaluation.judging import Terms
 from whisperq.evaluation.loads import GPU_BATCH_SIZES, plan_loads
+from whisperq.evaluation.placement import Placement
 from whisperq.evaluation.report import Report
 from whisperq.evaluation.variants import Spec
 from whisperq.files import PathLike, check_output_folder
@@ -21,10 +22,10 @@ from whisperq.progress import log
 from whisperq.quantization.calibration import DEFAULT_SAMPLES, Calibration, check_text_source, prepare_calibration
 from whisperq.quantization.making import already_made, make_checkpoint, open_float
 from whisperq.quantization.recipes import AUTO, DEFAULT_RECIPES, Recipe, is_auto, load_recipe, refuse_without_auto
-from whisperq.quantization.search import Goal, search
+from whisperq.quantization.search import Goal, check_searchable, search
 from whisperq.reporting.folder import check_report_folder
-from whisperq.runtimes.drafts import with_draft
-from whisperq.runtimes.settings import RUNTIMES, choose_settings
+from whisperq.runtimes.drafts import without_draft
+from whisperq.runtimes.settings import RUNTIMES
 
 
 def compare(
@@ -41,7 +42,7 @@ def compare(
     limit: int | None = None,
     language: str | None = None,
     base_model: PathLike | None = None,
-    runtime: str | None = None,
+    runtime: str | Sequence[str] | None = None,
     runtime_python: PathLike | None = None,
     device: str | None = None,
     threads: int | None = None,
@@ -58,6 +59,7 @@ def compare(
     """Leaves a checkpoint for each recipe in `out/<recipe>`, and the report in `out`.
 
     Folding is tried where the runtime can; `fold=0` leaves it out. On a GPU the batch sizes are 1 and 32.
+    Several runtimes, as a list or with commas, each get the recipes that they can hold.
     """
     # All that can be refused is refused first.
     out = Path(out)
@@ -66,16 +68,22 @@ def compare(
     terms = Terms(max_wer_increase, max_disagreement, price_per_hour)
     check_report_folder(out, overwrite)
     base = open_float(model, language, base_model)
-    settings = choose_settings(base, runtime, device, threads, fold, runtime_python=runtime_python, timed=True)
+    asked = Placement.of(runtime, device, threads, fold, draft, draft_fold, 1, runtime_python, usual_fold=DEFAULT_FOLD)
+    settings = asked.place([Spec("float", base)])[1][0]
     on_gpu = settings.device.startswith("cuda")
     loads = plan_loads((GPU_BATCH_SIZES if on_gpu else 1) if batch_size is None else batch_size)
-    settings = replace(settings, batch_size=loads[-1].batch_size)
-    settings.module.prepare(base, settings)
-    if fold is None and RUNTIMES[settings.runtime].folds:
-        settings = replace(settings, fold=DEFAULT_FOLD)
-    drafted = with_draft(base, settings, draft, draft_fold)
+    asked = replace(asked, batch_size=loads[-1].batch_size)
+    settings = without_draft(replace(settings, batch_size=asked.batch_size))
+    if not RUNTIMES[settings.runtime].extra:  # those convert the model, which is long work
+        settings.module.prepare(base, settings)
     given = [recipes] if isinstance(recipes, str | os.PathLike) else dict.fromkeys(recipes)
     plans = [load_recipe(recipe, base.shape) for recipe in given if not is_auto(recipe)]
+    if recipes is DEFAULT_RECIPES:
+        plans = [plan for plan in plans if asked.can_hold(plan.name, plan.schemes, base.shape)]
+    for plan in plans:
+        asked.check_holds(f"the recipe {plan.name}", plan.schemes, base.shape)
+    if any(map(is_auto, given)):
+        check_searchable(settings)
     goal = Goal.of(base, objective, max_size, terms) if any(map(is_auto, given)) else None
     if not goal:
         refuse_without_auto(objective=objective, max_size=max_size)
@@ -116,8 +124,6 @@ def compare(
             make_checkpoint(base, plan, examples, out / plan.name, seed, threads)
 
         specs = [Spec("float", base), *(Spec(plan.name, open_checkpoint(out / plan.name)) for plan in plans)]
-        chosen = [drafted] * len(specs)
         if settings.runtime == "vllm" and on_gpu:
-            specs.append(Spec("vllm-fp8", base, quantization="fp8"))
-            chosen.append(replace(settings, quantization="fp8"))
-        return evaluate_clips(specs, chosen, clips, loads, terms, seed, out)
+            specs.append(Spec("vllm-fp8", base, "vllm", "fp8"))
+        return evaluate_clips(*asked.place(specs), clips, loads, terms, seed, out)

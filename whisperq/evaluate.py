@@ -16,6 +16,7 @@ from whisperq.evaluation.cards import card_for
 from whisperq.evaluation.judging import Run, Terms, judge
 from whisperq.evaluation.loads import Load, plan_loads
 from whisperq.evaluation.measuring import measure
+from whisperq.evaluation.placement import Placement
 from whisperq.evaluation.reasons import overhead_bound
 from whisperq.evaluation.report import Data, Line, Report, Subject
 from whisperq.evaluation.roofline import mean_floor_ms
@@ -38,7 +39,7 @@ def evaluate(
     limit: int | None = None,
     language: str | None = None,
     base_model: PathLike | None = None,
-    runtime: str | None = None,
+    runtime: str | Sequence[str] | None = None,
     runtime_python: PathLike | None = None,
     device: str | None = None,
     threads: int | None = None,
@@ -63,8 +64,8 @@ def evaluate(
     listed = [model for item in candidates for model in ([item] if isinstance(item, str | os.PathLike) else item)]
     specs = [Spec.parse(model, base_model) for model in (baseline, *listed)]
     loads = plan_loads(batch_size, concurrency, served=[spec.served for spec in specs])
-    settings = [spec.settings(runtime, device, threads, fold, loads[-1].batch_size, runtime_python) for spec in specs]
-    settings = [spec.drafted(chosen, draft, draft_fold) for spec, chosen in zip(specs, settings, strict=True)]
+    asked = Placement.of(runtime, device, threads, fold, draft, draft_fold, loads[-1].batch_size, runtime_python)
+    specs, settings = asked.place(specs)
     with selecting(seed, language) as select:
         clips = select.evaluation(data, limit)
         for spec in specs:
@@ -121,7 +122,9 @@ def evaluate_clips(
 
 
 def _floor_ms(subject: Subject, variant: Variant, lines: Sequence[Line]) -> float | None:
-    if not (variant.native and isinstance(variant.model, Checkpoint)) or subject.draft:  # a floor has a call a token
+    if not (variant.native and isinstance(variant.model, Checkpoint)):
+        return None
+    if subject.draft or RUNTIMES[subject.runtime].extra:  # the model behind it knows neither drafts nor those kernels
         return None
     card = card_for(variant.settings.device, variant.settings.threads)
     own = [line for line in lines if line.variant == subject.name]

@@ -12,7 +12,7 @@ from whisperq.finding import CONFIRMING_CLIPS, find_checkpoint
 from whisperq.quantization.calibration import DEFAULT_SAMPLES, check_text_source, prepare_calibration
 from whisperq.quantization.making import Quantized, make_checkpoint, open_float
 from whisperq.quantization.recipes import is_auto, load_recipe, refuse_without_auto
-from whisperq.quantization.search import Goal
+from whisperq.quantization.search import Goal, check_searchable
 from whisperq.runtimes.settings import choose_settings
 
 
@@ -53,6 +53,7 @@ def quantize(
         if is_auto(recipe):
             goal = Goal.of(base, objective, max_size, terms)
             settings = choose_settings(base, runtime, device, threads, runtime_python=runtime_python, timed=True)
+            check_searchable(settings)
             settings.module.prepare(base, settings)
             tuning, unseen = select.both(calibration, samples, data or calibration, limit or CONFIRMING_CLIPS)
             check_languages(base, tuning)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from whisperq.checkpoint.assembly import assemble
 from whisperq.checkpoint.card import read_card
 from whisperq.checkpoint.locate import foreign_format, locate
+from whisperq.checkpoint.programs import adopt, foreign_program
 from whisperq.checkpoint.shape import Shape
 from whisperq.checkpoint.vocabulary import Vocabulary
 from whisperq.errors import InputError
@@ -69,6 +70,11 @@ class Checkpoint:
         return str(self.record["scheme"]) if self.export_target else self.weights.scheme
 
     @property
+    def float16_bytes(self) -> int | None:
+        """None for someone else's program, which does not show its shape."""
+        return None if self.scheme == "unknown" else self.shape.float16_bytes
+
+    @property
     def weight_files(self) -> list[Path]:
         if self.export_target:
             return [self.folder / name for name in self.record["weight_files"]]
@@ -122,13 +128,24 @@ class Checkpoint:
             log.warning("%s: %s.", self.name, repair)
         if missing := [path.name for path in self.weight_files if not path.is_file()]:
             raise InputError(f"{self.name} lacks {', '.join(missing)}. Copy the whole folder, or export it again.")
+        if self.record.get("weight_bytes", self.size_bytes) != self.size_bytes:  # some runtimes would crash on it
+            raise InputError(f"{self.name} has weights of another size than it was exported with. Copy it again.")
         return self
 
 
 def open_checkpoint(model: PathLike, base_model: PathLike | None = None) -> Checkpoint:
     """`base_model` completes a Trainer checkpoint or an adapter. A whole model takes nothing from it."""
-    folder, revision = locate(model)
-    folder = assemble(model, folder, base_model)
+    path, revision = Path(model).expanduser(), None
+    if path.is_file() and path.name in read_record(path.parent).get("weight_files", ()):
+        path = path.parent
+    elif not (path.is_file() and path.suffix == ".pte"):
+        path, revision = locate(model)
+    program = foreign_program(model, path)
+    folder = (
+        adopt(model, program, base_model)
+        if program
+        else assemble(model, path if path.is_dir() else path.parent, base_model)
+    )
     config = read_whisper_config(model, folder)
     return Checkpoint(str(model), folder, revision, config, read_record(folder), Shape.read(config, folder)).check()
 

@@ -5,10 +5,10 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from whisperq.errors import InputError, first_line
-from whisperq.files import PathLike
+from whisperq.files import RECORD, PathLike, read_record
 
-_WANTED = ["*.json", "README.md", "merges.txt", "model.safetensors", "model-*.safetensors", "*.onnx", "*.data"]
-_CONFIGS = ["config.json", "adapter_config.json"]
+_WANTED = ["*.json", "README.md", "merges.txt", "model.safetensors", "model-*.safetensors"]
+_CONFIGS = ["config.json", "adapter_config.json", RECORD]
 _UNWANTED = ["*/*", "*fp32*"]  # other formats of the same weights
 
 
@@ -31,14 +31,16 @@ def locate(model: PathLike, *, config_only: bool = False) -> tuple[Path, str | N
             folder = Path(snapshot_download(model, allow_patterns=_CONFIGS))
         if config_only:
             return folder, folder.name
-        if not (folder / "config.json").is_file():
-            snapshot_download(model, allow_patterns=[*_WANTED, "adapter_model.*"], ignore_patterns=_UNWANTED)
+        if (record := read_record(folder)).get("kind") == "export":
+            snapshot_download(model, allow_patterns=record["files"])
+        elif not (folder / "config.json").is_file():
+            snapshot_download(model, allow_patterns=[*_WANTED, "adapter_model.*", "*.pte"], ignore_patterns=_UNWANTED)
         # Another kind of model is refused by its config, so its weights are not worth the download.
         elif b'"whisper"' in (folder / "config.json").read_bytes():
             with disable_progress_bars() if any(folder.glob("*.safetensors")) else nullcontext():
                 folder = Path(snapshot_download(model, allow_patterns=_WANTED, ignore_patterns=_UNWANTED))
-            if not any(folder.glob("*.safetensors")) and not any(folder.glob("*.onnx")):
-                snapshot_download(model, allow_patterns=["pytorch_model*.bin"], ignore_patterns=_UNWANTED)
+            if not any(folder.glob("*.safetensors")):
+                snapshot_download(model, allow_patterns=["pytorch_model*.bin", "*.pte"], ignore_patterns=_UNWANTED)
     except Exception as error:  # the Hub client and its HTTP library share no base class
         raise InputError(
             f"The model '{model}' is not a folder here, and the Hub did not supply it ({first_line(error)}). "
@@ -50,7 +52,7 @@ def locate(model: PathLike, *, config_only: bool = False) -> tuple[Path, str | N
 def foreign_format(model: PathLike, path: Path) -> str | None:
     """The message for a file or folder in another program's format, which is told without loading it."""
     if path.is_dir():
-        if any(path.glob("*.safetensors")) or any(path.glob("pytorch_model*")):
+        if (path / RECORD).is_file() or any(path.glob("*.safetensors")) or any(path.glob("pytorch_model*")):
             return None
         converted = (path / "model.bin").is_file() and any(path.glob("vocabulary.*"))
         inner = (

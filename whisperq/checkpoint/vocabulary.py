@@ -120,26 +120,28 @@ class Vocabulary:
         asked = [self.languages[language], self.tasks[task]] if self.tasks else []
         return [self.start, *asked, *([] if timestamps else [self.no_timestamps])]
 
+    @property
+    def previous(self) -> int | None:
+        return self.tokenizer.token_to_id("<|startofprev|>")
+
     def prompt(self, text: str | None, most: int) -> tuple[int, ...]:
         """The tokens that present `text` as what was said before."""
         if not (text and text.strip()):
             return ()
-        marker = self.tokenizer.token_to_id("<|startofprev|>")
-        if marker is None:
+        if self.previous is None:
             raise InputError("This model's tokenizer has no <|startofprev|>, so it takes no prompt. Drop --prompt.")
-        tokens = (marker, *self.encode(f" {text.strip()}"))
+        tokens = (self.previous, *self.encode(f" {text.strip()}"))
         if len(tokens) > most:
             raise InputError(f"The prompt is {len(tokens) - 1} tokens, and at most {most - 1} fit. Shorten it.")
         return tokens
 
     def token_names(self, count: int) -> list[str]:
         """Equal in two models where the tokens mean the same. Not every tokenizer lists the timestamps."""
-        return [
-            f"<|{(token - self.no_timestamps - 1) / 50:.2f}|>"
-            if self.is_timestamp(token)
-            else (self.tokenizer.id_to_token(token) or f"<|unused {token}|>").replace("<|nocaptions|>", "<|nospeech|>")
-            for token in range(count)
-        ]
+        names = [self.tokenizer.id_to_token(token) for token in range(count)]
+        for step, token in enumerate(filter(self.is_timestamp, range(count))):
+            names[token] = f"<|{step / 50:.2f}|>"
+        renamed = {"<|nocaptions|>": "<|nospeech|>"}
+        return [f"<|unused {at}|>" if name is None else renamed.get(name, name) for at, name in enumerate(names)]
 
     def is_timestamp(self, token: int) -> bool:
         return self.no_timestamps < token <= self.no_timestamps + 1501

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from whisperq.checkpoint.schemes import FLOAT, Scheme, layer_schemes
+from whisperq.checkpoint.schemes import FLOAT, Rounding, Scheme, layer_schemes
 from whisperq.checkpoint.shape import EMBEDDING, HEAD, Shape
 from whisperq.checkpoint.tensors import Tensors
 from whisperq.errors import InputError
@@ -44,6 +44,17 @@ class Linear:
                 weight = weight - self.zero_points[:, group]
             weight = weight * self.scales[:, group]
         return weight if self.column_order is None else weight[:, np.argsort(self.column_order)]
+
+
+def round_rows(layer: Linear, group: int | None = None) -> Linear:
+    """A float layer in int8, for a format that cannot leave it float. `group` defaults to the whole row."""
+    rows, columns = layer.values.shape
+    grouped = layer.values.reshape(rows, -1, group or columns)
+    # The scales are float16 numbers, which most formats store at half the size.
+    scales = np.maximum(np.abs(grouped).max(axis=2) / 127, 1e-7).astype(np.float16).astype(np.float32)
+    values = np.rint(grouped / scales[:, :, None]).clip(-127, 127).astype(np.int8).reshape(rows, columns)
+    scheme = Scheme(Rounding(8, "int", "group" if group else "channel", group_size=group), None)
+    return replace(layer, values=values, scheme=scheme, scales=scales)
 
 
 def join_layers(layers: Sequence[Linear]) -> list[Linear]:

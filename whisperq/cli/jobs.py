@@ -31,7 +31,7 @@ def compare(
     limit: o.Limit = None,
     language: o.Language = None,
     base_model: o.BaseModel = None,
-    runtime: o.Runtime = None,
+    runtime: o.Runtimes = None,
     runtime_python: o.RuntimePython = None,
     device: o.Device = None,
     threads: o.Threads = None,
@@ -142,7 +142,7 @@ def evaluate(
     limit: o.Limit = None,
     language: o.Language = None,
     base_model: o.BaseModel = None,
-    runtime: o.Runtime = None,
+    runtime: o.Runtimes = None,
     runtime_python: o.RuntimePython = None,
     device: o.Device = None,
     threads: o.Threads = None,
@@ -189,13 +189,27 @@ def evaluate(
 
 def export(
     model: o.Model,
-    to: Annotated[str, Option(metavar="RUNTIME", help="onnx")],
+    to: Annotated[str, Option(metavar="RUNTIME", help="onnx, ctranslate2, ggml or executorch")],
     out: o.Out,
     base_model: o.BaseModel = None,
+    model_filename: Annotated[
+        str | None, Option(metavar="NAME", help="For executorch and ggml.  [default: model.pte, ggml-model.bin]")
+    ] = None,
+    calibration: Annotated[
+        str | None, Option(metavar="SRC", help="For W4A16 in ggml: audio to round the head on.  [default: demo]")
+    ] = None,
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Save a model as a bundle that runs without torch."""
-    result = whisperq.export(model, to, out=out, base_model=base_model, overwrite=overwrite)
+    """Save a model in a runtime's own format, with the checkpoint's own integers."""
+    result = whisperq.export(
+        model,
+        to,
+        out=out,
+        base_model=base_model,
+        model_filename=model_filename,
+        calibration=calibration,
+        overwrite=overwrite,
+    )
     execution = result.execution
     log.info("Reloaded, it hears: %r", result.sample_text)
     size = f"{result.size_bytes / 1e6:.1f} MB"

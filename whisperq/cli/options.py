@@ -38,10 +38,10 @@ Objective = Annotated[
 MaxSize = Annotated[str | None, Option(metavar="SIZE", help="For --recipe auto: the weight file's limit, as 90MB.")]
 Language = Annotated[str | None, Option(metavar="CODE", help="For audio that names no language.  [default: detect]")]
 
-Runtime = Annotated[
-    str | None,
-    Option(metavar="NAME", help="onnx, torch, vllm or transformers.  [default: onnx; on a GPU, vllm or else torch]"),
-]
+_RUNTIMES = "onnx, torch, vllm, transformers, ctranslate2, ggml or executorch"
+_USUAL_RUNTIME = "[default: an export's own; onnx; on a GPU, vllm or else torch]"
+Runtime = Annotated[str | None, Option(metavar="NAME", help=f"{_RUNTIMES}.  {_USUAL_RUNTIME}")]
+Runtimes = Annotated[str | None, Option(metavar="NAME[,NAME]", help=f"{_RUNTIMES}.  {_USUAL_RUNTIME}")]
 RuntimePython = Annotated[Path | None, Option(metavar="PATH", help="The python of an environment that has vLLM.")]
 Device = Annotated[str | None, Option(metavar="NAME", help="cpu, cuda, cuda:N or mps.")]
 Threads = Annotated[int | None, Option(metavar="N", help="CPU threads.  [default: one for each core]")]

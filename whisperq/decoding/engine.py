@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from whisperq.data.audio import Floats
 from whisperq.decoding.folding import Layout
 from whisperq.decoding.transcript import Decoded, Options, Stopwatch, Window
+from whisperq.errors import InputError
+from whisperq.machine import peak_memory_bytes
 
 Kernels = Literal["native", "weight-only", "emulated", "unknown"]
 
@@ -29,17 +31,24 @@ class Execution:
 class Engine(ABC):
     execution: Execution
     writes_timestamps = True
+    keeps_time = True  # it can stop at a deadline
 
-    def check(self, options: Options) -> None:  # noqa: B027 (most can do everything)
+    def check(self, options: Options) -> None:
         """Refuses what this runtime cannot do."""
+        if options.timestamps and not self.writes_timestamps:
+            raise InputError(f"The {self.execution.runtime} runtime has no timestamp rules. Use --runtime torch.")
+        if options.deadline != float("inf") and not self.keeps_time:
+            raise InputError(
+                f"The {self.execution.runtime} runtime has no time limit. Drop --timeout, or use --runtime torch."
+            )
 
     @abstractmethod
     def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
         """Decodes the windows as one batch."""
 
-    @abstractmethod
     def peak_memory_bytes(self) -> int | None:
         """On the device that does the work."""
+        return peak_memory_bytes()
 
 
 class Batch(Protocol):

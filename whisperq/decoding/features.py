@@ -38,6 +38,14 @@ def log_mel(audio: Floats, mels: int, frames: int = WINDOW_FRAMES) -> Floats:
     return (np.maximum(features, features.max() - 8) + 4) / 4
 
 
+def mel_matrix(mels: int) -> Floats:
+    """[mels, FFT bins]"""
+    filters = np.zeros((mels, N_FFT // 2 + 1), np.float32)
+    for row, (first, triangle) in enumerate(mel_filters(mels)):
+        filters[row, first : first + len(triangle)] = triangle
+    return filters
+
+
 @cache
 def mel_filters(mels: int) -> list[tuple[int, Floats]]:
     """Slaney's triangles of equal area, each as (first FFT bin, weights)."""

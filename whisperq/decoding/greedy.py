@@ -45,7 +45,7 @@ class GreedyEngine(Engine):
         encoded = self.encode(windows, fold, watch)
         with watch.stage("decoder"):
             batch = self.steps.start(encoded)
-            return self._generate(batch, self.languages(batch, windows), options)
+            return self._generate(batch, windows, options)
 
     def encode(self, windows: Sequence[Window], fold: int | None, watch: Stopwatch) -> list[Any]:
         # Each window is encoded alone: it is already a large product, and so nothing is padded.
@@ -66,12 +66,13 @@ class GreedyEngine(Engine):
         batch.rewind(0)
         return [window.language or codes[best] for window, best in zip(windows, logits.argmax(axis=1), strict=True)]
 
-    def _generate(self, batch: Batch, languages: list[str], options: Options) -> list[Decoded]:
-        rules = Rules(self.vocabulary, self.shape.text_positions, options)
+    def _generate(self, batch: Batch, windows: Sequence[Window], options: Options) -> list[Decoded]:
+        languages = self.languages(batch, windows)
+        rules = Rules(self.vocabulary, self.shape.text_positions, options, windows[0])
         tokens: list[list[int]] = [[] for _ in languages]
         results: dict[int, Decoded] = {}
         live = list(range(len(languages)))  # the sequence in each row of the batch
-        fed = [rules.prefix(language) for language in languages]
+        fed = list(map(rules.prefix, windows, languages))
         while live:
             logits = batch.step(np.array(fed))[:, -1]
             for row in reversed(range(len(live))):  # backwards, since dropping a row moves the last one

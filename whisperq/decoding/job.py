@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from whisperq.checkpoint.vocabulary import Vocabulary
+from whisperq.checkpoint import Checkpoint
 from whisperq.data.activity import activity
 from whisperq.data.audio import SAMPLE_RATE, Floats, as_waveform
 from whisperq.data.windows import split_at_pauses
-from whisperq.decoding.transcript import Decoded, Drafting, Segment, StopReason, Transcript, Window
+from whisperq.decoding.transcript import Decoded, Drafting, Options, Segment, StopReason, Transcript, Window
 from whisperq.errors import InputError
 from whisperq.files import PathLike
 from whisperq.languages import UNSPACED
@@ -37,10 +37,22 @@ def pieces_of(audio: Audio) -> Iterator[Floats]:
 
 
 @dataclass(frozen=True)
+class Request:
+    options: Options
+    prompt: tuple[int, ...]
+    bare_clips: bool
+
+
+@dataclass(frozen=True)
 class Attempt:
     start: int  # samples into the recording
     window: Window
     timestamps: bool
+
+    @property
+    def form(self) -> tuple[bool, int]:
+        """Equal for windows that can share a batch, since their prefixes have one length."""
+        return self.timestamps, len(self.window.prompt)
 
 
 @dataclass(frozen=True)
@@ -54,11 +66,12 @@ class Passage:
 
 
 class Job(ABC):
-    def __init__(self, audio: Audio, language: str | None, vocabulary: Vocabulary, timestamps: bool) -> None:
+    def __init__(self, audio: Audio, language: str | None, checkpoint: Checkpoint, asked: Request) -> None:
         self._file = os.fspath(audio) if isinstance(audio, str | os.PathLike) else None
-        self._vocabulary = vocabulary
-        self._language = vocabulary.language(language)
-        self._timestamps = timestamps
+        self._vocabulary, self._shape = checkpoint.vocabulary, checkpoint.shape
+        self._language = self._vocabulary.language(language)
+        self._asked = asked
+        self._bare = asked.bare_clips
         self._passages: list[Passage] = []
         self._decoded: list[Decoded] = []  # also those that were not kept
         self._retried = 0
@@ -91,7 +104,7 @@ class Job(ABC):
             self._language = decoded.language
         self._keep(attempt, decoded)
 
-    def transcript(self, elapsed_s: float, stages_s: dict[str, float], translated: bool) -> Transcript:
+    def transcript(self, elapsed_s: float, stages_s: dict[str, float]) -> Transcript:
         language = self._language or next((decoded.language for decoded in self._decoded), None)
         decode = self._vocabulary.decode
         texts = [(passage, text) for passage in self._passages if (text := decode(passage.tokens).strip())]
@@ -99,7 +112,9 @@ class Job(ABC):
         drafted = [decoded.drafting for decoded in self._decoded if decoded.drafting]
         return Transcript(
             file=self._file,
-            text=("" if language in UNSPACED and not translated else " ").join(text for _, text in texts),
+            text=("" if language in UNSPACED and self._asked.options.task != "translate" else " ").join(
+                text for _, text in texts
+            ),
             language=language,
             segments=tuple(Segment(_seconds(part.start), _seconds(part.end), text) for part, text in texts),
             tokens=tuple(token for passage in self._passages for token in passage.tokens),
@@ -118,12 +133,14 @@ class CutJob(Job):
     """For a runtime with no timestamp rules. Its windows are cut at pauses, so none waits for another."""
 
     def _open(self, pieces: Iterable[Floats]) -> None:
-        self._windows = ((start, audio) for start, audio in split_at_pauses(pieces) if activity(audio).any())
+        self._windows = (pair for pair in split_at_pauses(pieces) if self._bare or activity(pair[1]).any())
 
     def _next(self, room: int) -> list[Attempt]:
         wanted = range(room if self._language else 1)  # the others wait for the language that the first one finds
         windows = zip(wanted, self._windows, strict=False)
-        return [Attempt(start, Window(audio, self._language), False) for _, (start, audio) in windows]
+        return [
+            Attempt(start, Window(audio, self._language, self._asked.prompt), False) for _, (start, audio) in windows
+        ]
 
     def _keep(self, attempt: Attempt, decoded: Decoded) -> None:
         end = attempt.start + len(attempt.window.audio)

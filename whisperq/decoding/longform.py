@@ -25,6 +25,8 @@ _UNHEARD = _SECOND  # of sound after the last timestamp; less is the timestamp's
 _WORD = _SECOND // 4
 _LEAST_STEP = _SECOND
 _SHORTEST_RETRY = 3 * _SECOND
+_CONTEXT = 64  # tokens; 128 did no better
+_CONTEXT_STEP = 32  # few lengths, so that windows of different recordings can share a batch
 _SNAP = _SECOND * 3 // 10  # how far a timestamp may move to reach a quiet point
 
 
@@ -40,7 +42,8 @@ class TimedJob(Job):
         tape = self._tape
         while len(ahead := tape.peek(_AHEAD)):
             self._long = self._long or len(ahead) > WINDOW_SAMPLES
-            self._active = activity(ahead)
+            self._bare &= not self._long
+            self._active = np.ones(1, bool) if self._bare else activity(ahead)
             onset = int(self._active.argmax()) * FRAME
             if not self._active.any():
                 tape.advance(len(ahead) - _QUIET * (len(ahead) == _AHEAD))
@@ -48,8 +51,23 @@ class TimedJob(Job):
                 tape.advance(onset - _MARGIN)
             else:
                 end, self._in_speech = self._window_end(ahead)
-                return [Attempt(tape.position, Window(ahead[:end], self._language), self._long or self._timestamps)]
+                window = Window(ahead[:end], self._language, self._prompt())
+                return [Attempt(tape.position, window, self._long or self._asked.options.timestamps)]
         return []
+
+    def _prompt(self) -> tuple[int, ...]:
+        """The user's prompt, and then the latest text. After a loop there is none, since it could feed the next."""
+        given, marker = self._asked.prompt, self._vocabulary.previous
+        if marker is None or self._tape.position < self._cautious_until:
+            return given
+        recent: list[int] = []
+        for passage in reversed(self._passages):
+            if passage.stop_reason != "eos" or len(recent) >= _CONTEXT:
+                break
+            recent[:0] = [token for token in passage.tokens if not self._vocabulary.is_timestamp(token)]
+        room = min(len(recent), _CONTEXT, self._shape.text_positions // 2 - max(1, len(given)))
+        count = room - room % _CONTEXT_STEP
+        return (*(given or [marker]), *recent[-count:]) if count else given
 
     def _window_end(self, ahead: Floats) -> tuple[int, bool]:
         """(samples, whether that may cut a word)"""
@@ -69,7 +87,7 @@ class TimedJob(Job):
     def _keep(self, attempt: Attempt, decoded: Decoded) -> None:
         size = len(attempt.window.audio)
         passages, resume = self._split(attempt, decoded)
-        if decoded.stop_reason == "repetition_guard":
+        if decoded.stop_reason == "repetition_guard" and not self._bare:
             # A shorter window breaks a loop, and holds too few repeats of real speech to pass for one.
             if size >= 2 * _SHORTEST_RETRY:
                 self._retried += 1
@@ -82,7 +100,7 @@ class TimedJob(Job):
                 return
         if self._long:
             passages, resume = self._settled(attempt, decoded, passages, resume)
-        self._passages += [self._tightened(passage, attempt.start) for passage in passages]
+        self._passages += passages if self._bare else [self._tightened(passage, attempt.start) for passage in passages]
         self._tape.advance(resume if self._long else size)
 
     def _split(self, attempt: Attempt, decoded: Decoded) -> tuple[list[Passage], int]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from whisperq.checkpoint import Checkpoint
 from whisperq.data.audio import Floats
 from whisperq.decoding.engine import Engine, Execution
-from whisperq.decoding.job import Attempt, Audio, CutJob, Job, seconds_of
+from whisperq.decoding.job import Attempt, Audio, CutJob, Job, Request, seconds_of
 from whisperq.decoding.longform import TimedJob
 from whisperq.decoding.transcript import Decoded, Options, Stopwatch, Transcript, Window
 from whisperq.errors import InputError, check_positive
@@ -16,27 +16,12 @@ from whisperq.errors import InputError, check_positive
 _BATCHES_SORTED = 16  # recordings are sorted by length this many batches at a time, so results keep coming
 
 
-def choose_options(
-    checkpoint: Checkpoint,
-    task: str = "transcribe",
-    prompt: str | None = None,
-    timestamps: bool = False,
-    max_tokens: int | None = None,
-) -> Options:
-    """Refuses what this model cannot do."""
-    check_positive(max_tokens=max_tokens)
-    if task not in ("transcribe", "translate"):
-        raise InputError(f"--task must be transcribe or translate, not '{task}'.")
-    if task == "translate" and not checkpoint.vocabulary.languages:
-        raise InputError("This model is English-only, and cannot translate. Use a multilingual one.")
-    words = checkpoint.vocabulary.prompt(prompt, most=checkpoint.shape.text_positions // 2)
-    return Options(timestamps, max_tokens, task=task, prompt=words)
-
-
 class Model:
     """What `whisperq.load` returns."""
 
-    def __init__(self, engine: Engine, checkpoint: Checkpoint) -> None:
+    def __init__(self, engine: Engine, checkpoint: Checkpoint, bare_clips: bool = False) -> None:
+        """With `bare_clips`, a clip that fits one window is decoded once as it is, so that the model's faults show."""
+        self._bare_clips = bare_clips
         self.engine = engine
         self.checkpoint = checkpoint
 
@@ -81,8 +66,8 @@ class Model:
         languages = [language] * len(audios) if language is None or isinstance(language, str) else language
         if len(languages) != len(audios):
             raise InputError(f"Got {len(languages)} languages for {len(audios)} recordings. Give one, or one for each.")
-        options = choose_options(self.checkpoint, task, prompt, timestamps, max_tokens)
-        return list(map(or_raise, self._run(audios, languages, batch_size or len(audios), options, timeout)))
+        asked = self._request(task, prompt, timestamps, max_tokens)
+        return list(map(or_raise, self._run(audios, languages, batch_size or len(audios), asked, timeout)))
 
     def transcribe_many(
         self,
@@ -101,7 +86,7 @@ class Model:
         A recording that cannot be read yields its error, and the rest go on. `timeout` holds for each batch.
         """
         check_positive(batch_size=batch_size, timeout=timeout)
-        options = choose_options(self.checkpoint, task, prompt, timestamps, max_tokens)
+        asked = self._request(task, prompt, timestamps, max_tokens)
         span = batch_size * _BATCHES_SORTED if batch_size > 1 else 1
         for first in range(0, len(audios), span):
             indices = list(range(first, min(first + span, len(audios))))
@@ -109,7 +94,7 @@ class Model:
             results: dict[int, Transcript | InputError] = {}
             for start in range(0, len(ordered), batch_size):
                 batch = ordered[start : start + batch_size]
-                found = self._run([audios[at] for at in batch], [language] * len(batch), batch_size, options, timeout)
+                found = self._run([audios[at] for at in batch], [language] * len(batch), batch_size, asked, timeout)
                 results.update(zip(batch, found, strict=True))
             yield from (results[index] for index in indices)
 
@@ -118,29 +103,38 @@ class Model:
         codes = map(self.checkpoint.vocabulary.language, languages)
         return self.engine.decode(list(map(Window, audios, codes)), Options(), Stopwatch())
 
+    def _request(self, task: str, prompt: str | None, timestamps: bool, max_tokens: int | None) -> Request:
+        check_positive(max_tokens=max_tokens)
+        if task not in ("transcribe", "translate"):
+            raise InputError(f"--task must be transcribe or translate, not '{task}'.")
+        if task == "translate" and not self.checkpoint.vocabulary.languages:
+            raise InputError("This model is English-only, and cannot translate. Use a multilingual one.")
+        words = self.checkpoint.vocabulary.prompt(prompt, most=self.checkpoint.shape.text_positions // 2)
+        return Request(Options(timestamps, max_tokens, task=task), words, self._bare_clips)
+
     def _run(
         self,
         audios: Sequence[Audio],
         languages: Sequence[str | None],
         batch_size: int,
-        options: Options,
+        asked: Request,
         timeout: float | None,
     ) -> list[Transcript | InputError]:
         started, watch = time.perf_counter(), Stopwatch()
-        options = replace(options, deadline=started + (timeout or float("inf")))
+        options = replace(asked.options, deadline=started + (timeout or float("inf")))
         self.engine.check(options)
-        kind, vocabulary = TimedJob if self.engine.writes_timestamps else CutJob, self.checkpoint.vocabulary
-        jobs = [kind(*pair, vocabulary, options.timestamps) for pair in zip(audios, languages, strict=True)]
+        kind = TimedJob if self.engine.writes_timestamps else CutJob
+        jobs = [kind(*pair, self.checkpoint, asked) for pair in zip(audios, languages, strict=True)]
         waiting: deque[Job] = deque(jobs)
         while batch := _fill(waiting, batch_size):
-            for timestamps in {attempt.timestamps for _, attempt in batch}:  # the two kinds have different prefixes
-                alike = [(job, attempt) for job, attempt in batch if attempt.timestamps == timestamps]
+            for timestamps, length in sorted({attempt.form for _, attempt in batch}):
+                alike = [(job, attempt) for job, attempt in batch if attempt.form == (timestamps, length)]
                 windows = [attempt.window for _, attempt in alike]
                 results = self.engine.decode(windows, replace(options, timestamps=timestamps), watch)
                 for (job, attempt), decoded in zip(alike, results, strict=True):
                     job.add(attempt, decoded)
         elapsed = time.perf_counter() - started - watch.excluded
-        return [job.error or job.transcript(elapsed, dict(watch.seconds), options.task == "translate") for job in jobs]
+        return [job.error or job.transcript(elapsed, dict(watch.seconds)) for job in jobs]
 
 
 def or_raise(result: Transcript | InputError) -> Transcript:

@@ -7,7 +7,7 @@ import numpy as np
 
 from whisperq.checkpoint.vocabulary import Vocabulary
 from whisperq.data.audio import Floats
-from whisperq.decoding.transcript import Options, StopReason
+from whisperq.decoding.transcript import Decoded, Options, StopReason, Window
 
 # A loop is a phrase said this many times in a row, over at least this many tokens. "No, no, no, no" is speech.
 _LOOP_REPEATS = 4
@@ -22,17 +22,18 @@ NEAR_TIE = 0.25
 class Rules:
     """Greedy decoding as the checkpoint's generation config asks for it, with a guard against loops."""
 
-    def __init__(self, vocabulary: Vocabulary, text_positions: int, options: Options) -> None:
+    def __init__(self, vocabulary: Vocabulary, text_positions: int, options: Options, window: Window) -> None:
+        """`window` is any of the batch."""
         self._vocabulary = vocabulary
         self._options = options
         self._suppress = np.array(vocabulary.suppress, np.int64)
         self._suppress_first = np.array(vocabulary.suppress_first, np.int64)
-        room = text_positions - len(self.prefix(next(iter(vocabulary.languages), "en")))
+        room = text_positions - len(self.prefix(window, next(iter(vocabulary.languages), "en")))
         self.max_tokens = min(options.max_tokens or room, room)
 
-    def prefix(self, language: str) -> list[int]:
+    def prefix(self, window: Window, language: str) -> list[int]:
         options = self._options
-        return [*options.prompt, *self._vocabulary.prefix(language, options.timestamps, options.task)]
+        return [*window.prompt, *self._vocabulary.prefix(language, options.timestamps, options.task)]
 
     def pick(self, logits: Floats, tokens: Sequence[int]) -> int:
         """The token that follows `tokens`. Overwrites `logits`."""
@@ -74,6 +75,11 @@ class Rules:
             if reason := self.stop_reason(tokens[:length]):
                 return tuple(tokens[:length]), reason
         return None
+
+    def review(self, tokens: Sequence[int], language: str, limit: int) -> Decoded:
+        """What another program's loop wrote, up to its own `limit`, cut where ours would have stopped."""
+        kept, reason = self.ending(tokens, 0) or (tuple(tokens), "max_tokens" if len(tokens) >= limit else "eos")
+        return Decoded(kept, language, reason)
 
     def _mask(self, logits: Floats, tokens: Sequence[int]) -> float:
         """Returns the lead in the choice between text and a timestamp, where there is one to make."""

@@ -60,8 +60,9 @@ class SpeculativeEngine(GreedyEngine):
             heard = self.draft.encode(windows, self.draft.fold, watch)
         with watch.stage("decoder"):
             target, draft = self.steps.start(encoded), self.draft.steps.start(heard)
-            rules = Rules(self.vocabulary, self.shape.text_positions, options)
-            sequences = [_Sequence(code, rules.prefix(code)) for code in self.languages(target, windows)]
+            rules = Rules(self.vocabulary, self.shape.text_positions, options, windows[0])
+            languages = self.languages(target, windows)
+            sequences = list(map(_Sequence, languages, map(rules.prefix, windows, languages)))
             _Run(self, target, draft, rules, list(sequences)).finish()
             return [sequence.result() for sequence in sequences]
 

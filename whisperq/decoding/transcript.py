@@ -20,6 +20,7 @@ class Window:
 
     audio: Floats
     language: str | None  # None: detect it
+    prompt: tuple[int, ...] = ()  # what comes before the start token; of one length throughout a batch
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,6 @@ class Options:
     max_tokens: int | None = None  # for each window; None: as many as the decoder has positions for
     deadline: float = float("inf")  # on time.perf_counter's clock
     task: str = "transcribe"
-    prompt: tuple[int, ...] = ()  # what comes before the start token
 
 
 @dataclass(frozen=True)

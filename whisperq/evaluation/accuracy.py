@@ -84,6 +84,12 @@ class Scorer:
             worst=tuple(worst),
         )
 
+    def change(self, before: Sequence[Line], after: Sequence[Line]) -> tuple[float | None, Interval | None]:
+        """Between two variants, in points."""
+        increases = self._count(after)[0] - self._count(before)[0]
+        delta = 100 * int(increases.sum()) / self.words if self.words else None
+        return delta, error_interval(increases, self._words, self._groups, self._seed)
+
     def _count(self, lines: Sequence[Line]) -> tuple[np.ndarray, np.ndarray]:
         counts = [count_errors(self._references[at] or "", lines[at].text, self._languages[at]) for at in self._scored]
         return np.array([count.errors for count in counts]), np.array([count.words for count in counts])

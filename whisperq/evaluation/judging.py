@@ -107,6 +107,9 @@ def _measure(
     ours, theirs = subject.compared_bytes, baseline.compared_bytes
     parts = (Divergence(line.forced_tokens or 0, line.kl_nats or 0, line.agreeing_tokens or 0) for line in lines[name])
     forced = sum(parts, Divergence())
+    own_float = next(row for row in subjects.values() if (row.runtime, row.plain) == (subject.runtime, subject.plain))
+    apart = own_float.name not in (name, subject.plain) and not own_float.candidate
+    own_delta, own_ci = scorer.change(lines[own_float.name], lines[name]) if apart else (None, None)
     return Row(
         **vars(subject),
         **vars(summarize_timing(lines[name])),
@@ -114,6 +117,8 @@ def _measure(
         error_rate=score.error_rate,
         error_delta=score.delta,
         error_delta_ci=score.interval,
+        runtime_error_delta=own_delta,
+        runtime_error_delta_ci=own_ci,
         breakage_ci=score.breakage,
         kl_millinats=forced.millinats if forced.tokens else None,
         top1_agreement=forced.agreement if forced.tokens else None,

@@ -145,9 +145,8 @@ class _Bench:
             batch_size=load.batch_size,
             concurrency=None if checkpoint else load.concurrency,
             weights_digest=model.digest,
-            # Weights that are rounded at load have no file.
-            size_bytes=checkpoint.size_bytes if checkpoint and not variant.settings.quantization else None,
-            float16_bytes=checkpoint.shape.float16_bytes if checkpoint else None,
+            size_bytes=variant.size_bytes,
+            float16_bytes=checkpoint.float16_bytes if checkpoint else None,
             peak_memory_bytes=self._peaks.get(variant.name + load.suffix),
         )
 

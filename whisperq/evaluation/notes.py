@@ -36,7 +36,7 @@ def notes_for(data: Data, scoring: Scoring, rows: Sequence[Row], lines: Sequence
             "Most of that time is neither arithmetic nor memory traffic, and quantization cannot shorten it."
         )
     if any(row.failures.runaway and row.runtime not in ("vllm", "server") for row in rows):
-        notes.append("Here a loop is stopped and decoded again in pieces. Served without that, it costs more.")
+        notes.append("The repetition guard cuts loops short here. Served without one, they cost more words and time.")
     elif rows[1:] and scoring.clips >= 30 and not any(row.failures.runaway for row in rows):
         # The rule of three
         notes.append(f"No clip ran away. A runaway rarer than 1 in {data.clips // 3} clips could have gone unseen.")

@@ -181,6 +181,10 @@ def _accuracy(row: Row, plain: Row, scoring: Scoring) -> str:
         text = f"{_increase(row)}, above {budget}."
     else:
         text = f"{_increase(row)}, against {budget}. {what_would_settle(row, scoring)}"
+    if row.runtime_error_delta is not None and row.runtime_error_delta_ci:
+        low, high = row.runtime_error_delta_ci
+        change = f"{row.runtime_error_delta:+.2f} ({low:+.2f} to {high:+.2f})"
+        text += f" Against float in {row.runtime}, the change is {change}."
     more = [
         f"{FAILURE_NAMES[field.name]} in {now} clip(s), against {before}"
         for field in fields(Failures)

@@ -1,5 +1,6 @@
 """Which rows an evaluation has, and which row each is judged against."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,11 +12,11 @@ from whisperq.checkpoint import Checkpoint, open_checkpoint
 from whisperq.checkpoint.schemes import FLOAT
 from whisperq.errors import InputError, did_you_mean
 from whisperq.files import PathLike
-from whisperq.machine import default_threads
 from whisperq.progress import log
-from whisperq.runtimes.drafts import with_draft, without_draft
+from whisperq.runtimes.bundles import bundle_for
+from whisperq.runtimes.drafts import without_draft
 from whisperq.runtimes.server import Endpoint
-from whisperq.runtimes.settings import Settings, choose_settings
+from whisperq.runtimes.settings import RUNTIMES, Settings
 
 _LOCAL_OPTIONS = ("runtime", "quantization")
 _SERVER_OPTIONS = ("served-model",)
@@ -30,6 +31,7 @@ class Spec:
     model: Checkpoint | Endpoint
     runtime: str | None = None
     quantization: str | None = None
+    candidate: bool = True  # false for the baseline in another runtime
 
     @classmethod
     def parse(cls, spec: PathLike, base_model: PathLike | None = None) -> "Spec":
@@ -60,39 +62,6 @@ class Spec:
     def scheme(self) -> str:
         return self.quantization or self.model.scheme
 
-    def drafted(self, settings: Settings, draft: PathLike | None, fold: int | None) -> Settings:
-        if isinstance(self.model, Checkpoint):
-            return with_draft(self.model, settings, draft, fold)
-        if draft is not None:
-            raise InputError("A server takes no draft. Drop --draft.")
-        return settings
-
-    def settings(
-        self,
-        runtime: str | None,
-        device: str | None,
-        threads: int | None,
-        fold: int | None,
-        batch_size: int,
-        runtime_python: PathLike | None,
-    ) -> Settings:
-        """The command's settings, with this variant's own in their place."""
-        if isinstance(self.model, Endpoint):
-            if fold and fold > 1:
-                raise InputError("A server cannot fold the padding. Drop --fold.")
-            return Settings("server", "remote", threads or default_threads())
-        return choose_settings(
-            self.model,
-            self.runtime or runtime,
-            device,
-            threads,
-            fold,
-            batch_size=batch_size,
-            quantization=self.quantization,
-            runtime_python=runtime_python,
-            timed=True,
-        )
-
 
 @dataclass(frozen=True)
 class Variant:
@@ -102,6 +71,14 @@ class Variant:
     native: bool  # not emulated, and so worth timing
     baseline: str | None
     candidate: bool
+
+    @property
+    def size_bytes(self) -> int | None:
+        """Of the files that this runtime is served from. Weights that are rounded at load have none."""
+        if not isinstance(self.model, Checkpoint) or self.settings.quantization:
+            return None
+        runtime = self.settings.runtime
+        return (open_checkpoint(bundle_for(self.model, runtime)) if RUNTIMES[runtime].extra else self.model).size_bytes
 
     @property
     def undrafted(self) -> str | None:
@@ -115,7 +92,7 @@ def plan_variants(specs: Sequence[Spec], settings: Sequence[Settings]) -> list[V
         log.warning(
             "The baseline %s is itself quantized (%s). Every figure is relative to it.", base.name, specs[0].scheme
         )
-    names = _names(specs)
+    names = names_of(specs)
     variants: dict[str, Variant] = {}
 
     def add(name: str, model: Checkpoint | Endpoint, chosen: Settings, against: str | None, candidate: bool) -> str:
@@ -147,7 +124,7 @@ def plan_variants(specs: Sequence[Spec], settings: Sequence[Settings]) -> list[V
             if (folded or drafted) and not variants[name].native:  # both are for speed, and it has none to show
                 continue
             chosen = replace(chosen if drafted else without_draft(chosen), fold=chosen.fold if folded else None)
-            if index == 0:
+            if index == 0 or not spec.candidate:
                 like_baseline(chosen)
                 continue
             # No gain of a plain float row can be taken for quantization's.
@@ -159,7 +136,7 @@ def plan_variants(specs: Sequence[Spec], settings: Sequence[Settings]) -> list[V
     return list(variants.values())
 
 
-def _names(specs: Sequence[Spec]) -> list[str]:
+def names_of(specs: Sequence[Spec]) -> list[str]:
     given = [spec.name for spec in specs if spec.name]
     if len(set(given)) < len(given):
         raise InputError(f"Two variants have the same name, among {', '.join(given)}. Give each its own.")
@@ -180,4 +157,4 @@ def _own_name(spec: Spec) -> str:
         return (model.served_model or urlsplit(model.url).netloc).rpartition("/")[2]
     if spec.quantization:
         return f"vllm-{spec.quantization}"
-    return (model.name if model.revision else model.folder.resolve().name).rpartition("/")[2]
+    return Path(model.name if model.revision else os.path.abspath(model.name)).name  # noqa: PTH100 (links keep their names)

@@ -4,9 +4,11 @@ Times are taken here, so the pipe to the parent is in none of them. A reply has,
 its `Line` that only the worker knows.
 """
 
+import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from importlib import import_module
 from pathlib import Path
 
 from whisperq.checkpoint import open_checkpoint
@@ -26,7 +28,14 @@ def load(request: Message) -> tuple[Message, Handler]:
 
 
 def _load_model(request: Message) -> tuple[Message, Handler]:
-    model = open_model(open_checkpoint(Path(request["folder"])), Settings(**request["settings"]))
+    settings = Settings(**request["settings"])
+    if settings.runtime == "ctranslate2":  # it imports these for its converters, which would count as its memory
+        hidden = dict.fromkeys({"torch", "transformers"} - set(sys.modules))
+        sys.modules.update(hidden)  # type: ignore[arg-type]
+        import_module("ctranslate2")
+        for name in hidden:
+            del sys.modules[name]
+    model = open_model(open_checkpoint(Path(request["folder"])), settings, bare_clips=True)
 
     def transcribe(request: Message, audios: Audios) -> Message:
         for _ in range(3):  # a call that had to record a graph for a new shape is a warm-up, and is run again

@@ -24,7 +24,8 @@ T = TypeVar("T")
 _DEFAULT_TIMEOUT_S = 60
 # Left beside ours, these would be loaded in their place, or describe other weights.
 _OTHER_WEIGHTS = re.compile(
-    r"(model[^/]*\.safetensors|pytorch_model[^/]*\.bin)(\.index[^/]*\.json)?|(en|de)coder\.(onnx|data)|probe\.onnx|recipe\.yaml"
+    r"(model[^/]*\.safetensors|pytorch_model[^/]*\.bin)(\.index[^/]*\.json)?|(en|de)coder\.(onnx|data)"
+    r"|(probe|cross)\.onnx|(model|ggml[^/]*)\.bin|vocabulary\.(json|txt)|[^/]*\.pte|recipe\.yaml"
 )
 _RETRIED_BY_THE_CLIENT = re.compile("/preupload/|/info/lfs/")
 _AGAIN = "Running the same command again is safe."

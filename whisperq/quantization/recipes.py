@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from whisperq.checkpoint.schemes import matches
+from whisperq.checkpoint.schemes import Scheme, layer_schemes, matches
 from whisperq.checkpoint.shape import HEAD, Shape
 from whisperq.errors import InputError, did_you_mean, first_line
 from whisperq.files import PathLike, shipped
@@ -29,6 +29,7 @@ class Recipe:
     text: str  # YAML, as it is run
     needs_data: bool
     stock: bool  # calibrated as the stock GPTQ script does: on whole windows, with the data's text capitalized
+    schemes: dict[str, Scheme] = field(compare=False)  # of the layers that it quantizes
 
     def text_source(self, asked: str) -> str:
         return "capitalized" if self.stock else asked
@@ -79,7 +80,10 @@ def parse_recipe(name: str, text: str, shape: Shape, where: str) -> Recipe:
         text = yaml.safe_dump(content, sort_keys=False)
     if (style := content.get("calibration")) not in (None, "stock"):
         raise InputError(f"{where}: `calibration` can only be `stock`, not {style!r}. Data is chosen by --calibration.")
-    return Recipe(name, text, _check_with_llm_compressor(text, shape, where), style == "stock")
+    needs_data, saved = _check_with_llm_compressor(text, shape, where)
+    return Recipe(
+        name, text, needs_data, style == "stock", layer_schemes({"quantization_config": saved}, shape.linears())
+    )
 
 
 def _modifier_arguments(content: Any) -> Iterator[dict[str, Any]]:
@@ -144,8 +148,8 @@ def _spare_head(arguments: dict[str, Any], where: str) -> bool:
     return True
 
 
-def _check_with_llm_compressor(text: str, shape: Shape, where: str) -> bool:
-    """Returns whether the recipe needs calibration data."""
+def _check_with_llm_compressor(text: str, shape: Shape, where: str) -> tuple[bool, dict[str, Any]]:
+    """Returns whether the recipe needs calibration data, and the config that its checkpoint will have."""
     from whisperq.quantization.oneshot import build_modifiers
 
     try:
@@ -167,11 +171,12 @@ def _check_with_llm_compressor(text: str, shape: Shape, where: str) -> bool:
                     _check_weights(weights, name, inputs, where)
     if not quantized:
         raise InputError(f"{where} leaves every layer's weights in float. Check its targets and ignore.")
-    _warn_of_vllm(configs, shape, where)
-    return any(modifier.requires_calibration_data for modifier in modifiers)
+    saved = _saved_config(configs, shape)
+    _warn_of_vllm(saved, shape, where)
+    return any(modifier.requires_calibration_data for modifier in modifiers), saved
 
 
-def _warn_of_vllm(configs: list[Any], shape: Shape, where: str) -> None:
+def _saved_config(configs: list[Any], shape: Shape) -> dict[str, Any]:
     groups = [group.model_dump(mode="json") for config in configs for group in config.config_groups.values()]
     # A layer stays float only if every modifier leaves it so.
     ignored = [
@@ -179,7 +184,10 @@ def _warn_of_vllm(configs: list[Any], shape: Shape, where: str) -> None:
         for name in shape.linears()
         if all(any(matches(entry, name) for entry in config.ignore or ()) for config in configs)
     ]
-    saved = {"quant_method": "compressed-tensors", "config_groups": dict(enumerate(groups)), "ignore": ignored}
+    return {"quant_method": "compressed-tensors", "config_groups": dict(enumerate(groups)), "ignore": ignored}
+
+
+def _warn_of_vllm(saved: dict[str, Any], shape: Shape, where: str) -> None:
     if wrong := unreachable_in_recipe(saved, shape):
         log.warning(
             "%s makes a checkpoint that vLLM would load wrongly, maybe with no error: it gives %d layer(s), such "

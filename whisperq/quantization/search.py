@@ -18,7 +18,7 @@ from whisperq.progress import log
 from whisperq.quantization.blocks import BITS, GROUP_SIZE, Block, blocks_of, checkpoint_bytes, recipe_text
 from whisperq.quantization.calibration import Calibration
 from whisperq.quantization.recipes import AUTO, Recipe, parse_recipe
-from whisperq.runtimes.settings import Settings
+from whisperq.runtimes.settings import RUNTIMES, Settings
 
 OBJECTIVES = ("speed", "size")
 SEARCH_CLIPS = 8
@@ -79,6 +79,13 @@ def parse_size(size: str | float) -> float:
         raise InputError(f"--max-size '{size}' is not a size. Write it as 90MB or 1.2GB.")
     number, prefix, binary, plain = found.groups()
     return float(number) * (1024 if binary else 1000) ** (0 if plain else "kmg".index(prefix or "m") + 1)
+
+
+def check_searchable(settings: Settings) -> None:
+    if RUNTIMES[settings.runtime].extra:
+        raise InputError(
+            f"--recipe auto cannot search in {settings.runtime}. Put onnx first in --runtime, or name a recipe."
+        )
 
 
 def search(base: Checkpoint, calibration: Calibration, goal: Goal, settings: Settings) -> list[Plan]:

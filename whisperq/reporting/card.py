@@ -11,38 +11,13 @@ from whisperq.checkpoint import Checkpoint
 from whisperq.evaluation.reasons import METRIC_NAMES
 from whisperq.evaluation.report import Report, Row
 from whisperq.files import signed
-from whisperq.reporting import tables
+from whisperq.reporting import snippets, tables
 from whisperq.reporting.markdown import bullets, escape, table
 from whisperq.reporting.tables import Table
 from whisperq.runtimes.vllm.names import unreachable_layers
 
 _TASK = "automatic-speech-recognition"
 _LANGUAGE_CODE = re.compile("[a-z]{2,3}|multilingual")
-
-_WHISPERQ = """\
-import whisperq
-from huggingface_hub import snapshot_download
-
-model = whisperq.load(snapshot_download({where}))
-print(model.transcribe("speech.wav").text)
-"""
-
-_TRANSFORMERS = """\
-import wave
-
-import numpy as np
-import torch
-from transformers import AutoProcessor, CompressedTensorsConfig, WhisperForConditionalGeneration
-
-processor = AutoProcessor.from_pretrained({where})
-model = WhisperForConditionalGeneration.from_pretrained(
-    {where}, dtype=torch.float32, quantization_config=CompressedTensorsConfig(dequantize=True)
-)
-with wave.open("speech.wav") as file:  # 16 kHz, mono, 16-bit, and at most 30 s
-    audio = np.frombuffer(file.readframes(file.getnframes()), np.int16) / 32768
-features = processor(audio, sampling_rate=16_000, return_tensors="pt").input_features
-print(processor.batch_decode(model.generate(features), skip_special_tokens=True)[0])
-"""
 
 
 def measures(row: Row, model: Checkpoint) -> bool:
@@ -72,13 +47,14 @@ def _metadata(model: Checkpoint, provenance: dict[str, Any], runs: Sequence[Repo
     calibrated_on = (provenance.get("calibration") or {}).get("hub_id")
     tags = ["whisper", "whisperq", *(["quantized", model.scheme] if quantized else [])]
     tags += [model.export_target] if model.export_target else ["compressed-tensors", *["vllm"] * _suits_vllm(model)]
+    target = snippets.TARGETS.get(model.export_target or "")
     results = [result for run in runs for result in _indexed(run, model)]
     fields = {
         "base_model": provenance["base_model"],
         "base_model_relation": "quantized" if quantized and provenance["base_model"] else None,
         **{key: card.get(key) for key in ("license", "license_name", "license_link")},
         "language": [code for code in card.get("language") or () if _LANGUAGE_CODE.fullmatch(code)] or known,
-        "library_name": "whisperq" if model.export_target else "transformers",
+        "library_name": target.library if target else "whisperq" if model.export_target else "transformers",
         "pipeline_tag": _TASK,
         "tags": tags,
         "datasets": calibrated_on and [calibrated_on.partition(":")[0]],
@@ -123,6 +99,8 @@ def _summary(model: Checkpoint, provenance: dict[str, Any]) -> str:
         else f"quantized with {'a mixed scheme' if model.scheme == 'mixed' else model.scheme.upper()}"
     )
     form = f"an export for whisperq's {model.export_target} runtime" if model.export_target else "compressed-tensors"
+    if target := snippets.TARGETS.get(model.export_target or ""):
+        form = f"an export for {target.library}"
     return (
         f"{base}, {made}, as {form}. The weights are {model.size_bytes / 1e6:,.0f} MB, "
         f"against {model.shape.float16_bytes / 1e6:,.0f} MB for the model in float16."
@@ -162,8 +140,13 @@ def _usage(model: Checkpoint, repo_id: str, revision: str | None) -> list[str]:
     where = f'"{repo_id}"' + (f', revision="{revision}"' if revision else "")  # neither can hold a quote
     blocks = [
         "With whisperq, on real low-precision kernels where the machine has them:",
-        _code("python", _WHISPERQ.format(where=where)),
+        _code("python", snippets.WHISPERQ.format(where=where)),
     ]
+    if target := snippets.TARGETS.get(model.export_target or ""):
+        code = target.snippet(where, model)
+        blocks += [f"With {target.client}:", _code("python", code)]
+        if deviations := model.record["deviations"]:
+            blocks.append(escape(f"Beyond the checkpoint, this format has: {'; '.join(deviations)}."))
     if model.export_target:
         return blocks
     if _suits_vllm(model):
@@ -174,7 +157,7 @@ def _usage(model: Checkpoint, repo_id: str, revision: str | None) -> list[str]:
             "**Do not load this in vLLM**, which would build some of its layers wrongly, perhaps with no error."
         )
     lead = "With transformers and compressed-tensors. This computes in float, so it saves no time:"
-    return [*blocks, lead, _code("python", _TRANSFORMERS.format(where=where))]
+    return [*blocks, lead, _code("python", snippets.TRANSFORMERS.format(where=where))]
 
 
 def _making(model: Checkpoint, provenance: dict[str, Any]) -> list[str]:

@@ -1,26 +1,15 @@
-"""Loading a model into a runtime, transcribing with it, and exporting for it."""
+"""Loading a model into a runtime, and transcribing with it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from whisperq.checkpoint import Checkpoint, open_checkpoint
-from whisperq.decoding.engine import Execution
 from whisperq.decoding.job import Audio
 from whisperq.decoding.model import Model, or_raise
 from whisperq.decoding.transcript import Transcript
-from whisperq.errors import InputError, did_you_mean
-from whisperq.files import PathLike, check_output_folder, shipped, staged_folder
+from whisperq.files import PathLike, shipped
 from whisperq.runtimes.drafts import open_drafted, with_draft
-from whisperq.runtimes.settings import RUNTIMES, Settings, choose_settings
-
-
-@dataclass(frozen=True)
-class Export:
-    folder: Path
-    execution: Execution
-    size_bytes: int
-    sample_text: str  # what the reloaded export heard in a demo clip
+from whisperq.runtimes.settings import Settings, choose_settings
 
 
 def load(
@@ -48,8 +37,9 @@ def load(
     return open_model(checkpoint, with_draft(checkpoint, settings, draft, draft_fold))
 
 
-def open_model(checkpoint: Checkpoint, settings: Settings) -> Model:
-    return Model((open_drafted if settings.draft else settings.module.open_engine)(checkpoint, settings), checkpoint)
+def open_model(checkpoint: Checkpoint, settings: Settings, bare_clips: bool = False) -> Model:
+    engine = (open_drafted if settings.draft else settings.module.open_engine)(checkpoint, settings)
+    return Model(engine, checkpoint, bare_clips)
 
 
 def transcribe(
@@ -97,24 +87,6 @@ def transcribe(
         timeout=timeout,
     )
     return list(map(or_raise, results))
-
-
-def export(
-    model: PathLike, to: str = "onnx", *, out: PathLike, base_model: PathLike | None = None, overwrite: bool = False
-) -> Export:
-    """Saves the model for a runtime, with the checkpoint's own integers, and proves that the result runs."""
-    targets = [name for name, runtime in RUNTIMES.items() if runtime.exports]
-    if to not in targets:
-        raise InputError(f"There is no export to '{to}'.{did_you_mean(to, targets)} Choose from: {', '.join(targets)}.")
-    checkpoint, out = open_checkpoint(model, base_model), Path(out)
-    check_output_folder(out, overwrite, [checkpoint.folder])
-    settings = choose_settings(checkpoint, to, "cpu")
-    with staged_folder(out) as stage:
-        settings.module.export(checkpoint, stage)
-        reloaded = open_model(open_checkpoint(stage), settings)
-        text = reloaded.transcribe(sample_clip(), "en", max_tokens=64).text
-        size = reloaded.checkpoint.size_bytes
-    return Export(out, reloaded.execution, size, text)
 
 
 def sample_clip() -> Path:

@@ -43,10 +43,10 @@ class AssistedEngine(TransformersEngine):
         watch.seconds["encoder"] += self._encoder_s
         return results
 
-    def generate(self, encoded: Any, features: Any, languages: list[str], options: Options) -> list[Decoded]:
+    def generate(self, encoded: Any, features: Any, windows: Sequence[Window], options: Options) -> list[Decoded]:
         self._fed.clear()
         extra = {"assistant_model": self._assistant, "output_scores": True, "return_dict_in_generate": True}
-        [result], output, begin = self.run_generate(encoded, languages, options, inputs=features, **extra)
+        [result], output, begin = self.run_generate(encoded, windows, options, inputs=features, **extra)
         written = len(result.tokens) + (result.stop_reason == "eos")
         leads = [-float(scores[0].topk(2).values.diff()) for scores in output.scores[:written]]
         proposed = sum(self._fed) - begin - (len(self._fed) - 1)
@@ -55,7 +55,8 @@ class AssistedEngine(TransformersEngine):
         return [replace(result, drafting=drafting)]
 
     def _count(self, _: Any, __: Any, inputs: dict[str, Any]) -> None:
-        self._fed.append(inputs["decoder_input_ids"].shape[1])
+        if "past_key_values" in inputs:  # and so not the call that detects the language
+            self._fed.append(inputs["decoder_input_ids"].shape[1])
 
     def _clock(self, sign: int, *_: Any) -> None:
         if self.device != "cpu":

@@ -9,6 +9,7 @@ from whisperq.checkpoint.shape import ENCODER_POSITIONS, Shape
 from whisperq.runtimes.settings import Settings
 
 _FIXED_BYTES = {"onnx": 200e6, "transformers": 1e9, "torch": 1.5e9, "vllm": 3e9}  # libraries, contexts and graphs
+_FIXED_BYTES |= {"ctranslate2": 300e6, "ggml": 300e6, "executorch": 1e9}
 
 
 def cache_bytes(shape: Shape, rows: int, bytes_a_value: int) -> int:

@@ -8,9 +8,10 @@ from pathlib import Path
 from types import ModuleType
 
 from whisperq.checkpoint import Checkpoint
-from whisperq.errors import InputError, check_not_negative, check_positive, did_you_mean
+from whisperq.errors import InputError, check_not_negative, check_positive, did_you_mean, needs_extra
 from whisperq.files import PathLike
 from whisperq.machine import check_device_name, default_threads, gpu_name
+from whisperq.runtimes.capacity import check_exportable
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Runtime:
     folds: bool = False
     drafts: bool = False
     exports: bool = False
+    extra: str | None = None  # the module that its extra, of the same name as the runtime, installs
     rounds: int = 5  # of an evaluation; each starts a new process
 
 
@@ -34,6 +36,9 @@ RUNTIMES = {
     "torch": Runtime(("cpu", "cuda", "mps"), ("torch",), folds=True, drafts=True),
     "vllm": Runtime(("cpu", "cuda"), (), rounds=3),  # it takes a minute to start
     "transformers": Runtime(("cpu", "cuda"), ("transformers", "torch", "compressed-tensors"), drafts=True),
+    "ctranslate2": Runtime(("cpu",), ("ctranslate2",), exports=True, extra="ctranslate2"),
+    "ggml": Runtime(("cpu",), ("pywhispercpp",), exports=True, extra="pywhispercpp"),
+    "executorch": Runtime(("cpu",), ("executorch",), exports=True, extra="executorch"),
 }
 
 
@@ -55,6 +60,14 @@ class Settings:
         return import_module(f"whisperq.runtimes.{self.runtime}")
 
 
+def runtime_named(name: str) -> Runtime:
+    if name not in RUNTIMES:
+        raise InputError(
+            f"There is no runtime '{name}'.{did_you_mean(name, RUNTIMES)} Choose from: {', '.join(RUNTIMES)}."
+        )
+    return RUNTIMES[name]
+
+
 def choose_settings(
     checkpoint: Checkpoint,
     runtime: str | None = None,
@@ -72,15 +85,16 @@ def choose_settings(
     check_not_negative(fold=fold)
     check_device_name(device)
     runtime = runtime or checkpoint.export_target or ("vllm" if runtime_python else _default_runtime(device))
-    if runtime not in RUNTIMES:
-        raise InputError(
-            f"There is no runtime '{runtime}'.{did_you_mean(runtime, RUNTIMES)} Choose from: {', '.join(RUNTIMES)}."
-        )
+    runtime_named(runtime)
     if checkpoint.export_target not in (None, runtime):
         raise InputError(
             f"{checkpoint.name} is an export for {checkpoint.export_target}, which {runtime} cannot run. "
             f"Pass --runtime {checkpoint.export_target}, or give the checkpoint that it came from."
         )
+    check_exportable(checkpoint, runtime)
+    if (needed := RUNTIMES[runtime].extra) and not find_spec(needed):
+        with needs_extra(runtime, f"The {runtime} runtime"):
+            raise ModuleNotFoundError(name=needed)
     fold = fold if fold and fold > 1 else None
     if fold and not RUNTIMES[runtime].folds:
         able = " or ".join(name for name, other in RUNTIMES.items() if other.folds)

@@ -90,7 +90,7 @@ class TransformersEngine(Engine):
             if self.device != "cpu":
                 torch.cuda.synchronize(self.device)
         with watch.stage("decoder"), hushed():
-            return self.generate(encoded, features, self._languages(encoded, windows), options)
+            return self.generate(encoded, features, windows, options)
 
     def _languages(self, encoded: Any, windows: Sequence[Window]) -> list[str]:
         if all(window.language for window in windows):
@@ -99,16 +99,17 @@ class TransformersEngine(Engine):
         detected = self.model.detect_language(encoder_outputs=encoded).tolist()
         return [window.language or codes[index] for window, index in zip(windows, detected, strict=True)]
 
-    def generate(self, encoded: Any, features: Any, languages: list[str], options: Options) -> list[Decoded]:
-        return self.run_generate(encoded, languages, options)[0]
+    def generate(self, encoded: Any, features: Any, windows: Sequence[Window], options: Options) -> list[Decoded]:
+        return self.run_generate(encoded, windows, options)[0]
 
     def run_generate(
-        self, encoded: Any, languages: list[str], options: Options, **extra: Any
+        self, encoded: Any, windows: Sequence[Window], options: Options, **extra: Any
     ) -> tuple[list[Decoded], Any, int]:
         """(results, transformers' own output, the prefix's length)"""
         vocabulary, model = self._checkpoint.vocabulary, self.model
-        rules = Rules(vocabulary, self._checkpoint.shape.text_positions, options)
-        prefix = torch.tensor([rules.prefix(code) for code in languages], device=self.device)
+        languages, positions = self._languages(encoded, windows), self._checkpoint.shape.text_positions
+        rules = Rules(vocabulary, positions, options, windows[0])
+        prefix = torch.tensor(list(map(rules.prefix, windows, languages)), device=self.device)
         begin = prefix.shape[1]
 
         def stop(sequences: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
@@ -129,6 +130,6 @@ class TransformersEngine(Engine):
         )
         written = getattr(output, "sequences", output)[:, begin:].tolist()
         # Only the time limit cannot be found again from the tokens.
-        timeless = Rules(vocabulary, self._checkpoint.shape.text_positions, replace(options, deadline=float("inf")))
+        timeless = Rules(vocabulary, positions, replace(options, deadline=float("inf")), windows[0])
         ends = [timeless.ending(tokens, 0) or (tuple(tokens), "timeout") for tokens in written]
         return [Decoded(end[0], code, end[1]) for end, code in zip(ends, languages, strict=True)], output, begin

@@ -17,6 +17,7 @@ from whisperq.decoding.folding import Layout
 from whisperq.errors import InputError, first_line
 from whisperq.files import read_record
 from whisperq.machine import peak_memory_bytes
+from whisperq.runtimes.bundles import unloadable
 from whisperq.runtimes.onnx.bundle import GRAPH_VERSION
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
@@ -41,9 +42,7 @@ def open_session(path: Path, threads: int, profile_to: Path | None = None) -> or
     try:
         return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # each of ONNX Runtime's status codes has a class of its own
-        raise InputError(
-            f"{path} cannot be loaded ({first_line(error)}). Export it again or, if it is cached, delete its folder."
-        ) from error
+        raise unloadable(path, first_line(error)) from error
 
 
 def safe_activation_bits(probe: Path) -> int:

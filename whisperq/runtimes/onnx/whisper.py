@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from whisperq.checkpoint.schemes import Rounding, Scheme
-from whisperq.checkpoint.shape import EMBEDDING, HEAD
-from whisperq.checkpoint.weights import Floats, Linear, Weights
+from whisperq.checkpoint.shape import EMBEDDING
+from whisperq.checkpoint.weights import Weights, round_rows
 from whisperq.runtimes.onnx.graph import Graph
 from whisperq.runtimes.onnx.linear import Kernel, Linears, block_size
 
@@ -148,7 +147,7 @@ def _head(build: _Builder, x: str) -> tuple[str, dict[str, Any]]:
     head = weights.head()
     # The head is half of a small model's decoder traffic. An emulated model gains nothing from rounding it.
     integers = bool(weights.schemes) and "emulated" not in build.linears.kernels
-    rounded = _to_int8(head.values) if integers and head.scheme is None else None
+    rounded = round_rows(head, gcd(weights.shape.width, 256)) if integers and head.scheme is None else None
     if rounded and block_size(rounded):
         logits, values, scales = build.linears.blocks(x, rounded)
         table = {"type": "uint8", "offset": graph.offsets[values], "scales_offset": graph.offsets[scales]}
@@ -165,16 +164,6 @@ def _head(build: _Builder, x: str) -> tuple[str, dict[str, Any]]:
         values = graph.constant(weights.floats(f"{EMBEDDING}.weight"), external=True)
         table = {"type": "float32", "offset": graph.offsets[values]}
     return logits, {**table, "rounded_head": rounded_head}
-
-
-def _to_int8(weight: Floats) -> Linear:
-    rows, columns = weight.shape
-    group = gcd(columns, 256)
-    grouped = weight.reshape(rows, -1, group)
-    # The scales are float16 numbers, which the bundle stores at half the size.
-    scales = np.maximum(np.abs(grouped).max(axis=2) / 127, 1e-7).astype(np.float16).astype(np.float32)
-    values = np.rint(grouped / scales[:, :, None]).clip(-127, 127).astype(np.int8).reshape(rows, columns)
-    return Linear(HEAD, values, scheme=Scheme(Rounding(8, "int", "group", group_size=group), None), scales=scales)
 
 
 def build_probe(path: Path) -> None:

@@ -91,7 +91,7 @@ class DeviceEngine(GreedyEngine):
         self, windows: Sequence[Window], fold: int | None, options: Options, watch: Stopwatch
     ) -> list[Decoded]:
         # Timestamp rules look back over the tokens, and a prompt moves the place where the text begins.
-        if options.timestamps or options.prompt:
+        if options.timestamps or windows[0].prompt:
             return super().decode_once(windows, fold, options, watch)
         device = self._network.target.device
         longest = max(len(window.audio) for window in windows)
@@ -126,9 +126,11 @@ class DeviceEngine(GreedyEngine):
 
     def _run(self, ready: _Ready, windows: Sequence[Window], options: Options) -> list[Decoded]:
         vocabulary, program = self.vocabulary, ready.program
-        rules = Rules(vocabulary, self.shape.text_positions, options)
+        rules = Rules(vocabulary, self.shape.text_positions, options, windows[0])
         codes = {index: code for code, index in vocabulary.languages.items()}
-        prefixes = torch.tensor([rules.prefix(window.language or next(iter(codes.values()))) for window in windows])
+        prefixes = torch.tensor(
+            [rules.prefix(window, window.language or next(iter(codes.values()))) for window in windows]
+        )
         prefixes[[window.language is None for window in windows], 1] = _DETECT
         begin = prefixes.shape[1]
         program.tokens[:, :begin].copy_(prefixes)

@@ -1,6 +1,5 @@
 """Whisper as torch modules whose shapes never change from one token to the next."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -8,7 +7,7 @@ from torch.nn import functional
 from whisperq.checkpoint.shape import EMBEDDING
 from whisperq.checkpoint.weights import Weights, join_layers
 from whisperq.data.audio import WINDOW_SAMPLES
-from whisperq.decoding.features import HOP, N_FFT, mel_filters
+from whisperq.decoding.features import HOP, N_FFT, mel_matrix
 from whisperq.runtimes.torch.linear import Target, make_linear
 
 
@@ -122,10 +121,7 @@ class Network(_Part):
         else:
             self.keep(weights, target, embedding=f"{EMBEDDING}.weight")
 
-        filters = np.zeros((shape.mels, N_FFT // 2 + 1), np.float32)
-        for row, (first, triangle) in enumerate(mel_filters(shape.mels)):
-            filters[row, first : first + len(triangle)] = triangle
-        self.register_buffer("filters", target.put(filters))
+        self.register_buffer("filters", target.put(mel_matrix(shape.mels)))
         self.register_buffer("hann", torch.hann_window(N_FFT, device=target.device))
 
     def cache_shape(self, rows: int, length: int) -> tuple[int, ...]:

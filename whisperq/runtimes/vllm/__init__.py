@@ -117,7 +117,7 @@ def describe(scheme: str, native: bool, facts: dict[str, Any]) -> Execution:
 
 
 class VllmEngine(Engine):
-    writes_timestamps = False
+    writes_timestamps = keeps_time = False
 
     def __init__(self, checkpoint: Checkpoint, settings: Settings) -> None:
         self._checkpoint, native = checkpoint, prepare(checkpoint, settings)
@@ -140,10 +140,6 @@ class VllmEngine(Engine):
         """The weights alone. The rest is a reservation that we chose, and says nothing about the model."""
         return self._weight_bytes
 
-    def check(self, options: Options) -> None:
-        if options.timestamps or options.deadline != float("inf"):
-            raise InputError("The vllm runtime has no timestamp rules and no time limit. Use --runtime torch.")
-
     def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
         vocabulary = self._checkpoint.vocabulary
         languages = [window.language or "" for window in windows]
@@ -157,8 +153,8 @@ class VllmEngine(Engine):
             )
             for index, tokens in zip(unknown, found, strict=True):
                 languages[index] = codes[tokens[0]]
-        rules = Rules(vocabulary, self._checkpoint.shape.text_positions, options)
-        prefixes = [rules.prefix(code) for code in languages]
+        rules = Rules(vocabulary, self._checkpoint.shape.text_positions, options, windows[0])
+        prefixes = list(map(rules.prefix, windows, languages))
         written = self._generate(windows, prefixes, watch, max_tokens=rules.max_tokens, stop_token_ids=[vocabulary.end])
         return [
             Decoded(tuple(tokens[:-1]), code, "eos")

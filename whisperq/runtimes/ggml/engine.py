@@ -1,0 +1,88 @@
+"""whisper.cpp's own features and greedy loop, on our windows."""
+
+import atexit
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import _pywhispercpp as cpp
+import numpy as np
+
+from whisperq.checkpoint import Checkpoint
+from whisperq.data.audio import SAMPLE_RATE
+from whisperq.decoding.engine import Engine
+from whisperq.decoding.rules import Rules
+from whisperq.decoding.transcript import Decoded, Options, Stopwatch, Window
+from whisperq.errors import WhisperqError
+from whisperq.files import read_record
+from whisperq.runtimes.bundles import native_execution, unloadable
+
+_SHORTEST = SAMPLE_RATE * 11 // 10  # it passes over less
+_LAST_TIMESTAMP = 1500
+_ERROR_LEVEL = 4
+
+_errors: deque[str] = deque(maxlen=8)
+cpp.whisper_log_set(lambda level, text: _errors.append(text) if level == _ERROR_LEVEL else None)
+atexit.register(cpp.whisper_log_set, None)  # a callback that outlives the interpreter aborts the process
+
+
+class GgmlEngine(Engine):
+    keeps_time = False
+
+    def __init__(self, folder: Path, checkpoint: Checkpoint, threads: int) -> None:
+        record = read_record(folder)
+        self._shape, self._vocabulary, self._threads = checkpoint.shape, checkpoint.vocabulary, threads
+        self.execution = native_execution(record, "whisper.cpp's own token rules", "loops are cut after decoding")
+        settings = cpp.whisper_context_default_params()
+        settings.use_gpu = False
+        path = folder / record["weight_files"][0]
+        _errors.clear()
+        self._context = cpp.whisper_init_from_file_with_params(str(path), settings)
+        if _errors:  # the context is then null, and using it would crash
+            raise unloadable(path, _errors[0].partition(": ")[2].strip())
+        weakref.finalize(self, cpp.whisper_free, self._context)
+
+    def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
+        return [self._decode(window, options) for window in windows]
+
+    def _decode(self, window: Window, options: Options) -> Decoded:
+        rules = Rules(self._vocabulary, self._shape.text_positions, options, window)
+        audio = np.pad(window.audio, (0, max(0, _SHORTEST - len(window.audio))))
+        if cpp.whisper_full(self._context, self._parameters(window, options), audio, len(audio)):
+            raise WhisperqError("whisper.cpp failed to decode a window. Export the model again.")
+        context, zero, tokens = self._context, self._vocabulary.no_timestamps + 1, []
+        for segment in range(cpp.whisper_full_n_segments(context)):
+            count = cpp.whisper_full_n_tokens(context, segment)
+            ids = (cpp.whisper_full_get_token_id(context, segment, place) for place in range(count))
+            text = [token for token in ids if token < self._vocabulary.end]
+            # Its own timestamp tokens count from wherever it last resumed. A segment's times are in 10 ms.
+            times = (
+                cpp.whisper_full_get_segment_t0(context, segment),
+                cpp.whisper_full_get_segment_t1(context, segment),
+            )
+            start, end = (zero + min(time // 2, _LAST_TIMESTAMP) for time in times)
+            tokens += [start, *text, end] if options.timestamps else text
+        language = window.language or cpp.whisper_lang_str(cpp.whisper_full_lang_id(context))
+        return rules.review(
+            tokens, language, rules.max_tokens if options.timestamps else self._shape.text_positions // 2 - 4
+        )
+
+    def _parameters(self, window: Window, options: Options) -> Any:
+        parameters = cpp.whisper_full_default_params(cpp.whisper_sampling_strategy.WHISPER_SAMPLING_GREEDY)
+        chosen = {
+            "n_threads": self._threads,
+            "language": window.language or "auto",
+            "translate": options.task == "translate",
+            "no_timestamps": not options.timestamps,
+            "max_tokens": options.max_tokens or 0,
+            "no_context": True,
+            "temperature_inc": 0.0,  # no second try by sampling
+            "print_progress": False,
+        }
+        for name, value in chosen.items():
+            setattr(parameters, name, value)
+        if window.prompt:
+            parameters.set_prompt_tokens(list(window.prompt[1:]))
+        return parameters

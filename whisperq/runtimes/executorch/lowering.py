@@ -34,7 +34,7 @@ _PATTERNS = [_AnyRows if pattern is patterns.LinearConfig else pattern for patte
 def write_programs(checkpoint: Checkpoint, folder: Path, model_filename: str) -> None:
     shape, weights, vocabulary = checkpoint.shape, checkpoint.weights, checkpoint.vocabulary
     step = torch.zeros(1, 1, dtype=torch.int64), torch.zeros(1, ENCODER_POSITIONS, shape.width), torch.tensor([0])
-    methods = {
+    methods: dict[str, tuple[torch.nn.Module, tuple[torch.Tensor, ...]]] = {
         "encoder": (Encoder(weights), (torch.zeros(1, shape.mels, WINDOW_FRAMES),)),
         "text_decoder": (Decoder(weights), step),
     }

@@ -52,7 +52,7 @@ class GgmlEngine(Engine):
         audio = np.pad(window.audio, (0, max(0, _SHORTEST - len(window.audio))))
         if cpp.whisper_full(self._context, self._parameters(window, options), audio, len(audio)):
             raise WhisperqError("whisper.cpp failed to decode a window. Export the model again.")
-        context, zero, tokens = self._context, self._vocabulary.no_timestamps + 1, []
+        context, zero, tokens = self._context, self._vocabulary.no_timestamps + 1, list[int]()
         for segment in range(cpp.whisper_full_n_segments(context)):
             count = cpp.whisper_full_n_tokens(context, segment)
             ids = (cpp.whisper_full_get_token_id(context, segment, place) for place in range(count))

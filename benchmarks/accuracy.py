@@ -14,20 +14,28 @@ from pathlib import Path
 
 import numpy as np
 
-import whisperq
 from benchmarks.peer_models import ggml_model
 from benchmarks.peers import whisper_cpp
 from whisperq.checkpoint import open_checkpoint
 from whisperq.data.clip import Clip
 from whisperq.data.selection import selecting
 from whisperq.decoding.folding import DEFAULT_FOLD
+from whisperq.decoding.model import Model
 from whisperq.decoding.transcript import RUNAWAYS, Transcript
 from whisperq.evaluation.intervals import choose_groups, error_interval
 from whisperq.evaluation.scoring import count_errors
 from whisperq.reporting.markdown import table
 from whisperq.reporting.tables import Table, with_interval
+from whisperq.runtimes import open_model
+from whisperq.runtimes.settings import choose_settings
 
 BATCH = 8
+
+
+def load_bare(model: str, fold: int | None, threads: int | None = None) -> Model:
+    """As `evaluate` runs it: no clip is skipped or tried again."""
+    checkpoint = open_checkpoint(model)
+    return open_model(checkpoint, choose_settings(checkpoint, "onnx", "cpu", threads, fold), bare_clips=True)
 
 
 def error_change(clips: Sequence[Clip], before: Sequence[str], after: Sequence[str]) -> list[str]:
@@ -46,9 +54,7 @@ def error_change(clips: Sequence[Clip], before: Sequence[str], after: Sequence[s
 
 def compared(clips: Sequence[Clip], *pair: Sequence[Transcript]) -> list[str]:
     """`error_change`, and then each side's runaways."""
-    runaways = " and ".join(
-        str(sum(result.stop_reason in RUNAWAYS or result.retried_windows > 0 for result in part)) for part in pair
-    )
+    runaways = " and ".join(str(sum(result.stop_reason in RUNAWAYS for result in part)) for part in pair)
     return [*error_change(clips, *([result.text for result in part] for part in pair)), runaways]
 
 
@@ -56,7 +62,7 @@ def rows_for(clips: Sequence[Clip], arguments: argparse.Namespace) -> list[list[
     audios, languages = [clip.audio() for clip in clips], [clip.language for clip in clips]
 
     def transcribe(model: str, fold: int | None = None) -> list[Transcript]:
-        loaded = whisperq.load(model, "onnx", threads=arguments.threads, fold=fold)
+        loaded = load_bare(model, fold, arguments.threads)
         return loaded.transcribe_batch(audios, languages, batch_size=BATCH)
 
     results = {model: transcribe(model) for model in (arguments.float_model, *arguments.models)}

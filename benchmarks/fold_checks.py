@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-import whisperq
-from benchmarks.accuracy import BATCH, compared
+from benchmarks.accuracy import BATCH, compared, load_bare
 from whisperq.data.audio import SAMPLE_RATE, Floats
 from whisperq.data.clip import Clip
 from whisperq.data.selection import selecting
@@ -27,7 +26,7 @@ from whisperq.reporting.tables import Table
 
 class Pair:
     def __init__(self, model: str) -> None:
-        self._models = [whisperq.load(model, "onnx", fold=fold) for fold in (None, DEFAULT_FOLD)]
+        self._models = [load_bare(model, fold) for fold in (None, DEFAULT_FOLD)]
 
     def transcribe(
         self, audios: list[Floats], languages: Sequence[str | None], **options: Any

@@ -78,6 +78,21 @@ def write_table(path, header, rows):
     return path
 
 
+def write_clips(folder, count):
+    rows = [[write_wav(folder / f"{at}.wav", babble(at, 1 + at / 10)).name, f"clip {at}", "en"] for at in range(count)]
+    return write_table(folder / "metadata.csv", ["file_name", "text", "language"], rows).parent
+
+
+def scores(out):
+    """A run's lines without their times, by (variant, clip)."""
+    lines = [json.loads(line) for line in (out / "clips.jsonl").read_text().splitlines()]
+    found = {
+        (line["variant"], line["clip"]): line | dict.fromkeys(["latency_ms", "busy_ms", "stages_ms"]) for line in lines
+    }
+    assert len(found) == len(lines)
+    return found
+
+
 def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 

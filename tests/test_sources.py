@@ -83,9 +83,9 @@ def test_the_language_of_the_data_wins(tmp_path, caplog):
     [
         ("name,text\na.wav,x\n", "no audio column"),
         ("file_name,text\na.wav,one, two\n", "line 2 has 3 cells"),
-        ('file_name,text\na.wav,"open\nb.wav,x\n', "quotes"),
+        ('file_name,text\na.wav,"one, two\nb.wav,x\n', "line 2 has 3 cells"),
         ("file_name,language\na.wav,Klingon\n", "line 2: 'Klingon'"),
-        ("file_name,text\ngone.wav,x\nlost.wav,y\n", r"does not exist.*Also unreadable \(1\)"),
+        ("file_name,text\ngone.wav,x\nlost.wav,y\n", r"2 recording.*--skip-bad.*(\n.*wav does not exist.*){2}"),
         ("file_name,text\n", "holds no audio"),
     ],
 )

@@ -9,6 +9,7 @@ from whisperq.errors import InputError, WhisperqError
 
 if TYPE_CHECKING:
     from whisperq.compare import compare
+    from whisperq.data.inspecting import Inspection, inspect
     from whisperq.decoding.model import Model
     from whisperq.decoding.transcript import Segment, Transcript
     from whisperq.evaluate import evaluate
@@ -29,6 +30,7 @@ __all__ = [
     "Explanation",
     "Export",
     "InputError",
+    "Inspection",
     "Model",
     "Profile",
     "Published",
@@ -43,6 +45,7 @@ __all__ = [
     "evaluate",
     "explain",
     "export",
+    "inspect",
     "load",
     "profile",
     "publish",
@@ -55,6 +58,8 @@ __all__ = [
 _HOMES = {
     "compare": "compare",
     "evaluate": "evaluate",
+    "Inspection": "data.inspecting",
+    "inspect": "data.inspecting",
     "Model": "decoding.model",
     "Segment": "decoding.transcript",
     "Transcript": "decoding.transcript",

@@ -12,6 +12,7 @@ from whisperq.data.sources import DEFAULT_CALIBRATION
 from whisperq.decoding.folding import DEFAULT_FOLD
 from whisperq.errors import InputError, check_positive
 from whisperq.evaluate import check_languages, evaluate_clips
+from whisperq.evaluation.cluster import Cluster
 from whisperq.evaluation.judging import Terms
 from whisperq.evaluation.loads import GPU_BATCH_SIZES, plan_loads
 from whisperq.evaluation.placement import Placement
@@ -22,10 +23,11 @@ from whisperq.progress import log
 from whisperq.quantization.calibration import DEFAULT_SAMPLES, Calibration, check_text_source, prepare_calibration
 from whisperq.quantization.making import already_made, make_checkpoint, open_float
 from whisperq.quantization.recipes import AUTO, DEFAULT_RECIPES, Recipe, is_auto, load_recipe, refuse_without_auto
-from whisperq.quantization.search import Goal, check_searchable, search
+from whisperq.quantization.search import Goal, check_searchable, earlier_find, search
 from whisperq.reporting.folder import check_report_folder
 from whisperq.runtimes.drafts import without_draft
 from whisperq.runtimes.settings import RUNTIMES
+from whisperq.staging import sole_writer
 
 
 def compare(
@@ -41,6 +43,9 @@ def compare(
     max_size: str | float | None = None,
     limit: int | None = None,
     language: str | None = None,
+    text_column: str | None = None,
+    audio_column: str | None = None,
+    skip_bad: bool = False,
     base_model: PathLike | None = None,
     runtime: str | Sequence[str] | None = None,
     runtime_python: PathLike | None = None,
@@ -53,6 +58,8 @@ def compare(
     max_wer_increase: float | None = None,
     max_disagreement: float | None = None,
     price_per_hour: float | None = None,
+    ray: str | None = None,
+    timed_clips: int | None = None,
     seed: int = 0,
     overwrite: bool = False,
 ) -> Report:
@@ -91,7 +98,12 @@ def compare(
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"Two rows would be called '{twice[0]}'. Rename the recipe's file.")
 
-    with selecting(seed, language) as select:
+    cluster, inputs = Cluster.of(ray, timed_clips), [base.folder, model, base_model, data, calibration, draft, *given]
+    with (
+        sole_writer(out),
+        selecting(seed, language, text_column=text_column, audio_column=audio_column, skip_bad=skip_bad) as select,
+    ):
+        check_report_folder(out, overwrite)  # again, since another run may have just finished
         if goal or any(plan.needs_data for plan in plans):
             tuning, clips = select.both(calibration, samples, data, limit)
             check_languages(base, tuning)
@@ -105,10 +117,10 @@ def compare(
             return prepare_calibration(base, tuning, text, threads)
 
         def is_missing(plan: Recipe) -> bool:
-            if not overwrite and already_made(out / plan.name, base, plan, tuning, calibration_text, seed):
+            if already_made(out / plan.name, base, plan, tuning, calibration_text, seed):
                 log.info("Reusing %s, which was made from the same inputs.", out / plan.name)
                 return False
-            check_output_folder(out / plan.name, overwrite, [base.folder])
+            check_output_folder(out / plan.name, overwrite, inputs)
             return True
 
         missing = list(filter(is_missing, plans))
@@ -116,8 +128,13 @@ def compare(
         for text in sorted({plan.text_source(calibration_text) for plan in missing if plan.needs_data}):
             prepared(text)
         if goal:
-            check_output_folder(out / AUTO, True, [base.folder])
-            plans.append(search(base, prepared(calibration_text), goal, settings)[0].recipe(base.shape))
+            check_output_folder(out / AUTO, True, inputs)
+            found = earlier_find(out / AUTO, base.shape, goal, settings)
+            if not (found and already_made(out / AUTO, base, found, tuning, calibration_text, seed)):
+                found = search(base, prepared(calibration_text), goal, settings)[0].recipe(
+                    base.shape, goal.heading(settings)
+                )
+            plans.append(found)
             missing += filter(is_missing, plans[-1:])
         for plan in missing:
             examples = prepared(plan.text_source(calibration_text)) if plan.needs_data else None
@@ -126,4 +143,4 @@ def compare(
         specs = [Spec("float", base), *(Spec(plan.name, open_checkpoint(out / plan.name)) for plan in plans)]
         if settings.runtime == "vllm" and on_gpu:
             specs.append(Spec("vllm-fp8", base, "vllm", "fp8"))
-        return evaluate_clips(*asked.place(specs), clips, loads, terms, seed, out)
+        return evaluate_clips(*asked.place(specs), clips, loads, terms, seed, out, overwrite, cluster)

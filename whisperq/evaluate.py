@@ -1,32 +1,38 @@
 """The `evaluate` job: variants side by side on the same clips, each with a verdict."""
 
+import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from whisperq.checkpoint import Checkpoint
+from whisperq.checkpoint import Checkpoint, open_checkpoint
 from whisperq.data.clip import ClipSet
 from whisperq.data.selection import selecting
 from whisperq.errors import InputError, check_positive
 from whisperq.evaluation.cards import card_for
+from whisperq.evaluation.cluster import Cluster
+from whisperq.evaluation.journal import Journal
 from whisperq.evaluation.judging import Run, Terms, judge
 from whisperq.evaluation.loads import Load, plan_loads
 from whisperq.evaluation.measuring import measure
 from whisperq.evaluation.placement import Placement
 from whisperq.evaluation.reasons import overhead_bound
+from whisperq.evaluation.remote import Parcel
 from whisperq.evaluation.report import Data, Line, Report, Subject
 from whisperq.evaluation.roofline import mean_floor_ms
 from whisperq.evaluation.variants import Spec, Variant, plan_variants
 from whisperq.files import PathLike
 from whisperq.machine import cpu_features, cpu_name, gpu_name, package_versions
 from whisperq.progress import log
-from whisperq.reporting.folder import check_report_folder, journal, write_reports
+from whisperq.reporting.folder import check_report_folder, write_reports
 from whisperq.runtimes.server import Endpoint
 from whisperq.runtimes.settings import RUNTIMES, Settings
+from whisperq.staging import sole_writer
 
 _COMMON_SHARE = 0.1
 
@@ -38,6 +44,9 @@ def evaluate(
     out: PathLike,
     limit: int | None = None,
     language: str | None = None,
+    text_column: str | None = None,
+    audio_column: str | None = None,
+    skip_bad: bool = False,
     base_model: PathLike | None = None,
     runtime: str | Sequence[str] | None = None,
     runtime_python: PathLike | None = None,
@@ -51,6 +60,8 @@ def evaluate(
     max_wer_increase: float | None = None,
     max_disagreement: float | None = None,
     price_per_hour: float | None = None,
+    ray: str | None = None,
+    timed_clips: int | None = None,
     seed: int = 0,
     overwrite: bool = False,
 ) -> Report:
@@ -66,7 +77,12 @@ def evaluate(
     loads = plan_loads(batch_size, concurrency, served=[spec.served for spec in specs])
     asked = Placement.of(runtime, device, threads, fold, draft, draft_fold, loads[-1].batch_size, runtime_python)
     specs, settings = asked.place(specs)
-    with selecting(seed, language) as select:
+    cluster = Cluster.of(ray, timed_clips, any(spec.served for spec in specs))
+    with (
+        sole_writer(Path(out)),
+        selecting(seed, language, text_column=text_column, audio_column=audio_column, skip_bad=skip_bad) as select,
+    ):
+        check_report_folder(Path(out), overwrite)  # again, since another run may have just finished
         clips = select.evaluation(data, limit)
         for spec in specs:
             if isinstance(spec.model, Checkpoint):
@@ -75,7 +91,7 @@ def evaluate(
             raise InputError("A server does not say which language it heard, and scoring needs it. Pass --language.")
         if (most := loads[-1].concurrency or 1) > len(clips.clips):
             raise InputError(f"{len(clips.clips)} clips cannot keep {most} requests in flight. Lower --concurrency.")
-        return evaluate_clips(specs, settings, clips, loads, terms, seed, Path(out))
+        return evaluate_clips(specs, settings, clips, loads, terms, seed, Path(out), overwrite, cluster)
 
 
 def check_languages(checkpoint: Checkpoint, clips: ClipSet) -> None:
@@ -94,12 +110,16 @@ def evaluate_clips(
     terms: Terms,
     seed: int,
     out: Path,
+    overwrite: bool = False,
+    cluster: Cluster | None = None,
 ) -> Report:
     given = [clip.language for clip in clips.clips if clip.language]
     notes = [*clips.notes, *_data_warnings(specs, clips), *_language_warnings(specs, given)]
     variants = plan_variants(specs, settings)
-    with journal(out) as write:
-        measured, lines = measure(variants, clips.clips, loads, seed, write)
+    environment = _environment(settings)
+    with closing(Journal(out, _inputs(variants, clips, loads, seed, environment), overwrite)) as journal:
+        measured = measure(variants, clips.clips, loads, seed, journal, cluster)
+    lines = journal.lines
     if not given:
         heard = [line.language for line in lines if line.variant == measured[0][1].name and line.language]
         notes += _language_warnings(specs, heard)
@@ -112,13 +132,33 @@ def evaluate_clips(
         for variant, subject in measured
     ]
     amount = len(clips.clips), round(clips.seconds, 2)
-    data = Data(clips.source, *amount, clips.fingerprint, clips.synthetic, tuple(notes), clips.hub_id)
+    data = Data(clips.source, *amount, clips.fingerprint, clips.synthetic, tuple(notes), clips.hub_id, clips.skipped)
     created = datetime.now(UTC).isoformat(timespec="seconds")
-    report = judge(Run(created, seed, _environment(settings), data, subjects, lines), terms)
+    report = judge(Run(created, seed, environment, data, subjects, lines), terms)
     write_reports([report], out)
+    journal.finish()
     if bound := [row.name for row in report.variants if overhead_bound(row)]:
         log.warning("Bound by overhead, and not by the hardware: %s.", ", ".join(bound))
     return report
+
+
+def _inputs(
+    variants: Sequence[Variant], clips: ClipSet, loads: Sequence[Load], seed: int, environment: dict[str, Any]
+) -> dict[str, str]:
+    """All that a line depends on. Budgets and prices are not among it, so a resumed run may change them."""
+
+    def identity(model: Checkpoint | Endpoint) -> str:
+        return model.digest if isinstance(model, Endpoint) else repr(Parcel.of(model).digests)
+
+    models = [variant.model for variant in variants]
+    models += [open_checkpoint(draft) for variant in variants if (draft := variant.settings.draft)]
+    parts = {
+        "the models": list(dict.fromkeys(map(identity, models))),
+        "the audio or its transcripts": (clips.fingerprint, [clip.speaker for clip in clips.clips]),
+        "the settings": ([(each.name, replace(each.settings, draft=None)) for each in variants], loads, seed),
+        "the machine or its packages": (environment, os.environ.get("WHISPERQ_ACTIVATION_BITS")),
+    }
+    return {name: hashlib.sha256(repr(part).encode()).hexdigest()[:16] for name, part in parts.items()}
 
 
 def _floor_ms(subject: Subject, variant: Variant, lines: Sequence[Line]) -> float | None:

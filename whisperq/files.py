@@ -4,13 +4,13 @@ import hashlib
 import json
 import os
 import secrets
-import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from whisperq.errors import InputError
+from whisperq.limits import WHOLE_FILE_BYTES
 
 PathLike = str | os.PathLike[str]
 
@@ -34,6 +34,8 @@ def cache_folder() -> Path:
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
+        if path.stat().st_size > WHOLE_FILE_BYTES:
+            raise ValueError(f"it is over the limit of {WHOLE_FILE_BYTES // 10**6} MB")
         content = json.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path} cannot be read as JSON ({error}). Restore it from the original.") from error
@@ -42,11 +44,15 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Path, text: str | Iterable[str]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = _hidden_sibling(path)
+    draft = hidden_sibling(path)
     try:
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace")  # a file name need not be valid Unicode
+        # A file name need not be valid Unicode.
+        with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
+            file.writelines([text] if isinstance(text, str) else text)
+            file.flush()
+            os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -91,7 +97,8 @@ def file_digest(path: Path) -> str:
         return memo.read_text()
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-    write_text(memo, digest)
+    with suppress(OSError):  # a full cache only costs time
+        write_text(memo, digest)
     return digest
 
 
@@ -113,11 +120,11 @@ def check_output_file(out: Path, overwrite: bool, inputs: Iterable[Path] = ()) -
         raise InputError(f"{out} already exists. Pass --overwrite to replace it, or name another file.")
 
 
-def check_output_folder(out: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
-    """Refuses, before any work, a folder that `staged_folder` must not replace."""
+def check_output_folder(out: Path, overwrite: bool, inputs: Iterable[PathLike | None] = ()) -> None:
+    """Refuses, before any work, a folder that `staged_folder` must not replace. Inputs may be names, and not paths."""
     check_writable(out)
-    for path in inputs:
-        if path.resolve().is_relative_to(out.resolve()):
+    for path in (Path(given).expanduser() for given in inputs if given):
+        if path.exists() and path.resolve().is_relative_to(out.resolve()):
             raise InputError(f"--out {out} would replace this job's own input, {path}. Choose another folder.")
     if Path.cwd().is_relative_to(out.resolve()):
         raise InputError(f"--out {out} holds the current folder. Name a new folder inside it.")
@@ -128,39 +135,5 @@ def check_output_folder(out: Path, overwrite: bool, inputs: Iterable[Path] = ())
             raise InputError(f"{out} already exists. Pass --overwrite to replace it, or choose another folder.")
 
 
-@contextmanager
-def staged_folder(out: Path, *, keep_existing: bool = False) -> Iterator[Path]:
-    """Yields a hidden folder that becomes `out` when the block succeeds.
-
-    Files that a user added to an earlier `out` move into the new one. With `keep_existing`, an `out` that
-    another process finished meanwhile stays as it is.
-    """
-    out = out.resolve()
-    stage = _hidden_sibling(out)
-    stage.mkdir(parents=True)
-    try:
-        yield stage
-        try:
-            stage.rename(out)
-        except OSError:
-            if not out.is_dir():
-                raise
-            if not keep_existing:
-                _replace_folder(out, stage)
-    finally:
-        shutil.rmtree(stage, ignore_errors=True)
-
-
-def _replace_folder(out: Path, stage: Path) -> None:
-    ours = set(read_record(out).get("files", ()))
-    old = out.rename(_hidden_sibling(out))
-    stage.rename(out)
-    for path in old.iterdir():
-        if path.name not in ours and not is_signed(path):  # a model card is about the old weights
-            taken = (out / path.name).exists()
-            path.rename(out / (f"{path.name}.kept" if taken else path.name))
-    shutil.rmtree(old)
-
-
-def _hidden_sibling(path: Path) -> Path:
-    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+def hidden_sibling(path: Path, kind: str = "partial") -> Path:
+    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.{kind}")

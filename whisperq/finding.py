@@ -13,13 +13,13 @@ from whisperq.evaluation.judging import Terms
 from whisperq.evaluation.loads import plan_loads
 from whisperq.evaluation.report import Report, Row
 from whisperq.evaluation.variants import Spec
-from whisperq.files import staged_folder
 from whisperq.quantization.calibration import Calibration
 from whisperq.quantization.making import Outcome, Quantized, Search, make_checkpoint
 from whisperq.quantization.recipes import AUTO
 from whisperq.quantization.search import Goal, search
 from whisperq.reporting.tables import with_interval
 from whisperq.runtimes.settings import Settings
+from whisperq.staging import staged_folder
 
 CONFIRMING_CLIPS = 150
 

@@ -1,6 +1,7 @@
 """Language names as people write them, turned into Whisper's codes."""
 
 import re
+from functools import lru_cache
 
 from whisperq.errors import InputError
 
@@ -11,6 +12,7 @@ _ALIASES = {"jv": "jw", "nb": "no", "iw": "he", "fil": "tl", "cmn": "zh"}
 UNSPACED = frozenset({"zh", "yue", "ja", "th", "lo", "km", "my", "bo"})
 
 
+@lru_cache(maxsize=1024)
 def language_code(name: str) -> str:
     """`EN`, `English`, `en-US` and `<|en|>` all give `en`. Whether a model knows the code is checked later."""
     word = name.strip().strip("<|>").lower()
@@ -20,5 +22,5 @@ def language_code(name: str) -> str:
     from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
     if word not in TO_LANGUAGE_CODE:
-        raise InputError(f"'{name}' is not a language that Whisper knows. Use a code such as en, de or zh.")
+        raise InputError(f"'{name[:40]}' is not a language that Whisper knows. Use a code such as en, de or zh.")
     return str(TO_LANGUAGE_CODE[word])

@@ -1,5 +1,6 @@
 """The `quantize` job."""
 
+from functools import partial
 from pathlib import Path
 
 from whisperq.data.selection import selecting
@@ -25,6 +26,9 @@ def quantize(
     samples: int = DEFAULT_SAMPLES,
     calibration_text: str = "model",
     language: str | None = None,
+    text_column: str | None = None,
+    audio_column: str | None = None,
+    skip_bad: bool = False,
     base_model: PathLike | None = None,
     objective: str | None = None,
     max_size: str | float | None = None,
@@ -48,8 +52,9 @@ def quantize(
     check_text_source(calibration_text)
     terms = Terms(max_wer_increase, max_disagreement)
     base = open_float(model, language, base_model)
-    check_output_folder(out, overwrite, [base.folder])
-    with selecting(seed, language) as select:
+    check = partial(check_output_folder, out, overwrite, [base.folder, model, base_model, recipe, calibration, data])
+    check()
+    with selecting(seed, language, text_column=text_column, audio_column=audio_column, skip_bad=skip_bad) as select:
         if is_auto(recipe):
             goal = Goal.of(base, objective, max_size, terms)
             settings = choose_settings(base, runtime, device, threads, runtime_python=runtime_python, timed=True)
@@ -59,6 +64,7 @@ def quantize(
             check_languages(base, tuning)
             check_languages(base, unseen)
             prepared = prepare_calibration(base, tuning, calibration_text, threads)
+            check()  # again, since another run may have finished meanwhile
             return find_checkpoint(base, prepared, unseen, goal, terms, settings, out, seed)
 
         refuse_without_auto(objective=objective, max_size=max_size, data=data, limit=limit, **vars(terms))
@@ -69,4 +75,5 @@ def quantize(
         tuning = select.calibration(calibration, samples)
         check_languages(base, tuning)
         prepared = prepare_calibration(base, tuning, plan.text_source(calibration_text), threads)
+        check()
         return make_checkpoint(base, plan, prepared, out, seed, threads)

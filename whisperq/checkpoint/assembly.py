@@ -8,8 +8,9 @@ from pathlib import Path
 from whisperq.checkpoint.locate import locate
 from whisperq.checkpoint.vocabulary import TOKENIZER_FILES, has_tokenizer
 from whisperq.errors import InputError, first_line, needs_extra
-from whisperq.files import PathLike, cache_folder, read_json, staged_folder
+from whisperq.files import PathLike, cache_folder, read_json
 from whisperq.progress import log
+from whisperq.staging import staged_folder
 
 ADAPTER_CONFIG = "adapter_config.json"
 

@@ -4,13 +4,17 @@ import re
 from pathlib import Path
 from typing import Any
 
+from whisperq.limits import YAML_BYTES, check_yaml
+
 
 def read_card(folder: Path) -> dict[str, Any]:
     """The licence and languages in the front matter of README.md. A card that cannot be read says nothing."""
     import yaml
 
     try:
-        block = re.match(r"\s*---\s*\n(.*?)\n---", (folder / "README.md").read_text(encoding="utf-8-sig"), re.DOTALL)
+        with (folder / "README.md").open(encoding="utf-8-sig") as file:
+            block = re.match(r"\s*---[ \t]*\n(.*?)\n---", file.read(YAML_BYTES), re.DOTALL)
+        check_yaml(block[1] if block else "", "README.md")
         # The base loader leaves every value as text. Otherwise `no`, which is Norwegian, would be False.
         content = yaml.load(block[1], yaml.BaseLoader) if block else None
     except (OSError, ValueError, yaml.YAMLError, RecursionError):

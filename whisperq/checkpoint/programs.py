@@ -13,16 +13,8 @@ from typing import Any
 from whisperq.checkpoint.locate import locate
 from whisperq.checkpoint.vocabulary import TOKENIZER_FILES, has_tokenizer
 from whisperq.errors import InputError, first_line, needs_extra
-from whisperq.files import (
-    RECORD,
-    PathLike,
-    cache_folder,
-    file_digest,
-    read_json,
-    staged_folder,
-    write_json,
-    write_record,
-)
+from whisperq.files import RECORD, PathLike, cache_folder, file_digest, read_json, write_json, write_record
+from whisperq.staging import staged_folder
 
 PREPROCESSOR = "whisper_preprocessor.pte"
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from whisperq.errors import InputError
+from whisperq.limits import DIMENSIONS
 
 ENCODER_POSITIONS = 1500
 HEAD = "proj_out"
@@ -44,6 +45,14 @@ class Shape:
         for key in _KEYS.values():
             if type(config.get(key)) is not int or config[key] <= 0:
                 raise InputError(f"{where}: {key} must be a positive integer. Restore the file from the base model.")
+            if config[key] > DIMENSIONS[key]:
+                raise InputError(
+                    f"{where}: {key} is over the limit of {DIMENSIONS[key]:,}. Restore the file from the base model."
+                )
+        if any(config["d_model"] % config[f"{side}_attention_heads"] for side in ("encoder", "decoder")):
+            raise InputError(
+                f"{where}: the attention heads do not divide d_model. Restore the file from the base model."
+            )
         for key, usual in (("max_source_positions", ENCODER_POSITIONS), ("activation_function", "gelu")):
             if config.get(key, usual) != usual:
                 raise InputError(f"{where}: {key} is {config[key]!r}. Only Whisper's own {usual!r} is supported.")

@@ -1,7 +1,9 @@
 """The command line. It parses and prints; each job's imports wait until that job runs."""
 
+import io
 import logging
 import os
+import re
 import signal
 import sys
 from typing import Annotated
@@ -9,7 +11,7 @@ from typing import Annotated
 import typer
 
 import whisperq
-from whisperq.cli import diagnose, jobs, share, transcribe
+from whisperq.cli import diagnose, inspect, jobs, share, transcribe
 from whisperq.errors import WhisperqError, first_line
 from whisperq.progress import log
 
@@ -20,6 +22,7 @@ for command in (
     jobs.evaluate,
     transcribe.transcribe,
     jobs.export,
+    inspect.inspect,
     diagnose.explain,
     diagnose.profile,
     share.report,
@@ -51,6 +54,11 @@ def main() -> None:
     handler.setFormatter(_Labelled())
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
+    for name in ("torchao", "torch.utils._pytree"):  # once installed, torchao warns whenever transformers is imported
+        logging.getLogger(name).addFilter(lambda record: record.levelno > logging.WARNING)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # JSON and subtitles are UTF-8 in any locale, and a file's name need not be valid Unicode.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that drafts and workers are cleared
     try:
         app(prog_name="whisperq")
@@ -66,6 +74,8 @@ def _describe(error: Exception) -> str:
         return str(error)
     if isinstance(error, ModuleNotFoundError):
         return f"This job needs the package '{error.name}'. Install whisperq with all of its dependencies."
+    if full := re.search("No space left on device|quota exceeded|File too large", str(error)):  # in any library's words
+        return f"Writing failed ({full[0]}). Free some space for --out, the cache and TMPDIR, and run it again."
     if isinstance(error, OSError):
         return f"{first_line(error)}. Check the path, its permissions and the free disk space."
     return f"{type(error).__name__}: {first_line(error)}. This is a bug; set WHISPERQ_TRACEBACK=1 to see where."

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -14,12 +13,7 @@ from whisperq.cli import options as o
 _CARDS = "a100, a100-pcie, a100-40gb, h100, h100-pcie, h200, l4 or t4; or, measured here, this or cpu."
 
 
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
-Style = Annotated[Format, Option("--format", help="For people, or for programs.")]
+Style = Annotated[o.Style, Option("--format", help="For people, or for programs.")]
 
 
 def explain(
@@ -31,14 +25,14 @@ def explain(
     batch_size: Annotated[str, Option(metavar="N[,N]", help="Clips decoded together.")] = "1,32",
     tokens: Annotated[int, Option(metavar="N", help="Tokens written for each clip.")] = 30,
     threads: o.Threads = None,
-    style: Style = Format.TEXT,
+    style: Style = o.Style.TEXT,
 ) -> None:
     """Estimate what quantization could save on a card."""
     from whisperq.reporting.diagnoses import render_explanation
 
     sizes = o.numbers(batch_size, "--batch-size") or ()
     result = whisperq.explain(model, gpu, measured_ms=measured_ms, batch_size=sizes, tokens=tokens, threads=threads)
-    print(json.dumps(asdict(result), indent=2) if style == Format.JSON else render_explanation(result))
+    print(json.dumps(asdict(result), indent=2) if style == o.Style.JSON else render_explanation(result))
 
 
 def profile(
@@ -51,7 +45,7 @@ def profile(
     max_tokens: Annotated[int, Option(metavar="N", help="The token limit. Use your own script's.")] = 200,
     device: o.Device = None,
     threads: o.Threads = None,
-    style: Style = Format.TEXT,
+    style: Style = o.Style.TEXT,
 ) -> None:
     """Find out why a model is slow in transformers."""
     from whisperq.reporting.diagnoses import render_profile
@@ -59,4 +53,4 @@ def profile(
     result = whisperq.profile(
         models, text=text, audio=audio, language=language, max_tokens=max_tokens, device=device, threads=threads
     )
-    print(json.dumps(asdict(result), indent=2) if style == Format.JSON else render_profile(result))
+    print(json.dumps(asdict(result), indent=2) if style == o.Style.JSON else render_profile(result))

@@ -6,7 +6,12 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-_SOURCES = "peoples-speech, demo, a folder, a manifest, a Parquet file or hf:NAME[:CONFIG[:SPLIT]]"
+SOURCES = "peoples-speech, demo, a folder, a manifest, a Parquet file or hf:NAME[:CONFIG[:SPLIT]]"
+
+
+class Style(StrEnum):
+    TEXT = "text"
+    JSON = "json"
 
 
 class Gate(StrEnum):
@@ -21,10 +26,19 @@ Out = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what whisperq wrote there before.")]
 Seed = Annotated[int, Option(min=0, metavar="N", help="Seeds the samples and the intervals.")]
 
-Data = Annotated[str, Option(metavar="SRC", help=f"Audio to evaluate on: {_SOURCES}.")]
+Data = Annotated[str, Option(metavar="SRC", help=f"Audio to evaluate on: {SOURCES}.")]
 Limit = Annotated[int | None, Option(metavar="N", help="Evaluate on a sample of N clips, across speakers.")]
+TextColumn = Annotated[str | None, Option(metavar="NAME", help="The transcripts' column, if its name is unusual.")]
+AudioColumn = Annotated[str | None, Option(metavar="NAME", help="The audio's column, if its name is unusual.")]
+SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without audio that is missing or cannot be decoded.")]
+Ray = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Score on a Ray cluster: HOST:PORT, auto, or local to start one.")
+]
+TimedClips = Annotated[
+    int | None, Option(metavar="N", help="With --ray: clips to time here.  [default: 100, or a quarter if fewer]")
+]
 Calibration = Annotated[
-    str | None, Option(metavar="SRC", help=f"Audio to calibrate on: {_SOURCES}.  [default: peoples-speech]")
+    str | None, Option(metavar="SRC", help=f"Audio to calibrate on: {SOURCES}.  [default: peoples-speech]")
 ]
 Samples = Annotated[
     int | None, Option(metavar="N", help="Calibration clips, or windows of long audio.  [default: 128]")

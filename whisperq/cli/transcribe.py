@@ -17,6 +17,7 @@ from whisperq.progress import log
 if TYPE_CHECKING:
     from whisperq.decoding.transcript import Transcript
 
+_TEXT = (".srt", ".vtt", ".jsonl")
 _CUT_SHORT = {
     "max_tokens": "reached the token limit",
     "repetition_guard": "began to loop, and the repetition guard stopped it",
@@ -62,10 +63,19 @@ def transcribe(
 ) -> None:
     """Turn audio files into text or subtitles."""
     check_positive(batch_size=batch_size, max_tokens=max_tokens, timeout=timeout)
+    from whisperq.data.files import SUFFIXES
+
+    models = {Path(name).resolve() for name in (model, base_model, draft) if name}
     subtitles = style in (Format.SRT, Format.VTT)
     places = _subtitle_files(audio, out, style) if subtitles else [out] * len(audio)
     for path in filter(None, dict.fromkeys(places)):
         check_output_file(path, overwrite, audio if path == out else ())
+        if path.exists() and (
+            path.suffix.lower() in SUFFIXES or (path.parent.resolve() in models and path.suffix not in _TEXT)
+        ):
+            raise InputError(
+                f"--out {path} is a recording or a part of a model, which is never replaced. Name another file."
+            )
     if not any(path.is_file() for path in audio):
         raise InputError(f"{audio[0]} is not a file. Name audio files, as in calls/*.wav.")
     loaded = whisperq.load(

@@ -9,18 +9,24 @@ from pathlib import Path
 import numpy as np
 
 from whisperq.data.audio import SAMPLE_RATE, Floats
-from whisperq.data.files import load_audio
+from whisperq.data.files import Span, load_audio
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, which would triple the time to list a million
 class Entry:
     """One recording as its source lists it. Its audio has not been read."""
 
     name: str
-    audio: Path | Callable[[], Path]  # a function where the audio sits inside a table
+    audio: Path | Callable[[], Path]  # a function where it has to be looked for, or sits inside a table
     text: str | None = None  # None: not transcribed. Empty: nothing is said.
     language: str | None = None
     speaker: str | None = None
+    span: Span | None = None
+
+    @property
+    def label(self) -> str:
+        """Tells the parts of one file apart."""
+        return f"{self.name}@{self.span.start:g}s" if self.span else self.name
 
     def path(self) -> Path:
         return self.audio if isinstance(self.audio, Path) else self.audio()
@@ -31,11 +37,13 @@ class Source:
     name: str
     entries: list[Entry]
     origin: str  # equal for two spellings of one source
+    kind: str  # what was read, in words
+    listed: int  # more than the entries, where only some were kept
     synthetic: bool = False
     hub_id: str | None = None  # NAME[:CONFIG[:SPLIT]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Recording:
     """What tells two recordings apart, whatever their files are called."""
 
@@ -56,7 +64,7 @@ class Recording:
         return bool(np.corrcoef(ours, theirs)[0, 1] > 0.98)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Clip:
     """A recording, or one window of it, that is known to decode."""
 
@@ -68,13 +76,14 @@ class Clip:
     speaker: str | None
     recording: Recording
     silent: bool
+    span: Span | None = None
 
     @property
     def seconds(self) -> float:
         return self.samples / SAMPLE_RATE
 
     def audio(self) -> Floats:
-        return np.load(self.path) if self.path.suffix == ".npy" else load_audio(self.path)
+        return np.load(self.path) if self.path.suffix == ".npy" else load_audio(self.path, self.span)
 
 
 @dataclass(frozen=True)
@@ -84,6 +93,7 @@ class ClipSet:
     synthetic: bool = False
     hub_id: str | None = None
     notes: tuple[str, ...] = ()  # what a reader of the results should know about this data
+    skipped: int = 0  # recordings that could not be used
 
     @property
     def seconds(self) -> float:

@@ -1,94 +1,102 @@
-"""Manifests in CSV, TSV or JSON Lines, and the folders that hold them."""
+"""Manifests with one row a clip: CSV, TSV, JSON Lines, a JSON list, and LJSpeech's."""
 
-import csv
-import io
 import json
-import os
+import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from whisperq.data.clip import Entry
-from whisperq.data.columns import Columns
-from whisperq.data.files import SUFFIXES
+from whisperq.data.columns import Choice, Columns
+from whisperq.data.delimited import read_table
+from whisperq.data.paths import Home
+from whisperq.data.text import Lines, read_lines
 from whisperq.errors import InputError
+from whisperq.limits import WHOLE_FILE_BYTES, check_size
 
-MANIFEST_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
-_METADATA = ("metadata.csv", "metadata.jsonl")
+MANIFEST_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".ndjson")
 
-Rows = Iterator[tuple[int, dict[str, Any]]]  # (line number, cells)
-
-
-def visible_files(folder: Path) -> list[Path]:
-    """Every file under a folder, in a fixed order, less hidden ones such as `._a.wav`."""
-    found = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".") and name != "__MACOSX"]
-        found += [Path(parent, name) for name in names if not name.startswith(".")]
-    return sorted(found)
+Rows = Iterator[tuple[str, Columns, dict[Any, Any]]]  # (its place in the file, the columns, the cells)
 
 
-def read_folder(folder: Path, files: list[Path]) -> list[Entry]:
-    """What the folder's metadata files list or, with none, all of its audio, untranscribed."""
-    if manifests := [path for path in files if path.name.lower() in _METADATA]:
-        return [entry for path in manifests for entry in read_manifest(path, folder)]
-    return [Entry(path.relative_to(folder).as_posix(), path) for path in files if path.suffix.lower() in SUFFIXES]
-
-
-def read_manifest(path: Path, root: Path | None = None) -> list[Entry]:
+def read_manifest(path: Path, choice: Choice | None = None, root: Path | None = None) -> Iterator[Entry]:
     """Entries are named from `root`, so that two subfolders may each hold an `a.wav`."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
-    rows = _json_rows(path, text) if path.suffix.lower().startswith(".json") else _table_rows(path, text)
-    prefix = path.parent.relative_to(root or path.parent)
-    entries = []
-    for line, row in rows:
-        where = f"{path}, line {line}"
-        columns = Columns.find(row, where)
-        if row.get("offset"):
-            raise InputError(f"{where} has an offset, and parts of files are not read. Cut the clips into files.")
-        name = row[columns.audio]
-        if not isinstance(name, str) or not name.strip():
-            raise InputError(f"{where} names no audio file in '{columns.audio}'. Fill it in, or remove the row.")
-        relative = Path(name.strip().replace("\\", "/"))
-        entries.append(columns.entry(row, (prefix / relative).as_posix(), path.parent / relative, where))
-    return entries
-
-
-def _json_rows(path: Path, text: str) -> Rows:
-    for line, content in enumerate(text.split("\n"), 1):
-        if not content.strip():
-            continue
+    home, prefix = Home(path.parent), "".join(f"{part}/" for part in path.parent.relative_to(root or path.parent).parts)
+    for place, columns, row in _rows(path, choice or Choice()):
+        name = row.get(columns.audio)
+        name = name.get("path") if isinstance(name, dict) else name
+        if not isinstance(name, str) or not (name := name.strip().replace("\\", "/").removeprefix("./")):
+            raise InputError(
+                f"{path}, {place} names no audio file in '{columns.audio}'. Fill it in, or remove the row."
+            )
         try:
-            row = json.loads(content)
-        except (ValueError, RecursionError):
-            row = None
-        if not isinstance(row, dict):
-            raise InputError(f"{path}, line {line} is not a JSON object. A manifest holds one object a line.")
-        yield line, row
+            yield columns.entry(row, name if name[0] == "/" else prefix + name, home.listed(name))
+        except InputError as error:
+            raise InputError(f"{path}, {place}: {error}") from error
 
 
-def _table_rows(path: Path, text: str) -> Rows:
-    delimiter = max(",\t;", key=text.lstrip().partition("\n")[0].count)
-    # Tab-separated transcripts hold bare quotation marks (Common Voice).
-    reader = csv.reader(
-        io.StringIO(text), delimiter=delimiter, strict=True, quotechar=None if delimiter == "\t" else '"'
-    )
-    header: list[str] = []
-    try:
-        for cells in reader:
-            if not any(cell.strip() for cell in cells):
-                continue
-            if not header:
-                header = cells
-            elif any(cell.strip() for cell in cells[len(header) :]):
+def _rows(path: Path, choice: Choice) -> Rows:
+    if _is_json_list(path):
+        return _objects(path, _json_list(path), choice)
+    lines = read_lines(path)
+    first = next(((number, line) for number, line in lines if line.strip()), None)
+    if first is None:
+        return iter(())
+    lines = chain([first], lines)
+    if first[1].lstrip().startswith("{") or "json" in path.suffix.lower():
+        return _objects(path, _json_lines(path, lines), choice)
+    if re.match(r"[^,;\t|]+\|", first[1]) and not any(map(choice.is_audio, first[1].split("|"))):
+        return _ljspeech(path, lines)
+    header, rows = read_table(path, lines, choice.is_audio)
+    columns = Columns.find(header, f"{path}, line {first[0]}", choice)
+    return ((f"line {number}", columns, dict(zip(header, cells, strict=False))) for number, cells in rows)
+
+
+def _ljspeech(path: Path, lines: Lines) -> Rows:
+    """`id|text|normalized text`, with no header and no quoting. The last has numbers as they were spoken."""
+    columns = Columns("id", "text", None, None, None, None)
+    for number, line in lines:
+        name, *texts = line.split("|")
+        if line.strip("| \t"):
+            if not 1 <= len(texts) <= 2:
                 raise InputError(
-                    f"{path}, line {reader.line_num} has {len(cells)} cells and the header has {len(header)}. "
-                    f"Put text that holds {delimiter!r} in double quotes."
+                    f"{path}, line {number} has {1 + len(texts)} cells. Write id|text or id|text|normalized."
                 )
-            else:
-                yield reader.line_num, dict.fromkeys(header) | dict(zip(header, cells, strict=False))
-    except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num} cannot be read ({error}). Check its quotes.") from error
+            yield f"line {number}", columns, {"id": name, "text": texts[-1].strip() or texts[0]}
+
+
+def _objects(path: Path, objects: Iterator[tuple[str, Any]], choice: Choice) -> Rows:
+    keys, columns = None, None
+    for place, row in objects:
+        if not isinstance(row, dict):
+            raise InputError(f"{path}, {place} is not a JSON object. A manifest holds one object a line.")
+        if columns is None or row.keys() != keys:
+            keys, columns = row.keys(), Columns.find(row, f"{path}, {place}", choice)
+        yield place, columns, row
+
+
+def _json_lines(path: Path, lines: Lines) -> Iterator[tuple[str, Any]]:
+    for number, line in lines:
+        if line.strip():
+            yield f"line {number}", _parsed(line, path, number)
+
+
+def _is_json_list(path: Path) -> bool:
+    with path.open("rb") as file:
+        return "json" in path.suffix.lower() and file.read(4096).lstrip(b"\0\xff\xfe\xef\xbb\xbf \t\r\n")[:1] == b"["
+
+
+def _json_list(path: Path) -> Iterator[tuple[str, Any]]:
+    check_size(path, WHOLE_FILE_BYTES, "Save it as JSON Lines, with one object a line.")
+    rows = _parsed("\n".join(line for _, line in read_lines(path, WHOLE_FILE_BYTES)), path, 1)
+    return ((f"item {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _parsed(text: str, path: Path, line: int) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        line += getattr(error, "lineno", 1) - 1
+        cause = getattr(error, "msg", "it is nested too deep, or a number is too long")
+        raise InputError(f"{path}, line {line} is not JSON ({cause}). A manifest holds one object a line.") from error

@@ -1,82 +1,28 @@
 """Taking a seeded sample of clips from a source, spread across speakers and recordings."""
 
-import hashlib
 import random
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice, zip_longest
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
-from whisperq.data.audio import SAMPLE_RATE, is_silent, loudness
-from whisperq.data.clip import Clip, Entry, Recording
+from whisperq.data.audio import SAMPLE_RATE
+from whisperq.data.clip import Clip, Entry
 from whisperq.data.files import stream_audio
+from whisperq.data.scanning import Scan, Window
 from whisperq.data.windows import split_at_pauses
 from whisperq.errors import InputError
+from whisperq.limits import SCORED_HOURS
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Window:
-    start: int  # samples
-    samples: int
-    silent: bool
-
-
-@dataclass(frozen=True)
-class Scan:
-    """An entry whose audio has been decoded once, from end to end."""
-
-    entry: Entry
-    recording: Recording
-    windows: tuple[Window, ...]
-
-
-def scan(entry: Entry) -> Scan:
-    digest, windows, envelope = hashlib.sha256(), [], np.zeros(0, np.float32)
-    path = entry.path()
-    try:
-        for start, audio in split_at_pauses(stream_audio(path)):
-            digest.update(audio.tobytes())
-            windows.append(Window(start, len(audio), is_silent(audio)))
-            if start == 0:
-                envelope = loudness(audio[: 10 * SAMPLE_RATE])
-    except InputError as error:
-        # Audio from a table sits in a scratch file, whose name tells the user nothing.
-        raise InputError(
-            str(error).replace(str(path), entry.name) if path.suffix == ".audio" else str(error)
-        ) from error
-    samples = sum(window.samples for window in windows)
-    return Scan(entry, Recording(digest.hexdigest()[:16], samples, envelope), tuple(windows))
-
-
-def scan_all(entries: Iterable[Entry]) -> Iterator[Scan]:
-    """Scans lazily. On a bad file it checks those that follow, so that one message names several."""
-    remaining = iter(entries)
-    for entry in remaining:
-        try:
-            yield scan(entry)
-        except InputError as error:
-            others = [other.name for other in islice(remaining, 500) if not _decodes(other)]
-            also = f" Also unreadable ({len(others)}): {', '.join(others[:10])}." if others else ""
-            raise InputError(f"{error}{also}") from error
-
-
-def _decodes(entry: Entry) -> bool:
-    try:
-        next(stream_audio(entry.path()))
-    except InputError:
-        return False
-    return True
-
-
 def across_speakers(entries: Sequence[Entry], seed: int) -> list[Entry]:
     """A seeded order in which every speaker appears once before any appears twice."""
-    by_name = sorted(entries, key=lambda entry: entry.name)
+    by_name = sorted(entries, key=lambda entry: entry.label)
     return _spread(by_name, lambda entry: entry.speaker or f"file {entry.name}", seed)
 
 
@@ -104,19 +50,37 @@ def _clips_of(found: Scan, windows: list[Window | None], scratch: Path) -> Itera
     entry, recording = found.entry, found.recording
     silent = all(window.silent for window in found.windows)
     whole = Clip(
-        entry.name, entry.path(), recording.samples, entry.text, entry.language, entry.speaker, recording, silent
+        entry.label,
+        entry.path(),
+        recording.samples,
+        entry.text,
+        entry.language,
+        entry.speaker,
+        recording,
+        silent,
+        entry.span,
     )
     wanted = {window.start: window for window in windows if window}
     if not wanted:
+        if whole.seconds > SCORED_HOURS * 3600:
+            raise InputError(
+                f"{whole.path} is scored whole, and is over the limit of {SCORED_HOURS} hours. Cut it into parts."
+            )
         yield whole
         return
-    for start, audio in split_at_pauses(stream_audio(entry.path())):
+    for start, audio in split_at_pauses(stream_audio(whole.path, entry.span)):
         if window := wanted.get(start):
             path = scratch / f"{recording.digest}-{start}.npy"
             np.save(path, audio)
             span = f"{start / SAMPLE_RATE:.2f}-{(start + len(audio)) / SAMPLE_RATE:.2f}s"
             yield replace(
-                whole, id=f"{entry.name}#{span}", path=path, samples=len(audio), text=None, silent=window.silent
+                whole,
+                id=f"{entry.label}#{span}",
+                path=path,
+                samples=len(audio),
+                text=None,
+                silent=window.silent,
+                span=None,
             )
 
 
@@ -132,7 +96,11 @@ def _with_unique_ids(clips: list[Clip]) -> list[Clip]:
 def _spread(items: Sequence[T], group_of: Callable[[T], str], seed: int) -> list[T]:
     shuffled = list(items)
     random.Random(seed).shuffle(shuffled)
-    groups: dict[str, list[T]] = defaultdict(list)
-    for item in shuffled:
-        groups[group_of(item)].append(item)
-    return [item for turn in zip_longest(*groups.values()) for item in turn if item is not None]
+    turns: Counter[str] = Counter()
+    order: dict[str, int] = {}
+
+    def place(item: T) -> tuple[int, int]:
+        turns[group := group_of(item)] += 1
+        return turns[group], order.setdefault(group, len(order))
+
+    return sorted(shuffled, key=place)

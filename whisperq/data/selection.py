@@ -1,5 +1,6 @@
 """Choosing the calibration and evaluation clips, so that no recording is in both."""
 
+import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,19 +10,37 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from whisperq.data.clip import Clip, ClipSet, Entry, Recording, Source
-from whisperq.data.sampling import Scan, across_speakers, scan, scan_all, take_clips
+from whisperq.data.columns import Choice
+from whisperq.data.paths import Listed
+from whisperq.data.sampling import across_speakers, take_clips
+from whisperq.data.scanning import Scan, Scanner
 from whisperq.data.sources import Purpose, open_source
 from whisperq.errors import InputError
 from whisperq.files import PathLike
 from whisperq.languages import language_code
-from whisperq.progress import log
+from whisperq.progress import log, progress
+
+_NAMED = 20
 
 
 @contextmanager
-def selecting(seed: int, language: str | None) -> Iterator["Selector"]:
+def selecting(
+    seed: int,
+    language: str | None,
+    *,
+    text_column: str | None = None,
+    audio_column: str | None = None,
+    skip_bad: bool = False,
+) -> Iterator["Selector"]:
     """Clips stay readable until the block ends: windows and streamed audio live in a scratch folder."""
     with TemporaryDirectory(prefix="whisperq-") as scratch:
-        yield Selector(seed, language_code(language) if language else None, Path(scratch))
+        yield Selector(
+            seed,
+            language_code(language) if language else None,
+            Path(scratch),
+            Choice(audio_column, text_column),
+            skip_bad,
+        )
 
 
 @dataclass(frozen=True)
@@ -29,13 +48,18 @@ class Selector:
     seed: int
     language: str | None  # for clips whose source gives none
     scratch: Path
+    choice: Choice
+    skip_bad: bool
 
     def calibration(self, src: PathLike, samples: int) -> ClipSet:
         source = self._open(src, "calibration", samples)
+        self.choice.check_met()
         return self._calibration(source, samples, apart_from=())[0]
 
     def evaluation(self, src: PathLike, limit: int | None) -> ClipSet:
-        return self._evaluation(self._open(src, "evaluation", limit), limit)
+        source = self._open(src, "evaluation", limit)
+        self.choice.check_met()
+        return self._evaluation(source, limit)
 
     def both(self, calibration: PathLike, samples: int, data: PathLike, limit: int | None) -> tuple[ClipSet, ClipSet]:
         """(calibration, evaluation). One source named twice is split; two that overlap are pulled apart."""
@@ -44,6 +68,7 @@ class Selector:
         scored = self._open(data, "evaluation", wanted)
         one_stream = calibration == data and scored.origin == data
         tuned = scored if one_stream else self._open(calibration, "calibration", samples)
+        self.choice.check_met()
         if tuned.origin == scored.origin:
             return self._split(scored, samples, limit)
 
@@ -64,7 +89,7 @@ class Selector:
         return clips, evaluation
 
     def _open(self, src: PathLike, purpose: Purpose, wanted: int | None) -> Source:
-        source = open_source(src, purpose, wanted, self.seed, self.scratch)
+        source = open_source(src, purpose, wanted, self.seed, self.scratch, self.choice)
         if self.language and (others := {entry.language for entry in source.entries} - {None, self.language}):
             log.warning(
                 "%s gives its own language (%s), which is used. --language %s applies only to clips that have none.",
@@ -76,18 +101,23 @@ class Selector:
         return replace(source, entries=across_speakers(entries, self.seed))
 
     def _evaluation(self, source: Source, limit: int | None) -> ClipSet:
-        scans = list(islice(scan_all(source.entries), limit))
+        scanner, scans = Scanner(self.skip_bad), []
+        with progress("Checking the audio", min(limit or source.listed, source.listed)) as advance:
+            for found in islice(scanner.scan_all(source.entries, limit), limit):
+                scans.append(found)
+                advance(1)
+        notes = _checked(scanner, source, bool(scans))
         clips = take_clips(scans, limit, self.seed, self.scratch, calibrating=False)
-        return ClipSet(source.name, _in_order(clips), source.synthetic, source.hub_id)
+        return ClipSet(source.name, _in_order(clips), source.synthetic, source.hub_id, notes, len(scanner.problems))
 
     def _calibration(
         self, source: Source, samples: int, apart_from: Sequence[Recording], may_be_empty: bool = False
     ) -> tuple[ClipSet, int]:
         """Also returns how many recordings were passed over for being evaluated."""
         scans: list[Scan] = []
-        skipped = 0
-        for found in scan_all(source.entries):
-            if _speech_windows(found) == 0:
+        scanner, skipped = Scanner(self.skip_bad), 0
+        for found in scanner.scan_all(source.entries, samples):
+            if found.speech_windows == 0:
                 continue
             if any(found.recording.same_as(other) for other in apart_from):
                 skipped += 1
@@ -95,6 +125,7 @@ class Selector:
             scans.append(found)
             if len(scans) == samples:
                 break
+        _checked(scanner, source, bool(scans or skipped))
         clips = take_clips(scans, samples, self.seed, self.scratch, calibrating=True)
         if not clips and not (may_be_empty and skipped):
             raise InputError(
@@ -108,6 +139,7 @@ class Selector:
     def _split(self, source: Source, samples: int, limit: int | None) -> tuple[ClipSet, ClipSet]:
         tuned = _calibration_share(source.entries, samples)
         if not tuned:
+            self._evaluation(source, limit)  # bad audio is the likelier cause
             raise InputError(
                 f"{source.name} has too few recordings to split: calibration and evaluation never share one. "
                 "Add a recording, or pass another --calibration, such as demo."
@@ -117,9 +149,10 @@ class Selector:
         evaluation = self._evaluation(replace(source, entries=rest), limit)
         apart_from = list({clip.recording for clip in evaluation.clips})  # a source may hold copies
         clips, _ = self._calibration(replace(source, entries=tuned), samples, apart_from)
-        note = f"{source.name} was split: {len(tuned)} recording(s) for calibration, {len(rest)} for evaluation."
+        left = source.listed - len(tuned)
+        note = f"{source.name} was split: {len(tuned)} recording(s) for calibration, {left} for evaluation."
         log.info(note)
-        return clips, replace(evaluation, notes=(note,))
+        return clips, replace(evaluation, notes=(*evaluation.notes, note))
 
 
 def _calibration_share(entries: Sequence[Entry], samples: int) -> list[Entry]:
@@ -128,33 +161,42 @@ def _calibration_share(entries: Sequence[Entry], samples: int) -> list[Entry]:
     Takes from the front and reserves from the back, so a large source is never decoded whole.
     """
     waiting = deque(entries)
+    scan = Scanner(skip_bad=True).scan  # a bad one stays for evaluation, which reports it
     taken: list[Entry] = []
     windows = taken_samples = kept = kept_samples = 0
     sizes: deque[Scan] = deque()  # recordings reserved from the back, which the front may still reach
     while windows < samples and (waiting or sizes):
         if waiting:
-            found = scan(waiting.popleft())
+            if not (found := scan(waiting.popleft())):
+                continue
         else:
             found = sizes.pop()
             kept, kept_samples = kept - 1, kept_samples - found.recording.samples
         need = taken_samples + found.recording.samples
         while waiting and (kept <= len(taken) or kept_samples < need):
-            sizes.append(scan(waiting.pop()))
-            kept, kept_samples = kept + 1, kept_samples + sizes[-1].recording.samples
-        if _speech_windows(found) and kept > len(taken) and kept_samples >= need:
+            if reserved := scan(waiting.pop()):
+                sizes.append(reserved)
+                kept, kept_samples = kept + 1, kept_samples + reserved.recording.samples
+        if found.speech_windows and kept > len(taken) and kept_samples >= need:
             taken.append(found.entry)
-            windows, taken_samples = windows + _speech_windows(found), need
+            windows, taken_samples = windows + found.speech_windows, need
         else:
             kept, kept_samples = kept + 1, kept_samples + found.recording.samples
     return taken
 
 
-def _speech_windows(found: Scan) -> int:
-    return sum(not window.silent for window in found.windows)
+def _checked(scanner: Scanner, source: Source, usable: bool) -> tuple[str, ...]:
+    """Raises, or returns a note of what was left out."""
+    scanner.check(source.name, usable)
+    for problem in islice(scanner.problems.values(), _NAMED):
+        log.warning("Skipped: %s", problem)
+    more = f", and {len(scanner.problems) - _NAMED:,} more" if len(scanner.problems) > _NAMED else ""
+    return (f"Skipped: {', '.join(islice(scanner.problems, _NAMED))}{more}.",) if scanner.problems else ()
 
 
-def _files(entries: Sequence[Entry]) -> set[Path]:
-    return {entry.audio.resolve() for entry in entries if isinstance(entry.audio, Path)}
+def _files(entries: Sequence[Entry]) -> set[tuple[str, object]]:
+    own = (entry for entry in entries if isinstance(entry.audio, Path | Listed))
+    return {(os.path.realpath(str(entry.path()).replace("\0", "")), entry.span) for entry in own}
 
 
 def _in_order(clips: list[Clip]) -> tuple[Clip, ...]:

@@ -1,33 +1,66 @@
 """From what a user typed as SRC to a list of entries."""
 
+import random
 import tomllib
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from whisperq.data.clip import Entry, Source
+from whisperq.data.columns import Choice
 from whisperq.data.files import SUFFIXES
-from whisperq.data.manifests import MANIFEST_SUFFIXES, read_folder, read_manifest, visible_files
+from whisperq.data.folders import Thin, read_folder, with_text_beside
+from whisperq.data.kaldi import KALDI_FILES, read_kaldi
+from whisperq.data.manifests import MANIFEST_SUFFIXES, read_manifest
 from whisperq.data.tables import read_parquet, stream_dataset
 from whisperq.errors import InputError, did_you_mean
 from whisperq.files import PathLike, shipped
-from whisperq.progress import log
 
 DEFAULT_CALIBRATION = "peoples-speech"
 
 Purpose = Literal["calibration", "evaluation"]
 
+_LEAST_POOL = 20_000
+_POOL_FOR_EACH = 10  # entries kept for each that is wanted
 
-def open_source(src: PathLike, purpose: Purpose, wanted: int | None, seed: int, scratch: Path) -> Source:
-    """`wanted` bounds how much of a stream is read. Local sources are always listed whole."""
+
+class _Pool:
+    """A seeded, even draw from any number of entries, in memory that does not grow with them."""
+
+    def __init__(self, wanted: int | None, seed: int) -> None:
+        self._size = max(_LEAST_POOL, _POOL_FOR_EACH * wanted) if wanted else None
+        self._draw = random.Random(seed).random
+        self.listed = 0
+
+    def __call__(self, entries: Iterable[Entry]) -> list[Entry]:
+        kept: list[Entry] = []
+        size, count = self._size, 0
+        for count, entry in enumerate(entries, 1):
+            if size is None or count <= size:
+                kept.append(entry)
+            elif (place := int(self._draw() * count)) < size:
+                kept[place] = entry
+        self.listed = count
+        return kept
+
+
+def open_source(
+    src: PathLike, purpose: Purpose, wanted: int | None, seed: int, scratch: Path, choice: Choice
+) -> Source:
+    """`wanted` bounds how much of a stream is read, and how much of a local source is kept."""
     name = str(src)
     named = tomllib.loads((shipped("calibration") / "sources.toml").read_text(encoding="utf-8"))
     about = named.get(src, {}) if isinstance(src, str) else {}
-    location = about.get(purpose, name)
-    hub_id = None
+    location, choice = about.get(purpose, name), Choice() if about else choice
+    hub_id, pool = None, _Pool(wanted, seed)
     if location.startswith("hf:"):
         spec = location.removeprefix("hf:")
-        origin, entries = location, stream_dataset(spec, wanted, seed, scratch)
+        origin, kind, entries = (
+            location,
+            "a streamed data set",
+            pool(stream_dataset(spec, wanted, seed, scratch, choice)),
+        )
         hub_id = None if Path(spec.partition(":")[0]).is_dir() else spec
     else:
         path = shipped("calibration") / location if about else Path(location).expanduser()
@@ -36,7 +69,7 @@ def open_source(src: PathLike, purpose: Purpose, wanted: int | None, seed: int, 
                 f"The {purpose} data '{name}' does not exist.{did_you_mean(name, named)} "
                 f"Give a folder, a manifest, a Parquet file, hf:NAME[:CONFIG[:SPLIT]], {' or '.join(named)}."
             )
-        origin, entries = str(path.resolve()), _read_local(path, scratch)
+        origin, (kind, entries) = str(path.resolve()), _read_local(path, choice, pool, scratch)
     if not entries:
         raise InputError(f"The {purpose} data '{name}' holds no audio. Give a folder of audio files, or a manifest.")
 
@@ -45,29 +78,21 @@ def open_source(src: PathLike, purpose: Purpose, wanted: int | None, seed: int, 
         replace(entry, text=entry.text if transcribed else None, language=entry.language or about.get("language"))
         for entry in entries
     ]
-    return Source(name, entries, origin, about.get("synthetic", False), hub_id)
+    return Source(name, entries, origin, kind, pool.listed, about.get("synthetic", False), hub_id)
 
 
-def _read_local(path: Path, scratch: Path) -> list[Entry]:
+def _read_local(path: Path, choice: Choice, thin: Thin, scratch: Path) -> tuple[str, list[Entry]]:
     suffix = path.suffix.lower()
     if path.is_dir():
-        files = visible_files(path)
-        entries = read_folder(path, files)
-        if not entries:
-            return read_parquet([file for file in files if file.suffix.lower() == ".parquet"], scratch)
-        unread = [file for file in files if file.suffix.lower() in (*MANIFEST_SUFFIXES, ".txt")]
-        if unread and all(entry.text is None for entry in entries):
-            log.warning(
-                "Found no transcripts in %s. If %s holds them, they need to be in a metadata.csv with the columns "
-                "file_name and transcription.",
-                path,
-                unread[0].name,
-            )
-        return entries
+        return read_folder(path, choice, thin, scratch)
+    if not path.is_file():
+        raise InputError(f"{path} is not a plain file or a folder. Save the manifest as a file.")
+    if path.name in KALDI_FILES and (path.parent / "wav.scp").is_file():
+        return "Kaldi", read_kaldi(path.parent, thin)
     if suffix == ".parquet":
-        return read_parquet([path], scratch)
-    if suffix in MANIFEST_SUFFIXES:
-        return read_manifest(path)
+        return "Parquet", thin(read_parquet([path], choice, scratch))
+    if suffix in (*MANIFEST_SUFFIXES, ".txt"):  # spreadsheets save tab-separated text as .txt
+        return path.name, thin(read_manifest(path, choice))
     if suffix in SUFFIXES:
-        return [Entry(path.name, path)]
-    raise InputError(f"{path} is neither audio nor a manifest. Manifests end in .csv, .tsv, .jsonl or .parquet.")
+        return "one recording", thin([with_text_beside(path)])
+    raise InputError(f"{path} is neither audio nor a manifest. Save it as .csv, .tsv, .jsonl or .parquet.")

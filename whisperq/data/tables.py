@@ -7,13 +7,14 @@ import secrets
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 from whisperq.data.clip import Entry
-from whisperq.data.columns import Columns
+from whisperq.data.columns import Choice, Columns
 from whisperq.errors import InputError, WhisperqError, first_line
 from whisperq.progress import progress
 
@@ -26,7 +27,7 @@ _SHARDS_MIXED = 4
 _WAYS_OUT = "Use a folder of your own audio, or the built-in synthetic set (--calibration demo, --data demo)."
 
 
-def read_parquet(paths: list[Path], scratch: Path) -> list[Entry]:
+def read_parquet(paths: list[Path], choice: Choice, scratch: Path) -> Iterator[Entry]:
     """Lists every row. Audio is fetched only for the rows that are chosen."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -39,24 +40,30 @@ def read_parquet(paths: list[Path], scratch: Path) -> list[Entry]:
     def fetch(path: Path, group: int, column: str, row: int) -> Path:
         return _spool(audio_cells(path, group, column)[row].as_py(), path.parent, scratch, f"{path}, row {row}")
 
-    entries: list[Entry] = []
+    numbers = count()
     for path in paths:
         try:
             file = pq.ParquetFile(path)
-            columns = Columns.find(file.schema_arrow.names, str(path))
+            columns = Columns.find(file.schema_arrow.names, str(path), choice)
             small = [name for name in (columns.text, columns.language, columns.speaker) if name]
             for group in range(file.num_row_groups):
                 cells = file.read_row_group(group, columns=small).to_pydict()
                 for row in range(file.metadata.row_group(group).num_rows):
-                    name = f"{path.name}#{len(entries)}"
+                    name = f"{path.name}#{next(numbers)}"
                     audio = partial(fetch, path, group, columns.audio, row)
-                    entries.append(columns.entry({key: cells[key][row] for key in small}, name, audio, name))
+                    yield _entry(columns, {key: cells[key][row] for key in small}, name, audio)
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{path} cannot be read as Parquet ({first_line(error)}). Fetch it again.") from error
-    return entries
 
 
-def stream_dataset(spec: str, wanted: int | None, seed: int, scratch: Path) -> list[Entry]:
+def _entry(columns: Columns, row: dict[Any, Any], name: str, audio: Path | Callable[[], Path]) -> Entry:
+    try:
+        return replace(columns, offset=None).entry(row, name, audio)  # the audio in a table is already cut
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
+
+
+def stream_dataset(spec: str, wanted: int | None, seed: int, scratch: Path, choice: Choice) -> list[Entry]:
     """`spec` is NAME[:CONFIG[:SPLIT]]. Reads a seeded pool of rows, or all of them when `wanted` is None."""
     name, config, split = (*spec.split(":", 2), "", "")[:3]
     try:
@@ -66,10 +73,13 @@ def stream_dataset(spec: str, wanted: int | None, seed: int, scratch: Path) -> l
         entries: list[Entry] = []
         with progress(f"Streaming {name}", _POOL * wanted if wanted else float("inf")) as advance:
             while (row := _within(_STALL_SECONDS, partial(next, rows, None))) is not None:
-                columns = Columns.find(row, f"hf:{spec}")
+                columns = Columns.find(row, f"hf:{spec}", choice)
                 label = str(row.get("id") or f"{name}#{len(entries)}")
-                audio = _spool(row[columns.audio], Path(name), scratch, label)
-                entries.append(columns.entry(row, label, audio, label))
+                spool = partial(_spool, row[columns.audio], Path(name), scratch, label)
+                try:
+                    entries.append(_entry(columns, row, label, spool()))
+                except InputError:  # it is raised again if the row is chosen, where --skip-bad can hold
+                    entries.append(_entry(columns, row, label, spool))
                 advance(1)
         return entries
     except WhisperqError:

@@ -1,7 +1,7 @@
 """How far each variant's next-token distributions are from the baseline's. Nothing here is timed."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from whisperq.checkpoint import Checkpoint
 from whisperq.data.clip import Clip
@@ -16,14 +16,15 @@ _FEWEST, _MOST = 8, 16
 
 
 def measure_divergence(
-    variants: Sequence[Variant], clips: Sequence[Clip], seed: int
+    variants: Sequence[Variant], clips: Sequence[Clip], seed: int, waiting: Container[str]
 ) -> dict[tuple[str, str], Divergence]:
-    """(variant, clip id) -> divergence from the first variant, on a sample of the clips."""
+    """(variant, clip id) -> divergence from the first variant, on a sample of the clips that is still `waiting`."""
     teacher, *others = variants
     tokens = _token_ids(teacher)
     students = [variant for variant in others if tokens and _token_ids(variant) == tokens and not variant.undrafted]
     spoken = [clip for clip in clips if not clip.silent]
     sample = random.Random(seed).sample(spoken, min(max(_FEWEST, len(spoken) // 10), _MOST, len(spoken)))
+    sample = [clip for clip in sample if clip.id in waiting]
     if not (students and sample):
         return {}
 

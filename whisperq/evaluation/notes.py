@@ -11,6 +11,12 @@ def notes_for(data: Data, scoring: Scoring, rows: Sequence[Row], lines: Sequence
     notes = list(data.notes)
     if data.synthetic:
         notes.insert(0, "This speech is synthetic, and far easier than real audio. Decide on your own recordings.")
+    if data.skipped:
+        notes.append(f"{data.skipped:,} recording(s) could not be used, and were left out for every variant.")
+    if sampled := [row.timed_clips for row in rows if row.timed_clips and row.timed_clips < data.clips]:
+        notes.append(
+            f"Times come from {min(sampled):,} of the {data.clips:,} clips, on one machine. A cluster did the rest."
+        )
     if scoring.metric == "disagreement":
         notes.append("There are no transcripts, so the score is disagreement with the baseline's text. It is not WER.")
     if unscored := data.clips - scoring.clips:

@@ -16,9 +16,9 @@ Speed = Literal["faster", "slower", "same", "not-measured"]
 Verdict = Literal["baseline", "hurts-accuracy", "slower", "no-gain", "inconclusive", "pays-off", "smaller-only"]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Line:
-    """One clip through one variant. Times are null where the kernels are emulated."""
+    """One clip through one variant. Times are null where the kernels are emulated, and where it ran on a cluster."""
 
     format_version: int = FORMAT_VERSION
     variant: str
@@ -167,6 +167,7 @@ class Row(Subject):
     failures: Failures
     worst_clips: tuple[WorseClip, ...]
     unfolded_again: int  # clips that went wrong folded, and were decoded twice
+    timed_clips: int | None = None  # fewer than all, where a cluster did the rest
     latency_ms: Spread | None
     latency_percentiles_ms: tuple[float, ...] | None  # at PERCENTILES
     rtf: Spread | None
@@ -198,6 +199,7 @@ class Data:
     synthetic: bool
     notes: tuple[str, ...] = ()
     hub_id: str | None = None  # NAME[:CONFIG[:SPLIT]], where it was streamed from the Hub
+    skipped: int = 0  # recordings that could not be used
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,8 @@ def mean_floor_ms(shape: Shape, card: Card, subject: Subject, lines: Sequence[Li
         return None
     calls = defaultdict(list)
     for line in lines:
-        calls[line.call].append(line)
+        if line.windows and line.latency_ms is not None:
+            calls[line.call].append(line)
     total = 0.0
     for call in calls.values():
         windows = sum(line.windows for line in call)
@@ -84,4 +85,4 @@ def mean_floor_ms(shape: Shape, card: Card, subject: Subject, lines: Sequence[Li
         steps = [(line.generated_tokens or 0) // line.windows + 1 for line in call]
         parts = stages(shape, subject.scheme, card, len(call), steps, len(lay_out(samples, subject.fold).positions))
         total += sum(part.floor_ms for part in parts) * windows / len(call)
-    return total / len(calls)
+    return total / len(calls) if calls else None

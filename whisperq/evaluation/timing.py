@@ -17,6 +17,7 @@ STAGES = ("features", "encoder", "decoder")
 class Timing:
     """For each call: one clip, or one batch."""
 
+    timed_clips: int = 0
     latency_ms: Spread | None = None
     latency_percentiles_ms: tuple[float, ...] | None = None
     rtf: Spread | None = None
@@ -26,7 +27,7 @@ class Timing:
 
 
 def summarize_timing(lines: Sequence[Line]) -> Timing:
-    if not is_timed(lines):
+    if not (lines := timed(lines)):
         return Timing()
     by_call = defaultdict(list)
     for line in lines:
@@ -46,6 +47,7 @@ def summarize_timing(lines: Sequence[Line]) -> Timing:
         if (spoken := tokens > 0).any():
             per_token = spread((times["decoder"] if stages else latency)[spoken] / tokens[spoken])
     return Timing(
+        timed_clips=len(lines),
         latency_ms=spread(latency),
         latency_percentiles_ms=tuple(np.percentile(latency, PERCENTILES).tolist()),
         rtf=spread(latency / 1000 / seconds),
@@ -57,15 +59,16 @@ def summarize_timing(lines: Sequence[Line]) -> Timing:
 
 def throughput(lines: Sequence[Line]) -> float | None:
     """Seconds of audio for each second of wall time."""
-    return 1000 * sum(line.seconds for line in lines) / sum(_busy(lines)) if is_timed(lines) else None
+    lines = timed(lines)
+    return 1000 * sum(line.seconds for line in lines) / sum(_busy(lines)) if lines else None
 
 
 def speedup(
     baseline: Sequence[Line], lines: Sequence[Line], seed: int, stage: str | None = None
 ) -> tuple[float | None, Interval | None]:
     """The ratio of total times on the same clips, or of one stage's, and its interval."""
-    if not (is_timed(baseline) and is_timed(lines)):
-        return None, None
+    pairs = [pair for pair in zip(baseline, lines, strict=True) if len(timed(pair)) == 2]
+    baseline, lines = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
     before, after = _busy(baseline, stage), _busy(lines, stage)
     if not (sum(before) and sum(after)):
         return None, None
@@ -75,8 +78,8 @@ def speedup(
     return sum(before) / sum(after), speedup_interval(before, after, groups, [line.round for line in lines], seed)
 
 
-def is_timed(lines: Sequence[Line]) -> bool:
-    return all(line.busy_ms is not None for line in lines)
+def timed(lines: Sequence[Line]) -> list[Line]:
+    return [line for line in lines if line.busy_ms is not None]
 
 
 def spread(values: np.ndarray) -> Spread:

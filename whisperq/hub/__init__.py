@@ -6,11 +6,12 @@ from pathlib import Path
 
 from whisperq.checkpoint import Checkpoint, open_checkpoint
 from whisperq.errors import InputError
+from whisperq.evaluation.journal import REPORT
 from whisperq.files import RECORD, PathLike, check_output_file, is_signed, write_text
 from whisperq.hub.privacy import check_nothing_private, public_files, public_provenance, public_report
 from whisperq.progress import log
 from whisperq.reporting.card import render_card
-from whisperq.reporting.folder import REPORT, read_reports
+from whisperq.reporting.folder import read_reports
 
 CARD = "README.md"
 

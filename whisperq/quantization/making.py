@@ -12,13 +12,14 @@ from whisperq.checkpoint.shape import HEAD
 from whisperq.data.clip import ClipSet
 from whisperq.errors import InputError, WhisperqError
 from whisperq.evaluation.report import Report
-from whisperq.files import PathLike, read_record, staged_folder, write_record
+from whisperq.files import PathLike, read_record, write_record
 from whisperq.machine import default_threads, package_versions, torch_device
 from whisperq.progress import log
 from whisperq.quantization.calibration import Calibration
 from whisperq.quantization.recipes import Recipe
 from whisperq.runtimes import open_model, sample_clip
 from whisperq.runtimes.settings import choose_settings
+from whisperq.staging import staged_folder
 
 # Of the accuracy budget: the whole interval is within it, only the estimate is, or not even that.
 Outcome = Literal["confirmed", "unconfirmed", "missed"]
@@ -71,7 +72,20 @@ def already_made(folder: Path, base: Checkpoint, recipe: Recipe, clips: ClipSet 
         clips and (data.get("fingerprint"), data.get("text")) == (clips.fingerprint, recipe.text_source(text))
     )
     made_from = (record.get("base_digest"), record.get("recipe", {}).get("yaml"), record.get("seed"))
-    return bool(same_data) and made_from == (base.digest, recipe.text, seed)
+    if not (same_data and made_from == (base.digest, recipe.text, seed) and record.get("versions") == _versions()):
+        return False
+    try:
+        saved = open_checkpoint(folder)
+        return (
+            record.get("digest") == saved.digest
+            and saved.vocabulary.generation_config == base.vocabulary.generation_config
+        )
+    except InputError:
+        return False
+
+
+def _versions() -> dict[str, str]:
+    return package_versions("llmcompressor", "compressed-tensors", "transformers", "torch")
 
 
 def make_checkpoint(
@@ -130,9 +144,10 @@ def _provenance(
         **base.as_base(),
         "recipe": {"name": recipe.name, "yaml": recipe.text},
         "scheme": saved.scheme,
+        "digest": saved.digest,
         "calibration": data,
         "seed": seed,
         "device": torch_device(),
         "threads": threads,
-        "versions": package_versions("llmcompressor", "compressed-tensors", "transformers", "torch"),
+        "versions": _versions(),
     }

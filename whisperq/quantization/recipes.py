@@ -10,8 +10,10 @@ import yaml
 
 from whisperq.checkpoint.schemes import Scheme, layer_schemes, matches
 from whisperq.checkpoint.shape import HEAD, Shape
+from whisperq.data.text import read_lines
 from whisperq.errors import InputError, did_you_mean, first_line
 from whisperq.files import PathLike, shipped
+from whisperq.limits import YAML_BYTES, check_size, check_yaml
 from whisperq.progress import log
 from whisperq.runtimes.vllm.names import unreachable_in_recipe
 
@@ -57,10 +59,12 @@ def load_recipe(recipe: PathLike, shape: Shape) -> Recipe:
             f"There is no recipe '{recipe}'.{did_you_mean(str(recipe), [*known, AUTO])} "
             f"Choose from {', '.join(known)}, {AUTO}, or give the path of an llm-compressor YAML file."
         )
+    check_size(path, YAML_BYTES, "Check that it is a recipe.")
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = "".join(f"{line}\n" for _, line in read_lines(path))
+        check_yaml(text, str(path))
         yaml.safe_load(text)
-    except (yaml.YAMLError, UnicodeDecodeError, RecursionError) as error:
+    except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())[:300]}") from error
     return parse_recipe(path.stem, text, shape, f"Recipe {recipe}")
 

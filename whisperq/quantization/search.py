@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from whisperq.evaluation.judging import Terms
 from whisperq.evaluation.roofline import stage
 from whisperq.evaluation.verdict import default_budget
 from whisperq.evaluation.work import Work
+from whisperq.files import read_record
 from whisperq.progress import log
 from whisperq.quantization.blocks import BITS, GROUP_SIZE, Block, blocks_of, checkpoint_bytes, recipe_text
 from whisperq.quantization.calibration import Calibration
@@ -55,6 +57,11 @@ class Goal:
         budget = default_budget(None) if terms.max_wer_increase is None else terms.max_wer_increase
         return cls(objective or OBJECTIVES[0], most, budget * _MILLINATS_A_POINT)
 
+    def heading(self, settings: Settings) -> str:
+        """The first line of a recipe that was found for this goal."""
+        size = f", within {self.max_bytes:.0f} bytes" if self.max_bytes else ""
+        return f"# Found for {self.objective} on {settings.device}, within {self.max_millinats:g} millinats{size}.\n"
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -68,8 +75,14 @@ class Plan:
         counts = {bits: sum(chosen == bits for chosen in self.widths.values()) for bits in BITS}
         return ", ".join(f"{count} block(s) in {bits} bits" for bits, count in counts.items() if count)
 
-    def recipe(self, shape: Shape) -> Recipe:
-        return parse_recipe(AUTO, recipe_text(self.widths), shape, "The recipe that was found")
+    def recipe(self, shape: Shape, heading: str = "") -> Recipe:
+        return parse_recipe(AUTO, heading + recipe_text(self.widths), shape, "The recipe that was found")
+
+
+def earlier_find(folder: Path, shape: Shape, goal: Goal, settings: Settings) -> Recipe | None:
+    """So that a resumed run need not search again."""
+    text = read_record(folder).get("recipe", {}).get("yaml", "")
+    return parse_recipe(AUTO, text, shape, str(folder)) if text.startswith(goal.heading(settings)) else None
 
 
 def parse_size(size: str | float) -> float:

@@ -1,30 +1,23 @@
 """The folder that an evaluation writes."""
 
-import json
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
 
 from whisperq.errors import InputError
-from whisperq.evaluation.report import FORMAT_VERSION, Line, Report
+from whisperq.evaluation.journal import JOURNAL, REPORT, UNFINISHED, VIEWS
+from whisperq.evaluation.report import FORMAT_VERSION, Report
 from whisperq.files import check_writable, read_json, write_json, write_text
 from whisperq.reporting.html import render_html
 from whisperq.reporting.markdown import render_markdown
 
-REPORT = "report.json"
-JOURNAL = "clips.jsonl"
-_VIEWS = ("report.md", "report.html")
-
 
 def check_report_folder(out: Path, overwrite: bool) -> None:
     check_writable(out)
-    for marker, names in ((REPORT, (REPORT, *_VIEWS)), (JOURNAL, (JOURNAL,))):
+    for marker, names in ((REPORT, (REPORT, *VIEWS)), (JOURNAL, (JOURNAL,)), (UNFINISHED, (UNFINISHED,))):
         present = [name for name in names if (out / name).exists()]
         if present and not _is_ours(out / marker):
             raise InputError(f"{out / present[0]} was not written by whisperq. Move it, or choose another --out.")
-    if (out / REPORT).exists() and not overwrite:
+    if (out / REPORT).exists() and not (overwrite or (out / UNFINISHED).exists()):
         raise InputError(f"{out} already holds a report. Pass --overwrite to replace it, or choose another folder.")
 
 
@@ -34,28 +27,6 @@ def _is_ours(path: Path) -> bool:
     with path.open("rb") as file:
         opening = file.read(64)
     return not opening or b'"format_version"' in opening
-
-
-@contextmanager
-def journal(out: Path) -> Iterator[Callable[[Line], None]]:
-    """Yields a function that adds a line to `clips.jsonl`.
-
-    An older report stays until the first line comes, so that a model that fails to load costs nothing.
-    """
-    with ExitStack() as stack:
-        file: IO[str] | None = None
-
-        def write(line: Line) -> None:
-            nonlocal file
-            if file is None:
-                out.mkdir(parents=True, exist_ok=True)
-                for name in (*_VIEWS, REPORT):
-                    (out / name).unlink(missing_ok=True)
-                file = stack.enter_context((out / JOURNAL).open("w", encoding="utf-8", errors="backslashreplace"))
-            file.write(json.dumps(asdict(line), ensure_ascii=False) + "\n")
-            file.flush()
-
-        yield write
 
 
 def write_reports(reports: Sequence[Report], out: Path) -> None:
@@ -73,7 +44,11 @@ def read_reports(folder: Path) -> list[Report]:
     path = folder if folder.is_file() else folder / REPORT
     if not path.is_file():
         unfinished = (folder / JOURNAL).is_file()
-        way_out = "That run did not finish: run it again" if unfinished else "Give the --out of compare or evaluate"
+        way_out = (
+            "That run did not finish: the same command resumes it"
+            if unfinished
+            else "Give the --out of compare or evaluate"
+        )
         raise InputError(f"{folder} has no {REPORT}. {way_out}.")
     content = read_json(path)
     if isinstance(version := content.get("format_version"), int) and version > FORMAT_VERSION:

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from whisperq.errors import InputError
+from whisperq.evaluation.journal import JOURNAL, REPORT
 from whisperq.evaluation.judging import Terms, give_verdicts
 from whisperq.evaluation.report import Report
 from whisperq.files import PathLike, check_writable
 from whisperq.progress import log
-from whisperq.reporting.folder import JOURNAL, REPORT, check_report_folder, read_reports, write_reports
+from whisperq.reporting.folder import check_report_folder, read_reports, write_reports
 from whisperq.reporting.tables import hardware
+from whisperq.staging import sole_writer
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ def report(
     )
     folder = _destination(paths, out, overwrite)
     if folder:
-        write_reports(runs, folder)
+        with sole_writer(folder):
+            write_reports(runs, folder)
     return Rendered(runs, folder)
 
 

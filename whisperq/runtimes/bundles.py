@@ -11,8 +11,9 @@ from whisperq.checkpoint import Checkpoint
 from whisperq.checkpoint.vocabulary import TOKENIZER_FILES
 from whisperq.decoding.engine import Execution
 from whisperq.errors import InputError
-from whisperq.files import RECORD, cache_folder, staged_folder, write_record
+from whisperq.files import RECORD, cache_folder, write_record
 from whisperq.progress import log
+from whisperq.staging import staged_folder
 
 
 def bundle_for(checkpoint: Checkpoint, target: str) -> Path:

@@ -11,9 +11,10 @@ from whisperq.checkpoint.programs import PREPROCESSOR
 from whisperq.data.manifests import read_manifest
 from whisperq.decoding.engine import Execution
 from whisperq.errors import InputError, WhisperqError, did_you_mean
-from whisperq.files import PathLike, check_output_folder, staged_folder
+from whisperq.files import PathLike, check_output_folder
 from whisperq.runtimes import open_model, sample_clip
 from whisperq.runtimes.settings import RUNTIMES, choose_settings
+from whisperq.staging import staged_folder
 
 _UNLIKE, _ALIKE = 0.5, 0.8  # shares of characters in common
 
@@ -53,7 +54,7 @@ def export(
         if (to, bits) != ("ggml", {4}):
             raise InputError("--calibration is only for the 4-bit head of a W4A16 model in ggml. Drop it.")
         options["calibration"] = calibration
-    check_output_folder(out, overwrite, [checkpoint.folder, Path(model), Path(calibration or checkpoint.folder)])
+    check_output_folder(out, overwrite, [checkpoint.folder, model, base_model, calibration])
     with staged_folder(out) as stage:
         settings.module.export(checkpoint, stage, **options)
         try:

@@ -1,0 +1,90 @@
+"""Decoding each chosen recording once before the long work, to know what it is and that it can be used."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from whisperq.data.audio import SAMPLE_RATE, is_silent, loudness
+from whisperq.data.clip import Entry, Recording
+from whisperq.data.files import stream_audio
+from whisperq.data.windows import split_at_pauses
+from whisperq.errors import InputError
+
+_LISTED = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    start: int  # samples
+    samples: int
+    silent: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    """An entry whose audio has been decoded once, from end to end."""
+
+    entry: Entry
+    recording: Recording
+    windows: tuple[Window, ...]
+
+    @property
+    def speech_windows(self) -> int:
+        return sum(not window.silent for window in self.windows)
+
+
+def scan(entry: Entry) -> Scan:
+    digest, windows, envelope = hashlib.sha256(), [], np.zeros(0, np.float32)
+    path = entry.path()
+    try:
+        for start, audio in split_at_pauses(stream_audio(path, entry.span)):
+            digest.update(audio.tobytes())
+            windows.append(Window(start, len(audio), is_silent(audio)))
+            if start == 0:
+                envelope = loudness(audio[: 10 * SAMPLE_RATE])
+    except InputError as error:
+        # Audio from a table sits in a scratch file, whose name tells the user nothing.
+        raise InputError(
+            str(error).replace(str(path), entry.name) if path.suffix == ".audio" else str(error)
+        ) from error
+    samples = sum(window.samples for window in windows)
+    return Scan(entry, Recording(digest.hexdigest()[:16], samples, envelope), tuple(windows))
+
+
+@dataclass
+class Scanner:
+    """Notes each bad recording and goes on, so that one message can name them all."""
+
+    skip_bad: bool
+    problems: dict[str, str] = field(default_factory=dict)  # by the entry's label
+
+    def scan(self, entry: Entry) -> Scan | None:
+        try:
+            return scan(entry)
+        except InputError as error:
+            self.problems[entry.label] = str(error)
+            return None
+
+    def scan_all(self, entries: Iterable[Entry], wanted: int | None) -> Iterator[Scan]:
+        """Lazily. A bad one is replaced by the next or, if it may not be skipped, counts as one of the `wanted`."""
+        for count, entry in enumerate(entries, 1):
+            if found := self.scan(entry):
+                yield found
+            if self.problems and not self.skip_bad and count >= (wanted or float("inf")):
+                return
+
+    def check(self, source: str, usable: bool) -> None:
+        if not self.problems or (self.skip_bad and usable):
+            return
+        causes = [f"  {problem}" for problem in list(self.problems.values())[:_LISTED]]
+        if (more := len(self.problems) - _LISTED) > 0:
+            causes.append(f"  and {more:,} more")
+        way_out = (
+            "Mend the paths or the files" if self.skip_bad else "Mend them, or pass --skip-bad to go on without them"
+        )
+        opening = (
+            f"{len(self.problems):,} recording(s) in {source} cannot be used. {way_out}. `whisperq inspect` lists all."
+        )
+        raise InputError("\n".join([opening, *causes]))

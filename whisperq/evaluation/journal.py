@@ -1,0 +1,95 @@
+"""`clips.jsonl` as it is written, and what an interrupted run needs in order to go on."""
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import IO, Any
+
+from whisperq.errors import InputError
+from whisperq.evaluation.report import Line
+from whisperq.files import read_json, write_json, write_text
+from whisperq.progress import log
+
+REPORT = "report.json"
+VIEWS = ("report.md", "report.html")
+JOURNAL = "clips.jsonl"
+UNFINISHED = "unfinished.json"  # there from the first line until the reports are written
+_VERSION = 1
+
+
+class Journal:
+    """An older report stays until the first line comes, so that a model that fails to load costs nothing."""
+
+    def __init__(self, out: Path, inputs: dict[str, str], overwrite: bool) -> None:
+        """`inputs` has a digest of each thing that the results depend on, under a name that a user would know."""
+        self._out, self._inputs = out, inputs
+        self._file: IO[str] | None = None
+        self.lines: list[Line] = []
+        self.executions: dict[str, dict[str, Any]] = {}  # by variant
+        self.peaks: dict[str, int] = {}  # by row
+        state = read_json(out / UNFINISHED) if (out / UNFINISHED).is_file() else {}
+        if not (state and (out / JOURNAL).is_file() and (out / JOURNAL).stat().st_size):
+            return
+        changed = [name for name, digest in inputs.items() if state.get("inputs", {}).get(name) != digest]
+        if state.get("format_version") != _VERSION:
+            changed = ["whisperq"]
+        if changed and not overwrite:
+            raise InputError(
+                f"{out} holds an unfinished run, and these have changed since: {', '.join(changed)}. "
+                "Restore them to resume it, pass --overwrite to start again, or choose another --out."
+            )
+        if changed:
+            log.warning("Starting again, since these have changed since the unfinished run: %s.", ", ".join(changed))
+        else:
+            self.lines, self.executions, self.peaks = _read(out / JOURNAL), state["executions"], state["peaks"]
+
+    def keep(self, wanted: Callable[[Line], bool]) -> None:
+        """Before the first `add`."""
+        self.lines = list(filter(wanted, self.lines))
+
+    def add(self, lines: Iterable[Line], executions: dict[str, dict[str, Any]], peaks: dict[str, int]) -> None:
+        news = self._file is None or not (
+            executions.keys() <= self.executions.keys() and peaks.items() <= self.peaks.items()
+        )
+        self.executions, self.peaks = self.executions | executions, self.peaks | peaks
+        if self._file is None:
+            for name in (*VIEWS, REPORT):
+                (self._out / name).unlink(missing_ok=True)
+            write_text(self._out / JOURNAL, map(_written, self.lines))
+            self._file = (self._out / JOURNAL).open("a", encoding="utf-8", errors="backslashreplace")
+        if news:
+            state = {"inputs": self._inputs, "executions": self.executions, "peaks": self.peaks}
+            write_json(self._out / UNFINISHED, {"format_version": _VERSION, **state})
+        for line in lines:
+            self._file.write(_written(line))
+            self.lines.append(line)
+        self._file.flush()
+
+    def finish(self) -> None:
+        (self._out / UNFINISHED).unlink(missing_ok=True)
+
+    def close(self) -> None:
+        if (self._out / UNFINISHED).is_file() and self.lines:
+            log.info("What was finished is kept in %s. The same command goes on from there.", self._out)
+        if self._file:
+            self._file.close()
+
+
+def _written(line: Line) -> str:
+    return json.dumps(asdict(line), ensure_ascii=False) + "\n"
+
+
+def _read(path: Path) -> list[Line]:
+    """A line that was cut short is left out, and so is done again."""
+    from pydantic import TypeAdapter
+
+    adapter, lines = TypeAdapter(Line), {}
+    with path.open("rb") as file:
+        for text in file:
+            try:
+                line = adapter.validate_python(json.loads(text))
+            except ValueError:
+                continue
+            lines[line.variant, line.clip] = line
+    return list(lines.values())

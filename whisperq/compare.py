@@ -76,13 +76,14 @@ def compare(
     check_report_folder(out, overwrite)
     base = open_float(model, language, base_model)
     asked = Placement.of(runtime, device, threads, fold, draft, draft_fold, 1, runtime_python, usual_fold=DEFAULT_FOLD)
-    settings = asked.place([Spec("float", base)])[1][0]
+    settings, *others = asked.place([Spec("float", base)])[1]
     on_gpu = settings.device.startswith("cuda")
     loads = plan_loads((GPU_BATCH_SIZES if on_gpu else 1) if batch_size is None else batch_size)
     asked = replace(asked, batch_size=loads[-1].batch_size)
     settings = without_draft(replace(settings, batch_size=asked.batch_size))
-    if not RUNTIMES[settings.runtime].extra:  # those convert the model, which is long work
-        settings.module.prepare(base, settings)
+    for chosen in (settings, *others):
+        if not RUNTIMES[chosen.runtime].extra:  # those convert the model, which is long work
+            chosen.module.prepare(base, chosen)
     given = [recipes] if isinstance(recipes, str | os.PathLike) else dict.fromkeys(recipes)
     plans = [load_recipe(recipe, base.shape) for recipe in given if not is_auto(recipe)]
     if recipes is DEFAULT_RECIPES:

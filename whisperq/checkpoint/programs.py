@@ -20,6 +20,7 @@ PREPROCESSOR = "whisper_preprocessor.pte"
 
 _TYPES = {3: "int32", 4: "int64", 5: "float16", 6: "float32", 15: "bfloat16"}  # by ExecuTorch's numbers
 _TEXT_POSITIONS = 448
+_PREFIX = 4  # tokens
 # A program does not show these, and running it does not need them.
 _UNSEEN = "d_model encoder_layers encoder_attention_heads encoder_ffn_dim".split()
 _UNSEEN += [key.replace("encoder", "decoder") for key in _UNSEEN[1:]]
@@ -167,13 +168,17 @@ def _config(program: Program, given: dict[str, Any]) -> dict[str, Any]:
         positions = (
             min(positions, program.run("get_max_seq_len")) if "get_max_seq_len" in program.methods else positions
         )
-    elif "forward" in program.methods and program.input_count("forward") == 2:
+    elif (
+        "forward" in program.methods
+        and program.input_count("forward") == 2
+        and program.input_size("forward", 1)[-1] > _PREFIX
+    ):
         first = last = "forward"
         positions = min(positions, program.input_size("forward", 1)[-1])
     else:
         raise InputError(
             f"{program.path} has the methods {', '.join(sorted(program.methods))}. A Whisper needs encoder and "
-            "text_decoder, or forward(features, decoder_ids)."
+            "text_decoder, or forward(features, decoder_ids) with room for the text."
         )
     shown = {"num_mel_bins": program.input_size(first, 0)[-2], "vocab_size": program.output_size(last)[-1]}
     return dict.fromkeys(_UNSEEN, 1) | given | shown | {"model_type": "whisper", "max_target_positions": positions}

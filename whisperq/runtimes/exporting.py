@@ -70,7 +70,7 @@ def export(
 def _check_heard(text: str, source: Checkpoint) -> None:
     """A model that was tuned away from English may fail the clip by itself, so the source gets the same test."""
     [said] = (
-        entry.text for entry in read_manifest(sample_clip().with_name("metadata.csv")) if entry.audio == sample_clip()
+        entry.text for entry in read_manifest(sample_clip().with_name("metadata.csv")) if entry.path() == sample_clip()
     )
 
     def likeness(heard: str) -> float:

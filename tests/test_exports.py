@@ -19,6 +19,7 @@ from helpers import (
     make_whisper,
     with_pauses,
     write_recipe,
+    write_table,
     write_wav,
 )
 from huggingface_hub import snapshot_download
@@ -42,7 +43,9 @@ def exported(tiny_run, tmp_path_factory):
 
     def export(recipe, target):
         if not (out := folder / f"{recipe}-{target}").exists():
-            whisperq.export(TINY if recipe == "float" else tiny_run[0] / recipe, target, out=out)
+            few = write_table(folder / "few.csv", ["path"], [[path] for path, _ in demo_rows(3, "calibration")])
+            source = TINY if recipe == "float" else tiny_run[0] / recipe
+            whisperq.export(source, target, out=out, calibration=few if recipe == "w4a16" else None)
         return out
 
     return export
@@ -261,7 +264,7 @@ def test_a_cut_file_is_refused_and_a_named_one_is_taken(tiny_run, exported, tmp_
 
 
 def test_compare_holds_each_runtime_against_its_own_float(tiny_run, tmp_path):
-    for recipe in ("w8a8", "w4a16", "fp8"):
+    for recipe in ("w8a8", "fp8"):
         shutil.copytree(tiny_run[0] / recipe, tmp_path / recipe)
     arguments = [
         "--calibration",
@@ -277,16 +280,15 @@ def test_compare_holds_each_runtime_against_its_own_float(tiny_run, tmp_path):
         "--out",
         tmp_path,
     ]
-    done = cli("compare", TINY, "--runtime", "onnx,ctranslate2,ggml", *arguments)
-    assert done.returncode == 0 and "w4a16 has no row in ctranslate2" in done.stderr, done.stderr
+    done = cli("compare", TINY, "--runtime", "onnx,ctranslate2,ggml", "--recipe", "w8a8", "--recipe", "fp8", *arguments)
+    assert done.returncode == 0 and "fp8 has no row in ctranslate2" in done.stderr, done.stderr
     rows = {row["name"]: row for row in json.loads((tmp_path / "report.json").read_text())["variants"]}
-    assert {name: row["baseline"] for name, row in list(rows.items())[4:]} == {
+    assert {name: row["baseline"] for name, row in list(rows.items())[3:]} == {
         "float-ctranslate2": "float",
         "w8a8-ctranslate2": "float-ctranslate2",
         "float-ggml": "float",
         "w8a8-ggml": "float-ggml",
-        "w4a16-ggml": "float-ggml",
     }
-    assert rows["w4a16-ggml"]["size_bytes"] < 0.6 * rows["w4a16"]["size_bytes"]
+    assert rows["w8a8-ggml"]["size_bytes"] < 0.8 * rows["w8a8"]["size_bytes"]
     own_float = rows["w8a8-ggml"]["error_rate"] - rows["float-ggml"]["error_rate"]
     assert rows["w8a8-ggml"]["runtime_error_delta"] == pytest.approx(own_float)

@@ -206,6 +206,12 @@ def test_two_runs_share_a_new_cache(small_w8a8, tmp_path, monkeypatch):
     assert len(list((tmp_path / "cache" / "onnx").iterdir())) == 1
 
 
+def test_json_is_utf8_in_any_locale(tmp_path):
+    write_wav(tmp_path / "a.wav", babble(0)).with_suffix(".txt").write_text("Café 中", encoding="utf-8")
+    done = cli("inspect", tmp_path, "--format", "json", env={"PYTHONIOENCODING": "ascii"})
+    assert json.loads(done.stdout)["text"] == "Café 中"
+
+
 def test_overwrite_never_takes_an_input(small_model, small_w8a8, tmp_path):
     out = shutil.copytree(small_w8a8, tmp_path / "q")
     for given in ({"recipe": out / "recipe.yaml"}, {"calibration": write_clips(out / "audio", 1)}):

@@ -126,6 +126,17 @@ def test_quiet_is_never_decoded_and_the_language_comes_from_speech(small_model, 
     assert result.segments[0].start > (69 if habit == "none" else 40)
 
 
+def test_a_window_is_shown_the_prompt_and_the_latest_text():
+    checkpoint, prompts = open_checkpoint(TINY), []
+    vocabulary, engine = checkpoint.vocabulary, Listener(checkpoint.vocabulary, "none")
+    engine.decode = lambda windows, *rest: prompts.append(windows[0].prompt) or Listener.decode(engine, windows, *rest)
+    words = [*range(64, 90)] * 5
+    Model(engine, checkpoint).transcribe(spoken(words, [6000] * len(words)), "en", prompt="Ada")
+    given = vocabulary.prompt("Ada", 9)
+    assert [len(prompt) - len(given) for prompt in prompts[:3]] == [0, 32, 64]
+    assert all(prompt[: len(given)] == given and bytes(prompt[len(given) :]) in bytes(words) for prompt in prompts)
+
+
 def test_short_and_long_share_a_run_with_a_bad_file(small_model, tmp_path):
     texts = [[70, 71], [*range(64, 90)] * 3, None, [72], [*range(65, 90)] * 3]
     audios = [tmp_path / "gone.wav" if words is None else spoken(words, [6000] * len(words)) for words in texts]

@@ -15,6 +15,7 @@ from loopback import Handler, serving
 
 from whisperq import InputError
 from whisperq.data import tables
+from whisperq.data.columns import Choice
 from whisperq.data.selection import selecting
 
 CARD = """---
@@ -128,7 +129,7 @@ def test_a_hub_that_never_answers_is_given_up_on(monkeypatch, tmp_path):
     monkeypatch.setattr(tables, "_REACH_SECONDS", 0.1)
     monkeypatch.setattr(tables, "_ask_hub", lambda name: time.sleep(60))
     with pytest.raises(InputError, match="no answer"):
-        tables.stream_dataset("some/name", 4, 0, tmp_path)
+        tables.stream_dataset("some/name", 4, 0, tmp_path, Choice())
 
 
 def test_config_and_split_are_honoured(repository):

@@ -60,7 +60,12 @@ def test_bad_audio_is_listed_first_and_can_be_skipped(small_model, small_w8a8, t
 
 def start(*arguments):
     command = [sys.executable, "-m", "whisperq", *map(str, arguments)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job hands down an ignored one
+    try:
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(command, **pipes, text=True, start_new_session=True)
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def wait_for(process, ready):

@@ -90,6 +90,8 @@ class Placement:
             runtime_python=self.runtime_python,
             timed=True,
         )
+        if settings.runtime == "vllm":
+            settings.module.installed_versions(settings)  # refuses a missing one before the audio is checked
         if self.fold is None and RUNTIMES[settings.runtime].folds:
             settings = replace(settings, fold=self.usual_fold)
         return settings if left_out("drafts") else with_draft(model, settings, self.draft, self.draft_fold)

@@ -1,11 +1,23 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
 READY := $(VENV)/.ready
+
+# The tests start hundreds of processes, and each would compile whisperq again.
+unexport PYTHONDONTWRITEBYTECODE
+
+# pip compiles on one core. Some packages ship files that are not valid Python, so compileall's status is ignored.
+define install
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --no-compile --constraint constraints.txt --editable '$(1)'
+	$(BIN)/python -W ignore -m compileall -qq -j 0 $(VENV)/lib || true
+	touch $(INSTALLED) $@
+endef
 
 .PHONY: demo test lint format
 
-demo: $(READY)
+demo: $(INSTALLED)
 	$(BIN)/whisperq compare openai/whisper-tiny --calibration demo --data demo --out out/demo --overwrite
 
 test: lint
@@ -20,7 +32,8 @@ format: $(READY)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
+$(INSTALLED): pyproject.toml constraints.txt
+	$(call install,.)
+
 $(READY): pyproject.toml constraints.txt
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
-	touch $@
+	$(call install,.[dev])

@@ -12,13 +12,13 @@ define install
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --no-compile --constraint constraints.txt --editable '$(1)'
 	$(BIN)/python -W ignore -m compileall -qq -j 0 $(VENV)/lib || true
-	touch $(INSTALLED) $@
+	touch $(sort $(INSTALLED) $@)
 endef
 
 .PHONY: demo test lint format
 
 demo: $(INSTALLED)
-	$(BIN)/whisperq compare openai/whisper-tiny --calibration demo --data demo --out out/demo --overwrite
+	$(BIN)/whisperq compare openai/whisper-tiny --calibration demo --data demo --limit 60 --out out/demo --overwrite
 
 test: lint
 	$(BIN)/pytest --numprocesses logical --maxprocesses 2 --dist loadgroup

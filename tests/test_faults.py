@@ -92,10 +92,14 @@ def test_one_command_goes_on_after_every_kind_of_stop(small_model, small_w8a8, t
         process = start(*arguments)
         wait_for(process, lambda step=step: journal.is_file() and journal.read_bytes().count(b"\n") >= 2 + 4 * step)
         stop(process)
-        assert "Traceback" not in process.communicate()[1] and process.returncode == status
+        said = process.communicate()[1]
+        assert "Traceback" not in said and process.returncode == status
+        assert status < 0 or "goes on from there" in said
     kept = journal.read_text().splitlines()[:8]
     journal.write_text(journal.read_text() + '{"format_version": 1, "vari')
-    assert not (out / "report.json").exists() and "Resuming" in cli(*arguments).stderr
+    assert not (out / "report.json").exists()
+    said = cli(*arguments).stderr
+    assert "Resuming" in said and "goes on from there" not in said
     assert journal.read_text().splitlines()[:8] == kept and not (out / "unfinished.json").exists()
     whole = whisperq.evaluate(small_model, small_w8a8, data=data, out=tmp_path / "whole")
     resumed = whisperq.report(out).runs[0]

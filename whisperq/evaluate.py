@@ -4,7 +4,6 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -117,7 +116,7 @@ def evaluate_clips(
     notes = [*clips.notes, *_data_warnings(specs, clips), *_language_warnings(specs, given)]
     variants = plan_variants(specs, settings)
     environment = _environment(settings)
-    with closing(Journal(out, _inputs(variants, clips, loads, seed, environment), overwrite)) as journal:
+    with Journal(out, _inputs(variants, clips, loads, seed, environment), overwrite) as journal:
         measured = measure(variants, clips.clips, loads, seed, journal, cluster)
     lines = journal.lines
     if not given:

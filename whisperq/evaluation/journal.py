@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Self
 
 from whisperq.errors import InputError
 from whisperq.evaluation.report import Line
@@ -69,8 +69,11 @@ class Journal:
     def finish(self) -> None:
         (self._out / UNFINISHED).unlink(missing_ok=True)
 
-    def close(self) -> None:
-        if (self._out / UNFINISHED).is_file() and self.lines:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure and (self._out / UNFINISHED).is_file() and self.lines:
             log.info("What was finished is kept in %s. The same command goes on from there.", self._out)
         if self._file:
             self._file.close()

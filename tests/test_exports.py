@@ -26,7 +26,10 @@ from huggingface_hub import snapshot_download
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
+from whisperq.data.selection import selecting
+from whisperq.evaluate import _calibration_overlap
 from whisperq.evaluation.scoring import count_errors
+from whisperq.hub.privacy import public_files, public_provenance
 from whisperq.runtimes import ctranslate2, settings
 from whisperq.runtimes.ggml.container import tensor_name
 from whisperq.runtimes.ggml.table import round_table
@@ -200,6 +203,16 @@ def test_whisper_cli_runs_it(tiny_run, exported, tmp_path, recipe):
     clip = write_wav(tmp_path / "a.wav", demo_audio(1)[0])
     command = ["whisper-cli", "-m", exported(recipe, "ggml") / "ggml-model.bin", "-f", clip, "-nt", "-t", "1"]
     assert hears_the_demo(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+
+
+def test_the_4_bit_heads_audio_is_remembered_and_stays_private(tiny_run, exported):
+    export = open_checkpoint(exported("w4a16", "ggml"))
+    with selecting(0, None) as select:
+        clips = select.evaluation(export.folder.with_name("few.csv"), None)
+    export.provenance["calibration"]["recordings"] = []  # so that only the head's can count
+    assert _calibration_overlap(export, clips) == 3
+    public = public_files(export, public_provenance(export.provenance, None, None))["whisperq.json"].decode()
+    assert not any(clip.recording.digest in public for clip in clips.clips)
 
 
 def test_the_4_bit_head_beats_plain_rounding_on_unseen_inputs():

@@ -8,6 +8,7 @@ import signal
 import struct
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from whisperq.checkpoint.card import read_card
 from whisperq.data.files import load_audio
 from whisperq.evaluation.ledger import Ledger
 from whisperq.files import write_record
-from whisperq.staging import sole_writer, staged_folder
+from whisperq.staging import scratch_folder, sole_writer, staged_folder
 
 
 def wav_header(samples, rate=16_000, tag=1, bits=16):
@@ -196,6 +197,35 @@ def test_a_kill_while_replacing_loses_nothing(tmp_path, renames):
     make("third")
     assert [(out / name).read_text() for name in ("weights", "notes.txt")] == ["third", "mine"]
     assert list(tmp_path.iterdir()) == [out]
+
+
+def test_a_killed_runs_scratch_is_cleared_and_a_live_ones_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    dead, strangers = (
+        write_wav(tmp_path / name / "a.wav", babble(0)) for name in ("whisperq-scratch-0a1b2c3d", "mine")
+    )
+    with scratch_folder() as live:
+        (live / "clip").touch()
+        with scratch_folder():
+            assert (live / "clip").exists() and strangers.exists() and not dead.parent.exists()
+    assert list(tmp_path.iterdir()) == [strangers.parent]
+
+
+@pytest.mark.parametrize(
+    ("job", "option"),
+    [("evaluate", "data"), ("compare", "data"), ("compare", "calibration"), ("quantize", "calibration")],
+)
+def test_a_slip_in_the_datas_name_is_refused_before_the_model_is_fetched(tmp_path, job, option):
+    sources = ({} if job == "quantize" else {"data": "demo"}) | {option: "dem0"}
+    with pytest.raises(whisperq.InputError, match="data 'dem0' does not exist"):
+        getattr(whisperq, job)(tmp_path / "no-model", out=tmp_path / "out", **sources)
+
+
+def test_a_folder_named_like_a_built_in_source_is_pointed_out(tmp_path):
+    write_clips(tmp_path / "demo", 1)
+    assert "write ./demo" in cli("inspect", "demo", "--limit", 1, cwd=tmp_path).stderr
+    own = cli("inspect", "./demo", "--format", "json", cwd=tmp_path)
+    assert json.loads(own.stdout)["text"] == "clip 0" and "warning" not in own.stderr
 
 
 def test_a_second_run_on_one_folder_is_turned_away(small_model, tmp_path):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from whisperq.checkpoint import open_checkpoint
 from whisperq.data.selection import selecting
-from whisperq.data.sources import DEFAULT_CALIBRATION
+from whisperq.data.sources import DEFAULT_CALIBRATION, check_sources
 from whisperq.decoding.folding import DEFAULT_FOLD
 from whisperq.errors import InputError, check_positive
 from whisperq.evaluate import check_languages, evaluate_clips
@@ -72,6 +72,7 @@ def compare(
     out = Path(out)
     check_positive(samples=samples, limit=limit)
     check_text_source(calibration_text)
+    check_sources(evaluation=data, calibration=calibration)
     terms = Terms(max_wer_increase, max_disagreement, price_per_hour)
     check_report_folder(out, overwrite)
     base = open_float(model, language, base_model)

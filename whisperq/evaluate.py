@@ -12,6 +12,7 @@ from typing import Any
 from whisperq.checkpoint import Checkpoint, open_checkpoint
 from whisperq.data.clip import ClipSet
 from whisperq.data.selection import selecting
+from whisperq.data.sources import check_sources
 from whisperq.errors import InputError, check_positive
 from whisperq.evaluation.cards import card_for
 from whisperq.evaluation.cluster import Cluster
@@ -69,6 +70,7 @@ def evaluate(
     Candidates may be given one by one, or as a list.
     """
     check_positive(limit=limit)
+    check_sources(evaluation=data)
     terms = Terms(max_wer_increase, max_disagreement, price_per_hour)
     check_report_folder(Path(out), overwrite)
     listed = [model for item in candidates for model in ([item] if isinstance(item, str | os.PathLike) else item)]
@@ -175,7 +177,9 @@ def _calibration(model: Checkpoint | Endpoint) -> dict[str, Any]:
 
 
 def _calibration_overlap(model: Checkpoint | Endpoint, clips: ClipSet) -> int:
-    return len({clip.recording.digest for clip in clips.clips} & set(_calibration(model).get("recordings", ())))
+    heard = set(_calibration(model).get("recordings", ()))
+    heard |= set(model.record.get("head_recordings", ()) if isinstance(model, Checkpoint) else ())
+    return len({clip.recording.digest for clip in clips.clips} & heard)
 
 
 def _language_warnings(specs: Sequence[Spec], languages: Sequence[str]) -> list[str]:

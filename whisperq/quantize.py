@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from whisperq.data.selection import selecting
-from whisperq.data.sources import DEFAULT_CALIBRATION
+from whisperq.data.sources import DEFAULT_CALIBRATION, check_sources
 from whisperq.errors import check_positive
 from whisperq.evaluate import check_languages
 from whisperq.evaluation.judging import Terms
@@ -50,6 +50,7 @@ def quantize(
     out = Path(out)
     check_positive(samples=samples, threads=threads, limit=limit)
     check_text_source(calibration_text)
+    check_sources(evaluation=data, calibration=calibration)
     terms = Terms(max_wer_increase, max_disagreement)
     base = open_float(model, language, base_model)
     check = partial(check_output_folder, out, overwrite, [base.folder, model, base_model, recipe, calibration, data])

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from glob import escape
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from whisperq.errors import InputError
 from whisperq.files import hidden_sibling, is_signed, read_record
 
 _REPLACED = "replaced"
+_SCRATCH = "whisperq-scratch-"
 
 
 @contextmanager
@@ -47,6 +49,18 @@ def sole_writer(out: Path) -> Iterator[None]:
             with suppress(OSError):
                 for path in made:
                     path.rmdir()
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder. It can hold hours of audio, so those that killed runs left behind are cleared too."""
+    with TemporaryDirectory(prefix=_SCRATCH) as name, _held(folder := Path(name)):
+        with _held(folder) as lockless:  # without locks, a live one cannot be told from a dead one
+            for other in () if lockless else folder.parent.glob(f"{_SCRATCH}????????"):
+                with suppress(OSError):
+                    if other.is_dir() and other.lstat().st_uid == os.getuid():
+                        _clear_if_dead(other)
+        yield folder
 
 
 @contextmanager
@@ -106,11 +120,16 @@ def _clear_dead_stages(out: Path, own: Path) -> bool:
     """Returns whether another process has a live one."""
     alive = False
     for stage in set(_siblings(out, "partial")) - {own}:
-        with suppress(OSError), _held(stage) as dead:
-            alive |= not dead
-            if dead and os.name == "posix" and any(stage.iterdir()):  # an empty one may be about to be locked
-                shutil.rmtree(stage)
+        with suppress(OSError):
+            alive |= not _clear_if_dead(stage)
     return alive
+
+
+def _clear_if_dead(folder: Path) -> bool:
+    with _held(folder) as dead:
+        if dead and os.name == "posix" and any(folder.iterdir()):  # an empty one may be about to be locked
+            shutil.rmtree(folder)
+        return dead
 
 
 def _siblings(out: Path, kind: str) -> list[Path]:

@@ -2,19 +2,18 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from whisperq.data.audio import SAMPLE_RATE, WINDOW_SECONDS
 from whisperq.data.clip import Entry
 from whisperq.data.columns import Choice
 from whisperq.data.sampling import across_speakers
 from whisperq.data.scanning import scan
-from whisperq.data.sources import open_source
+from whisperq.data.sources import check_sources, open_source
 from whisperq.errors import InputError, check_positive
 from whisperq.files import PathLike
 from whisperq.languages import language_code
 from whisperq.progress import progress
+from whisperq.staging import scratch_folder
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,9 +78,10 @@ def inspect(
 ) -> Inspection:
     """Decodes every clip, in the source's own order, or a sample of `limit`. Bad audio is a result, and no error."""
     check_positive(limit=limit)
+    check_sources(evaluation=src)
     code, choice = language_code(language) if language else None, Choice(audio_column, text_column)
-    with TemporaryDirectory(prefix="whisperq-") as scratch:
-        source = open_source(src, "evaluation", limit, seed, Path(scratch), choice)
+    with scratch_folder() as scratch:
+        source = open_source(src, "evaluation", limit, seed, scratch, choice)
         choice.check_met()
         entries = across_speakers(source.entries, seed)[:limit] if limit else source.entries
         clips = []
@@ -97,7 +97,7 @@ def _inspected(entry: Entry, language: str | None) -> Inspected:
     try:
         file = entry.name if (path := entry.path()).suffix == ".audio" else str(path)
         found = scan(entry)
-        seconds, silent = round(found.recording.samples / SAMPLE_RATE, 3), not found.speech_windows
+        seconds, silent = round(found.recording.samples / SAMPLE_RATE, 4), not found.speech_windows
     except InputError as error:
         problem = str(error)
     offset = entry.span.start if entry.span else None

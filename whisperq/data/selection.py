@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from whisperq.data.clip import Clip, ClipSet, Entry, Recording, Source
 from whisperq.data.columns import Choice
@@ -19,6 +18,7 @@ from whisperq.errors import InputError
 from whisperq.files import PathLike
 from whisperq.languages import language_code
 from whisperq.progress import log, progress
+from whisperq.staging import scratch_folder
 
 _NAMED = 20
 
@@ -33,11 +33,11 @@ def selecting(
     skip_bad: bool = False,
 ) -> Iterator["Selector"]:
     """Clips stay readable until the block ends: windows and streamed audio live in a scratch folder."""
-    with TemporaryDirectory(prefix="whisperq-") as scratch:
+    with scratch_folder() as scratch:
         yield Selector(
             seed,
             language_code(language) if language else None,
-            Path(scratch),
+            scratch,
             Choice(audio_column, text_column),
             skip_bad,
         )

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from whisperq.data.clip import Entry, Source
 from whisperq.data.columns import Choice
@@ -16,6 +16,7 @@ from whisperq.data.manifests import MANIFEST_SUFFIXES, read_manifest
 from whisperq.data.tables import read_parquet, stream_dataset
 from whisperq.errors import InputError, did_you_mean
 from whisperq.files import PathLike, shipped
+from whisperq.progress import log
 
 DEFAULT_CALIBRATION = "peoples-speech"
 
@@ -45,13 +46,31 @@ class _Pool:
         return kept
 
 
+def check_sources(**sources: PathLike | None) -> None:
+    """By purpose. It reads nothing, so a slip in a name is refused before a model is fetched or converted."""
+    for purpose, src in sources.items():
+        if src is None or str(src).startswith("hf:"):
+            continue
+        if isinstance(src, str) and src in _named():
+            if Path(src).exists():
+                log.warning("'%s' is whisperq's own source. For the one in this folder, write ./%s.", src, src)
+        elif not str(src) or not Path(src).expanduser().exists():
+            raise InputError(
+                f"The {purpose} data '{src}' does not exist.{did_you_mean(str(src), _named())} "
+                f"Give a folder, a manifest, a Parquet file, hf:NAME[:CONFIG[:SPLIT]], {' or '.join(_named())}."
+            )
+
+
+def _named() -> dict[str, Any]:
+    return tomllib.loads((shipped("calibration") / "sources.toml").read_text(encoding="utf-8"))
+
+
 def open_source(
     src: PathLike, purpose: Purpose, wanted: int | None, seed: int, scratch: Path, choice: Choice
 ) -> Source:
     """`wanted` bounds how much of a stream is read, and how much of a local source is kept."""
     name = str(src)
-    named = tomllib.loads((shipped("calibration") / "sources.toml").read_text(encoding="utf-8"))
-    about = named.get(src, {}) if isinstance(src, str) else {}
+    about = _named().get(src, {}) if isinstance(src, str) else {}
     location, choice = about.get(purpose, name), Choice() if about else choice
     hub_id, pool = None, _Pool(wanted, seed)
     if location.startswith("hf:"):
@@ -64,11 +83,8 @@ def open_source(
         hub_id = None if Path(spec.partition(":")[0]).is_dir() else spec
     else:
         path = shipped("calibration") / location if about else Path(location).expanduser()
-        if not name or not path.exists():
-            raise InputError(
-                f"The {purpose} data '{name}' does not exist.{did_you_mean(name, named)} "
-                f"Give a folder, a manifest, a Parquet file, hf:NAME[:CONFIG[:SPLIT]], {' or '.join(named)}."
-            )
+        if not about:
+            check_sources(**{purpose: src})
         origin, (kind, entries) = str(path.resolve()), _read_local(path, choice, pool, scratch)
     if not entries:
         raise InputError(f"The {purpose} data '{name}' holds no audio. Give a folder of audio files, or a manifest.")

@@ -95,7 +95,7 @@ class Generator:
         return torch.tensor([vocabulary.prefix(code)], device=self._device)
 
     def text_of(self, tokens: list[int]) -> str:
-        return str(self._tokenizer.decode(tokens, skip_special_tokens=True)).strip()
+        return str(self._tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)).strip()
 
     def ended(self, tokens: list[int]) -> bool:
         ends = self.model.generation_config.eos_token_id

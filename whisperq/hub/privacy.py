@@ -66,7 +66,8 @@ def public_files(model: Checkpoint, provenance: dict[str, Any]) -> Files:
         if path.name != name or not path.is_file():
             raise InputError(f"{model.folder} lacks {name}. Copy the whole folder, or make it again.")
         files[name] = _json(_scrubbed(read_json(path))) if name in _CONFIGS else path
-    files[RECORD] = _json(model.record | {"checkpoint": provenance} if model.export_target else provenance)
+    record = {key: value for key, value in model.record.items() if key != "head_recordings"}
+    files[RECORD] = _json(record | {"checkpoint": provenance} if model.export_target else provenance)
     if "recipe.yaml" in files:
         files["recipe.yaml"] = provenance["recipe"]["yaml"].encode()
     return files

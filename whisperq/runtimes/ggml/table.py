@@ -10,6 +10,7 @@ from whisperq.checkpoint import Checkpoint
 from whisperq.checkpoint.schemes import Rounding, Scheme
 from whisperq.checkpoint.shape import EMBEDDING
 from whisperq.checkpoint.weights import Linear
+from whisperq.data.clip import ClipSet
 from whisperq.data.selection import selecting
 from whisperq.decoding.folding import DEFAULT_FOLD
 from whisperq.decoding.forcing import RUNAWAY_TOKENS
@@ -27,13 +28,12 @@ DAMPING = 1.0
 _PEAK_AT = (-8.0, -8.5, -7.5, -9.0, -7.0, -9.5, 7.0, 7.5)  # the integer that a block's largest weight may land on
 
 
-def calibrated_table(checkpoint: Checkpoint, calibration: PathLike) -> tuple[Linear, str]:
-    """Also returns the data, in words that may be published."""
-    inputs, data = head_inputs(checkpoint, calibration)
-    return round_table(checkpoint.weights.floats(f"{EMBEDDING}.weight"), inputs), data
+def calibrated_table(checkpoint: Checkpoint, calibration: PathLike) -> tuple[Linear, ClipSet]:
+    inputs, clips = head_inputs(checkpoint, calibration)
+    return round_table(checkpoint.weights.floats(f"{EMBEDDING}.weight"), inputs), clips
 
 
-def head_inputs(checkpoint: Checkpoint, calibration: PathLike) -> tuple[Tensor, str]:
+def head_inputs(checkpoint: Checkpoint, calibration: PathLike) -> tuple[Tensor, ClipSet]:
     """[tokens, width], as the quantized model transcribes the clips."""
     engine: Any = build_engine(checkpoint.weights, checkpoint.vocabulary, Target.of("cpu"), DEFAULT_FOLD)
     seen: list[Tensor] = []
@@ -47,7 +47,7 @@ def head_inputs(checkpoint: Checkpoint, calibration: PathLike) -> tuple[Tensor, 
                 if heard.stop_reason in RUNAWAYS:
                     del seen[before + RUNAWAY_TOKENS :]
                 advance(1)
-    return torch.cat(seen).float(), f"{len(clips.clips)} {'synthetic ' * clips.synthetic}clips"
+    return torch.cat(seen).float(), clips
 
 
 @torch.no_grad()

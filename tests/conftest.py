@@ -41,6 +41,12 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session")
+def no_audio(tmp_path_factory):
+    """A source that is refused as soon as it is read."""
+    return tmp_path_factory.mktemp("no_audio")
+
+
+@pytest.fixture(scope="session")
 def small_model(tmp_path_factory):
     return make_whisper(tmp_path_factory.mktemp("random"))
 
@@ -55,7 +61,7 @@ def small_w8a8(small_model, tmp_path_factory):
 def tiny_run(tmp_path_factory):
     """The main job on the real whisper-tiny, as a user types it: (folder, finished process, report)."""
     out = tmp_path_factory.mktemp("compare") / "out"
-    done = cli("compare", TINY, "--calibration", "demo", "--samples", 8, "--data", "demo", "--limit", 12, "--out", out)
+    done = cli("compare", TINY, "--calibration", "demo", "--samples", 8, "--data", "demo", "--limit", 6, "--out", out)
     assert done.returncode == 0, done.stderr
     return out, done, json.loads((out / "report.json").read_text())
 

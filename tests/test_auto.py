@@ -122,8 +122,8 @@ def test_compare_gives_auto_a_row(base, tmp_path):
         (["w8a8", "--max-size", "90MB"], "Pass --recipe auto"),
     ],
 )
-def test_an_impossible_search_is_refused_at_once(base, tmp_path, arguments, message):
-    done = cli("quantize", base.folder, "--calibration", "no/such", "--out", tmp_path / "q", "--recipe", *arguments)
+def test_an_impossible_search_is_refused_at_once(base, no_audio, tmp_path, arguments, message):
+    done = cli("quantize", base.folder, "--calibration", no_audio, "--out", tmp_path / "q", "--recipe", *arguments)
     assert done.returncode == 2 and message in done.stderr and not (tmp_path / "q").exists()
 
 

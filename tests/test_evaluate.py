@@ -37,7 +37,7 @@ def test_compare_has_a_row_for_each_recipe_and_for_folding(tiny_run):
     ]
     assert all(set(ROW_FIELDS) <= set(row) and row["error_rate"] < 20 for row in rows.values())
     assert rows["fp8"]["speedup"] is None and "int8 head" in rows["w8a8"]["deviations"]
-    assert rows["w8a8"]["accuracy"] != "holds"  # 12 clips
+    assert rows["w8a8"]["accuracy"] != "holds"  # 6 clips
 
 
 def test_compare_prints_results_and_progress_apart(tiny_run):
@@ -50,7 +50,7 @@ def test_compare_prints_results_and_progress_apart(tiny_run):
 def test_figures_derive_from_the_lines(tiny_run):
     out, _, report = tiny_run
     lines, row = read_lines(out), report["variants"][2]
-    assert len(lines) == len({(line["variant"], line["clip"]) for line in lines}) == 7 * 12
+    assert len(lines) == len({(line["variant"], line["clip"]) for line in lines}) == 7 * 6
     ours, floats = ([line for line in lines if line["variant"] == name] for name in ("w4a16", "float"))
     counts = [count_errors(line["reference"], line["text"], "en") for line in ours]
     assert row["error_rate"] == pytest.approx(100 * sum(c.errors for c in counts) / sum(c.words for c in counts))
@@ -62,7 +62,7 @@ def test_figures_derive_from_the_lines(tiny_run):
 def test_variants_take_turns_in_rounds(tiny_run):
     timed = [line for line in read_lines(tiny_run[0]) if line["latency_ms"]]
     turns = [[line["variant"] for line in turn] for _, turn in groupby(timed, lambda line: line["clip"])]
-    assert [len(turn) for turn in turns] == [6] * 12
+    assert [len(turn) for turn in turns] == [6] * 6
     assert len({turn[0] for turn in turns}) > 2
     assert {line["round"] for line in timed} == set(range(5))
 

@@ -279,20 +279,7 @@ def test_a_cut_file_is_refused_and_a_named_one_is_taken(tiny_run, exported, tmp_
 def test_compare_holds_each_runtime_against_its_own_float(tiny_run, tmp_path):
     for recipe in ("w8a8", "fp8"):
         shutil.copytree(tiny_run[0] / recipe, tmp_path / recipe)
-    arguments = [
-        "--calibration",
-        "demo",
-        "--samples",
-        8,
-        "--data",
-        "demo",
-        "--limit",
-        1,
-        "--fold",
-        0,
-        "--out",
-        tmp_path,
-    ]
+    arguments = [*"--calibration demo --samples 8 --data demo --limit 1 --fold 0 --out".split(), tmp_path]
     done = cli("compare", TINY, "--runtime", "onnx,ctranslate2,ggml", "--recipe", "w8a8", "--recipe", "fp8", *arguments)
     assert done.returncode == 0 and "fp8 has no row in ctranslate2" in done.stderr, done.stderr
     rows = {row["name"]: row for row in json.loads((tmp_path / "report.json").read_text())["variants"]}

@@ -63,10 +63,8 @@ def test_the_same_inputs_and_seed_give_the_same_weights(small_model, small_w8a8,
     assert weights(0) == (small_w8a8 / "model.safetensors").read_bytes() != weights(1)
 
 
-def test_fp8_loads_no_data(small_model, tmp_path):
-    assert (
-        whisperq.quantize(small_model, "fp8", out=tmp_path / "q", calibration="no/such/folder").calibration_clips == 0
-    )
+def test_fp8_loads_no_data(small_model, no_audio, tmp_path):
+    assert whisperq.quantize(small_model, "fp8", out=tmp_path / "q", calibration=no_audio).calibration_clips == 0
 
 
 @pytest.mark.parametrize(

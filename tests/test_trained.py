@@ -83,10 +83,10 @@ def test_a_stale_generation_config_is_repaired_aloud(folder, tmp_path, caplog):
     assert whisperq.load(out).transcribe(babble(0)).language == "de"
 
 
-def test_weights_past_float16_are_refused_before_any_data_is_read(folder, tmp_path):
+def test_weights_past_float16_are_refused_before_any_data_is_read(folder, no_audio, tmp_path):
     edit_weights(folder, lambda tensors: tensors["model.encoder.conv1.bias"].fill_(1e6))
     with pytest.raises(whisperq.InputError, match=r"conv1\.bias reaches 1e\+06"):
-        whisperq.quantize(folder, out=tmp_path / "q", calibration="no/such/folder")
+        whisperq.quantize(folder, out=tmp_path / "q", calibration=no_audio)
 
 
 def test_an_untied_head_is_kept(tmp_path, caplog):

@@ -3,25 +3,31 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 READY := $(VENV)/.ready
+PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 2 --dist loadgroup
 
 # The tests start hundreds of processes, and each would compile whisperq again.
 unexport PYTHONDONTWRITEBYTECODE
 
-# pip compiles on one core. Some packages ship files that are not valid Python, so compileall's status is ignored.
+# pip compiles on one core, and compiles much that is never imported. Some packages ship files that are not valid
+# Python, so compileall's status is ignored.
+UNUSED := /(tests?|examples|rllib)/|/transformers/models/[^/]+/modeling_(?!whisper|auto)
 define install
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --no-compile --constraint constraints.txt --editable '$(1)'
-	$(BIN)/python -W ignore -m compileall -qq -j 0 $(VENV)/lib || true
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '$(UNUSED)' $(VENV)/lib || true
 	touch $(sort $(INSTALLED) $@)
 endef
 
-.PHONY: demo test lint format
+.PHONY: demo test test-all lint format
 
 demo: $(INSTALLED)
 	$(BIN)/whisperq compare openai/whisper-tiny --calibration demo --data demo --limit 60 --out out/demo --overwrite
 
 test: lint
-	$(BIN)/pytest --numprocesses logical --maxprocesses 2 --dist loadgroup
+	$(PYTEST) -m 'not slow'
+
+test-all: lint
+	$(PYTEST)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -32,6 +32,10 @@ SHAPES = {
 needs_speech = pytest.mark.skipif(not SPEECH.is_dir(), reason="real speech is not at hand")
 
 
+def slow(*case):
+    return pytest.param(*case, marks=pytest.mark.slow)
+
+
 def demo_rows(count, part="evaluation"):
     with (DEMO / part / "metadata.csv").open() as file:
         return [(DEMO / part / row["file_name"], row["transcription"]) for row in csv.DictReader(file)][:count]

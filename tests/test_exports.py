@@ -17,6 +17,7 @@ from helpers import (
     demo_rows,
     edit_json,
     make_whisper,
+    slow,
     with_pauses,
     write_recipe,
     write_table,
@@ -131,7 +132,8 @@ def test_ggml_holds_the_checkpoints_integers(tiny_run, exported, recipe):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "target"), [("float", "ctranslate2"), ("w8a8", "ctranslate2"), ("float", "ggml"), ("w4a16", "ggml")]
+    ("recipe", "target"),
+    [slow("float", "ctranslate2"), ("w8a8", "ctranslate2"), slow("float", "ggml"), ("w4a16", "ggml")],
 )
 def test_each_runs_in_its_own_runtime(tiny_run, exported, recipe, target):
     model = whisperq.load(exported(recipe, target))

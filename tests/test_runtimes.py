@@ -17,6 +17,7 @@ from helpers import (
     demo_rows,
     make_whisper,
     needs_speech,
+    slow,
     step_logits,
     with_pauses,
     write_call,
@@ -99,15 +100,19 @@ def test_a_batch_gives_what_its_clips_give_alone(runtime, fold):
     assert [result.tokens for result in model.transcribe_batch(audios)] == alone
 
 
+@pytest.fixture(scope="module")
+def demo_tokens():
+    return generated_by_transformers(demo_audio(4), "en")
+
+
 @pytest.mark.parametrize("runtime", ["onnx", "torch", "transformers"])
-def test_the_real_model_gives_transformers_tokens(runtime):
-    audios = demo_audio(4)
-    found = whisperq.load(TINY, runtime).transcribe_batch(audios, "en")
-    assert [result.tokens for result in found] == generated_by_transformers(audios, "en")
+def test_the_real_model_gives_transformers_tokens(demo_tokens, runtime):
+    found = whisperq.load(TINY, runtime).transcribe_batch(demo_audio(4), "en")
+    assert [result.tokens for result in found] == demo_tokens
 
 
 @needs_speech
-@pytest.mark.parametrize(("folder", "language"), [("librispeech-other", "en"), ("commonvoice-es/clips", "es")])
+@pytest.mark.parametrize(("folder", "language"), [slow("librispeech-other", "en"), ("commonvoice-es/clips", "es")])
 def test_real_speech_gives_transformers_tokens_and_language(folder, language):
     from whisperq.data.files import load_audio
 
@@ -117,7 +122,7 @@ def test_real_speech_gives_transformers_tokens_and_language(folder, language):
     assert [result.tokens for result in found] == generated_by_transformers(audios, None)
 
 
-@pytest.mark.parametrize(("runtime", "fold"), [("onnx", None), ("onnx", 16), ("transformers", None)])
+@pytest.mark.parametrize(("runtime", "fold"), [("onnx", None), ("onnx", 16), slow("transformers", None)])
 def test_a_long_call_is_transcribed_whole(tmp_path, runtime, fold):
     call = write_call(tmp_path / "call.wav", demo_audio(12))
     result = whisperq.load(TINY, runtime, fold=fold).transcribe(call)

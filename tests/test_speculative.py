@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import SHAPES, TINY, babble, cli, demo_audio, make_whisper, with_pauses
+from helpers import SHAPES, TINY, babble, cli, demo_audio, make_whisper, slow, with_pauses
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from made_up import baseline, judged
@@ -220,7 +220,7 @@ def test_drafting_stops_while_it_loses_and_comes_back(chance, cost):
     assert drafted_share(0.95, 0.1, pacer, calls=6000)[0] > 0.3
 
 
-@pytest.mark.parametrize("runtime", ["onnx", "transformers"])
+@pytest.mark.parametrize("runtime", ["onnx", slow("transformers")])
 def test_a_long_recording_keeps_its_text_and_times(tiny_run, runtime):
     audio = with_pauses(demo_audio(7))
     plain, drafted = (whisperq.load(TINY, runtime, draft=draft) for draft in (None, tiny_run[0] / "w4a16"))

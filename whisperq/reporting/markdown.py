@@ -56,7 +56,7 @@ def _run(report: Report, title: str) -> str:
     if (timing := tables.timing_table(report)).rows:
         blocks += ["## Time and memory", table(timing)]
     if (divergence := tables.divergence_table(report)).rows:
-        blocks += [f"## {tables.DIVERGENCE}", table(divergence)]
+        blocks += [f"## {tables.DIVERGENCE}", tables.DIVERGENCE_NOTE, table(divergence)]
     for title, slices in tables.SLICES.items():
         if slices(report.variants[0])[1:]:
             blocks += [f"## {title}", table(tables.slice_table(report, slices))]

@@ -10,6 +10,7 @@ from whisperq.evaluation.report import Report, Row, Slice, Spread
 TITLE = "Does quantization pay off?"
 NONE = "-"
 DIVERGENCE = "Distance from the baseline, along its own transcripts"
+DIVERGENCE_NOTE = "It rests on few clips, and one token can dominate it, so it plays no part in a verdict."
 DRAFTING = "The draft, against the same row without it"
 COST = "cost of 1,000 h"
 SLICES: dict[str, Callable[[Row], tuple[Slice, ...]]] = {

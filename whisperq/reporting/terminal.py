@@ -45,7 +45,8 @@ def render_evidence(report: Report) -> str:
 
 def _divergences(report: Report) -> str:
     listed = ", ".join(f"{name} {kl} ({same}%)" for name, kl, same, _ in tables.divergence_table(report).rows)
-    return listed and f"KL divergence from the baseline, in millinats a token (and top-1 agreement): {listed}."
+    lead = "KL divergence from the baseline, in millinats a token (and top-1 agreement)"
+    return listed and f"{lead}: {listed}. {tables.DIVERGENCE_NOTE}"
 
 
 def render_side_by_side(reports: Sequence[Report]) -> str:

@@ -72,7 +72,10 @@ def test_an_export_on_a_branch_is_downloaded_and_runs(tiny_run, hub, tmp_path):
     assert heard == whisperq.load(bundle).transcribe(tmp_path / "speech.wav").text
 
 
-@pytest.mark.parametrize(("target", "library"), [("ctranslate2", "ctranslate2"), slow("ggml", "whisper.cpp")])
+@pytest.mark.parametrize(
+    ("target", "library"),
+    [("ctranslate2", "ctranslate2"), slow("ggml", "whisper.cpp"), slow("executorch", "executorch")],
+)
 def test_another_runtimes_export_has_its_own_card_and_loads_by_name(tiny_run, hub, tmp_path, target, library):
     bundle = whisperq.export(tiny_run[0] / "w8a8", target, out=tmp_path / "bundle").folder
     with pytest.raises(whisperq.InputError, match=f"in the {target} runtime"):

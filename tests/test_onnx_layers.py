@@ -3,11 +3,16 @@
 import numpy as np
 import pytest
 import torch
+from helpers import babble
 from schemes import LAYERS
 
 import whisperq
+from whisperq.checkpoint import open_checkpoint
 from whisperq.checkpoint.schemes import Rounding, Scheme
 from whisperq.checkpoint.weights import Linear
+from whisperq.decoding.features import log_mel
+from whisperq.decoding.folding import lay_out
+from whisperq.runtimes.bundles import bundle_for
 from whisperq.runtimes.onnx import session
 from whisperq.runtimes.onnx.graph import Graph
 from whisperq.runtimes.onnx.linear import Linears, kernel_for
@@ -63,6 +68,23 @@ def test_the_decoders_fused_kernel_is_no_coarser_than_the_scheme(mixed, tmp_path
 def test_a_mixture_with_an_emulated_layer_is_emulated(mixed):
     execution = whisperq.load(mixed[0].folder).execution
     assert (execution.scheme, execution.kernels) == ("mixed", "emulated")
+
+
+@pytest.mark.parametrize("scheme", ["float", "w8a8", "w4a16"])
+def test_the_number_of_threads_changes_no_bit(quantized, scheme):
+    checkpoint = open_checkpoint(quantized[scheme])
+
+    def logits(threads):
+        steps = session.OnnxSteps(bundle_for(checkpoint, "onnx"), checkpoint.shape, threads)
+        windows = []
+        for samples in (19_200, 40_000, 80_000):  # how a kernel splits its work depends on the length
+            audio, layout = np.resize(babble(0), samples), lay_out(samples, 8)
+            windows.append(steps.encode(log_mel(audio, checkpoint.shape.mels, layout.mel_frames), layout))
+        batch = steps.start(windows)
+        return [batch.step(np.full((3, new), 5)) for new in (4, 1)]
+
+    for threads in (2, 8):
+        np.testing.assert_array_equal(logits(threads), logits(1))
 
 
 def extreme_layer():

@@ -29,6 +29,22 @@ class _Builder:
     def norm(self, x: str, name: str) -> str:
         return self.graph.op("LayerNormalization", x, self.tensor(f"{name}.weight"), self.tensor(f"{name}.bias"))
 
+    def convolution(self, x: str, name: str, stride: int) -> str:
+        """[1, frames, channels] in and out, as a product with each frame and its two neighbours.
+
+        `Conv` orders its sums by the number of threads. Rounding activations magnifies that into other words, so a
+        one-core Ray worker would not score as this machine does. A product with a constant has one order.
+        """
+        graph, kernel = self.graph, self.weights.floats(f"{name}.weight")  # [out, in, 3]
+        padded = graph.op("Pad", x, graph.ints(0, 1, 0, 0, 1, 0))
+        taps = (
+            graph.op("Slice", padded, *map(graph.ints, (first, end, 1, stride)))
+            for first, end in enumerate((-2, -1, np.iinfo(np.int32).max))
+        )
+        matrix = graph.compact(kernel.transpose(2, 1, 0).reshape(-1, len(kernel)))[0]
+        product = graph.op("MatMul", graph.op("Concat", *taps, axis=2), matrix)
+        return graph.op("Add", product, self.tensor(f"{name}.bias"))
+
     def feed_forward(self, x: str, layer: str) -> str:
         self.graph.scope = "feed-forward"
         hidden = self.graph.op("Gelu", self.linear(self.norm(x, f"{layer}.final_layer_norm"), f"{layer}.fc1"))
@@ -60,10 +76,10 @@ def build_encoder(weights: Weights, path: Path) -> set[Kernel]:
     channels = [graph.input(f"{part}_channel", np.float32, [1, "n", heads, "extra"]) for part in ("query", "key")]
 
     graph.scope = "convolutions"
+    x = graph.op("Transpose", x, perm=[0, 2, 1])
     for name, stride in (("model.encoder.conv1", 1), ("model.encoder.conv2", 2)):
-        kernel, bias = build.tensor(f"{name}.weight"), build.tensor(f"{name}.bias")
-        x = graph.op("Gelu", graph.op("Conv", x, kernel, bias, pads=[1, 1], strides=[stride]))
-    x = graph.op("Gather", graph.op("Transpose", x, perm=[0, 2, 1]), rows, axis=1)
+        x = graph.op("Gelu", build.convolution(x, name, stride))
+    x = graph.op("Gather", x, rows, axis=1)
     x = graph.op("Add", x, graph.op("Gather", build.tensor("model.encoder.embed_positions.weight"), positions))
 
     for index in range(shape.encoder_layers):

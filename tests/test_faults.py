@@ -9,6 +9,7 @@ import struct
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from helpers import babble, cli, edit_json, scores, write_clips, write_wav
 import whisperq
 from whisperq.checkpoint import open_checkpoint
 from whisperq.checkpoint.card import read_card
-from whisperq.data.files import load_audio
+from whisperq.data.files import load_audio, stream_audio
 from whisperq.evaluation.ledger import Ledger
 from whisperq.files import write_record
 from whisperq.staging import scratch_folder, sole_writer, staged_folder
@@ -108,6 +109,33 @@ def test_one_command_goes_on_after_every_kind_of_stop(small_model, small_w8a8, t
     assert [(row.error_delta_ci, row.kl_millinats) for row in resumed.variants] == [
         (row.error_delta_ci, row.kl_millinats) for row in whole.variants
     ]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_no_signal_is_lost_while_audio_is_decoded(tmp_path, number):
+    path, handled = write_wav(tmp_path / "a.wav", babble(0, 60)), []
+
+    def stop(*_):
+        handled.append(number)
+        raise SystemExit
+
+    def decode_until_signalled(timer):
+        timer.start()
+        while not handled:
+            load_audio(path)
+
+    before = signal.signal(number, stop)
+    try:
+        for milliseconds in range(5, 45):  # PyAV alone loses about one in five
+            timer = threading.Timer(milliseconds / 1000, os.kill, (os.getpid(), number))
+            with pytest.raises(SystemExit):
+                decode_until_signalled(timer)
+            timer.join()
+            handled.clear()
+        pieces = stream_audio(path)
+        assert len(next(pieces)) and signal.getsignal(number) is stop
+    finally:
+        signal.signal(number, before)
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@
 
 import os
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -13,6 +13,7 @@ import numpy as np
 
 from whisperq.data.audio import SAMPLE_RATE, Floats
 from whisperq.errors import InputError, first_line
+from whisperq.interrupts import interruptible, interruptibly
 from whisperq.limits import AUDIO_HOURS, SAMPLE_RATES
 
 SUFFIXES = frozenset(
@@ -38,7 +39,7 @@ def stream_audio(path: Path, span: Span | None = None) -> Iterator[Floats]:
         raise InputError(f"{path} {problem}. Check the path.")
     heard = 0
     try:
-        for piece in _part(path, span) if span else _decode(path):
+        for piece in interruptibly(_part(path, span) if span else _decode(path)):
             if not np.isfinite(piece).all():
                 raise InputError(f"{path} holds NaN or infinite samples. Export it again, or remove it.")
             heard += piece.size
@@ -59,11 +60,12 @@ def _check_length(path: Path, seconds: float) -> None:
 def _part(path: Path, span: Span) -> Iterator[Floats]:
     left = round(span.length * SAMPLE_RATE) if span.length else None
     found = 0
-    for piece in _decode(path, span.start):
-        found += len(piece := piece[: left and left - found])
-        yield piece
-        if found == left:
-            return
+    with closing(_decode(path, span.start)) as pieces:
+        for piece in pieces:
+            found += len(piece := piece[: left and left - found])
+            yield piece
+            if found == left:
+                return
     if not found or (left and left - found > _SLACK_SECONDS * SAMPLE_RATE):
         end = f"{span.start + span.length:g} s" if span.length else "its end"
         raise InputError(
@@ -74,7 +76,7 @@ def _part(path: Path, span: Span) -> Iterator[Floats]:
 def stated_seconds(path: Path) -> float:
     """The length in the file's header, or 0. Good for sorting, not for reporting."""
     try:
-        with _opened(path) as container:
+        with interruptible(), _opened(path) as container:
             return (container.duration or 0) / av.time_base
     except (av.FFmpegError, OSError):
         return 0
@@ -103,7 +105,7 @@ def _big_endian_floats(file: BinaryIO) -> tuple[str | None, dict[str, str]]:
     return f"f{bits}be", {"sample_rate": str(rate), "ch_layout": f"{channels}c", "skip_initial_bytes": str(data + 8)}
 
 
-def _decode(path: Path, start: float = 0) -> Iterator[Floats]:
+def _decode(path: Path, start: float = 0) -> Generator[Floats, None, None]:
     with _opened(path) as container:
         if not container.streams.audio:
             return

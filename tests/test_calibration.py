@@ -56,10 +56,19 @@ def test_a_stock_recipe_takes_the_datas_text(small_model, tmp_path):
 
 
 def test_falling_back_to_rounding_is_a_warning(small_model, tmp_path, caplog):
-    # One clip has fewer tokens than the decoder has inputs, so with no dampening its Hessians are singular.
-    recipe = write_recipe(tmp_path / "r.yaml", "GPTQModifier", scheme="W8A16", targets="Linear", dampening_frac=0.0)
+    # One clip has far fewer tokens than fc2 has inputs, so with no dampening its Hessian is singular on any CPU.
+    options = {"scheme": "W8A16", "targets": "model.decoder.layers.0.fc2", "dampening_frac": 0.0}
+    recipe = write_recipe(tmp_path / "r.yaml", "GPTQModifier", **options)
     whisperq.quantize(small_model, recipe, out=tmp_path / "q", calibration="demo", samples=1)
     assert "round-to-nearest instead of GPTQ" in caplog.text and "model.decoder.layers.0" in caplog.text
+
+
+def test_a_nearly_singular_hessian_names_the_way_out(small_model, tmp_path, monkeypatch):
+    cholesky = torch.linalg.cholesky  # GPTQ's second factorization, whose failure on real data depends on the CPU
+    monkeypatch.setattr(torch.linalg, "cholesky", lambda matrix, **options: cholesky(-matrix, **options))
+    with pytest.raises(whisperq.WhisperqError, match="Raise the recipe's dampening_frac"):
+        whisperq.quantize(small_model, "w8a8", out=tmp_path / "q", calibration="demo", samples=1)
+    assert not (tmp_path / "q").exists()
 
 
 def test_divergence_by_hand():

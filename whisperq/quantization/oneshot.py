@@ -64,9 +64,11 @@ def run_oneshot(checkpoint: Checkpoint, recipe: Recipe, examples: Sequence[Examp
                 model=model, processor=_NoProcessor(), dataset=loader, recipe=modifiers, propagate_error=propagate
             )
     except Exception as error:
+        remedy = "Check that its modifiers and mappings suit Whisper."
+        if "not positive-definite" in str(error):  # GPTQ falls back to rounding only for a plainly singular Hessian
+            remedy = "Raise the recipe's dampening_frac, or calibrate on more --samples."
         raise WhisperqError(
-            f"llm-compressor failed on the recipe {recipe.name} ({first_line(error)}). "
-            "Check that its modifiers and mappings suit Whisper."
+            f"llm-compressor failed on the recipe {recipe.name} ({first_line(error)}). {remedy}"
         ) from error
     return model
 

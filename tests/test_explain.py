@@ -113,3 +113,9 @@ def test_a_report_says_when_overhead_is_the_cause(floor, bound):
     assert f"floor from {floor:.1f} to {floor / 2:.1f} ms" in report["w8a8"].reason
     assert ("the rest is overhead" in report["w8a8"].reason) == bound
     assert any(note.startswith("Bound by overhead") for note in report.notes) == bound
+
+
+def test_a_floor_that_a_row_beats_is_not_printed():
+    report = judged(baseline(estimated_floor_ms=5000), variant("w8a8", estimated_floor_ms=10))
+    assert [row.estimated_floor_ms for row in report.variants] == [None, None]
+    assert not any("floor" in row.reason for row in report.variants)

@@ -50,7 +50,7 @@ def judge(run: Run, terms: Terms) -> Report:
     scorer = Scorer(lines[first], run.seed)
     slicer = Slicer(lines[first], run.seed, labelled=scorer.metric != "disagreement")
     subjects = {subject.name: subject for subject in run.subjects}
-    rows = tuple(_measure(name, subjects, lines, scorer, slicer, run.seed) for name in subjects)
+    rows = _with_believable_floors([_measure(name, subjects, lines, scorer, slicer, run.seed) for name in subjects])
     scoring = Scoring(
         metric=scorer.metric,
         clips=scorer.clips,
@@ -95,6 +95,14 @@ def give_verdicts(report: Report, terms: Terms) -> Report:
         choices=choices,
         variants=tuple(rows),
     )
+
+
+def _with_believable_floors(rows: Sequence[Row]) -> tuple[Row, ...]:
+    """A CPU's peak rates are measured. A row that beats its floor shows that they came out too low, for every row."""
+    on_cpu = [row for row in rows if row.device == "cpu"]
+    if not any(row.latency_ms and row.latency_ms.mean < (row.estimated_floor_ms or 0) for row in on_cpu):
+        return tuple(rows)
+    return tuple(replace(row, estimated_floor_ms=None) if row.device == "cpu" else row for row in rows)
 
 
 def _measure(

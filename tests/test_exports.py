@@ -278,19 +278,18 @@ def test_a_cut_file_is_refused_and_a_named_one_is_taken(tiny_run, exported, tmp_
         whisperq.load(path)
 
 
-def test_compare_holds_each_runtime_against_its_own_float(tiny_run, tmp_path):
+@pytest.mark.parametrize("others", [["ctranslate2"], slow(["ctranslate2", "ggml"])], ids="+".join)
+def test_compare_holds_each_runtime_against_its_own_float(tiny_run, tmp_path, others):
     for recipe in ("w8a8", "fp8"):
         shutil.copytree(tiny_run[0] / recipe, tmp_path / recipe)
     arguments = [*"--calibration demo --samples 8 --data demo --limit 1 --fold 0 --out".split(), tmp_path]
-    done = cli("compare", TINY, "--runtime", "onnx,ctranslate2,ggml", "--recipe", "w8a8", "--recipe", "fp8", *arguments)
+    runtimes = ",".join(["onnx", *others])
+    done = cli("compare", TINY, "--runtime", runtimes, "--recipe", "w8a8", "--recipe", "fp8", *arguments)
     assert done.returncode == 0 and "fp8 has no row in ctranslate2" in done.stderr, done.stderr
     rows = {row["name"]: row for row in json.loads((tmp_path / "report.json").read_text())["variants"]}
-    assert {name: row["baseline"] for name, row in list(rows.items())[3:]} == {
-        "float-ctranslate2": "float",
-        "w8a8-ctranslate2": "float-ctranslate2",
-        "float-ggml": "float",
-        "w8a8-ggml": "float-ggml",
-    }
-    assert rows["w8a8-ggml"]["size_bytes"] < 0.8 * rows["w8a8"]["size_bytes"]
-    own_float = rows["w8a8-ggml"]["error_rate"] - rows["float-ggml"]["error_rate"]
-    assert rows["w8a8-ggml"]["runtime_error_delta"] == pytest.approx(own_float)
+    assert len(rows) == 3 + 2 * len(others)
+    for runtime in others:
+        plain, quantized = rows[f"float-{runtime}"], rows[f"w8a8-{runtime}"]
+        assert (plain["baseline"], quantized["baseline"]) == ("float", plain["name"])
+        assert quantized["size_bytes"] < 0.8 * rows["w8a8"]["size_bytes"]
+        assert quantized["runtime_error_delta"] == pytest.approx(quantized["error_rate"] - plain["error_rate"])

@@ -167,7 +167,6 @@ def test_cuda_kernels_get_the_shapes_that_they_demand(quantized, scheme, kernel,
             assert kernel != "_int_mm" or left.shape[0] > 16
 
 
-@pytest.mark.slow
 def test_the_gpu_benchmark_needs_only_torch_and_transformers():
     hidden = ["av", "onnx", "onnxruntime", "ml_dtypes", "jiwer", "llmcompressor", "compressed_tensors", "datasets"]
     script = f"import sys; sys.modules.update(dict.fromkeys({hidden})); from benchmarks.gpu import main; main()"

@@ -1,20 +1,20 @@
+import gc
 import json
 import os
 
 import pytest
-import torch
-from helpers import TINY, cli, make_whisper, write_recipe
+from command_line import cli
+from helpers import TINY, make_whisper, write_recipe
 from schemes import LAYERS
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
 from whisperq.machine import default_threads
-from whisperq.runtimes.transformers import load_pretrained
 
+# torch is imported only where it is used: xdist's controller reads this file too, and the workers wait for it.
 
-@pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
-    os.environ["WHISPERQ_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+# The rooms with long tests go first, so that the workers end together.
+FIRST = ["evaluation", "cli", "commands", "hub", "benchmarks", "runtimes", "quantization", "decoding", "techniques"]
 
 
 def pytest_configure(config):
@@ -22,10 +22,23 @@ def pytest_configure(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     # Parallel workers get cores of their own, or each one's threads would spin against the other's.
     if (worker := getattr(config, "workerinput", None)) and hasattr(os, "sched_setaffinity"):
+        import torch
+
         cores = sorted(os.sched_getaffinity(0))
         own = cores[int(worker["workerid"].removeprefix("gw")) :: worker["workercount"]] or cores
         os.sched_setaffinity(0, own)
         torch.set_num_threads(default_threads())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The imports make a million objects that never die, and each full collection would walk them all."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -33,11 +46,22 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "tiny_run" in item.fixturenames:  # so that only one worker makes it
             item.add_marker(pytest.mark.xdist_group("tiny_run"))
+    items.sort(key=lambda item: [*FIRST, item.path.parent.name].index(item.path.parent.name))
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA card, and `pytest -m gpu`")
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA card, and `pytest -m gpu`")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(request, tmp_path_factory):
+    """One for all workers, so that each model is converted once."""
+    base = tmp_path_factory.getbasetemp()
+    os.environ["WHISPERQ_CACHE"] = str((base.parent if hasattr(request.config, "workerinput") else base) / "cache")
 
 
 @pytest.fixture(scope="session")
@@ -69,6 +93,10 @@ def tiny_run(tmp_path_factory):
 @pytest.fixture(scope="session")
 def mixed(small_model, tmp_path_factory):
     """(checkpoint, the same in transformers), with the layers of `LAYERS` quantized."""
+    import torch
+
+    from whisperq.runtimes.transformers import load_pretrained
+
     folder = tmp_path_factory.mktemp("mixed")
     groups = {
         f"group_{index}": {"targets": [f"model.{name}"], "weights": weights, "input_activations": activations}

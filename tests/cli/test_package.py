@@ -1,0 +1,29 @@
+import os
+import subprocess
+import sys
+import zipfile
+
+from helpers import ROOT
+
+import whisperq
+
+
+def test_a_job_is_still_a_function_after_its_module_is_imported():
+    from whisperq.compare import compare
+
+    assert whisperq.compare is compare and callable(whisperq.evaluate)
+
+
+def test_the_main_job_runs_from_a_wheel(small_model, tmp_path):
+    # By way of the source archive, as a release is built.
+    subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, ROOT], check=True, capture_output=True)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    script = (
+        "import sys, whisperq; assert whisperq.__file__.startswith(sys.argv[2])\n"
+        "report = whisperq.compare(sys.argv[1], data='demo', calibration='demo', samples=1, limit=1, fold=0, "
+        "recipes=['w4a16'], out='out'); print(report.variants[1].scheme)"
+    )
+    site = str(tmp_path / "site")
+    command = [sys.executable, "-c", script, small_model, site]
+    done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": site}, capture_output=True, text=True)
+    assert done.stdout == "w4a16\n", done.stderr

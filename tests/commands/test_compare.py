@@ -1,0 +1,82 @@
+import json
+import shutil
+
+import pytest
+from command_line import cli
+from helpers import TINY, slow, write_recipe
+
+import whisperq
+
+ROW_FIELDS = (
+    "name baseline runtime device scheme fold draft batch_size concurrency kernels deviations size_bytes "
+    "peak_memory_bytes metric error_rate error_delta error_delta_ci latency_ms rtf ms_per_token rtfx stages_ms "
+    "speedup speedup_ci total_speedup accuracy speed verdict reason"
+).split()
+
+
+def test_compare_gives_auto_a_row(small_model, tmp_path):
+    report = whisperq.compare(
+        small_model, recipes=["auto"], calibration="demo", samples=1, data="demo", limit=1, fold=0, out=tmp_path / "o"
+    )
+    assert [row.name for row in report.variants] == ["float", "auto"]
+
+
+def test_compare_has_a_row_for_each_recipe_and_for_folding(tiny_run):
+    rows = {row["name"]: row for row in tiny_run[2]["variants"]}
+    assert [(name, row["baseline"], row["kernels"]) for name, row in rows.items()] == [
+        ("float", None, "native"),
+        ("w8a8", "float", "native"),
+        ("w4a16", "float", "native"),
+        ("fp8", "float", "emulated"),
+        ("float+fold16", "float", "native"),
+        ("w8a8+fold16", "float+fold16", "native"),
+        ("w4a16+fold16", "float+fold16", "native"),
+    ]
+    assert all(set(ROW_FIELDS) <= set(row) and row["error_rate"] < 20 for row in rows.values())
+    assert rows["fp8"]["speedup"] is None and "int8 head" in rows["w8a8"]["deviations"]
+    assert rows["w8a8"]["accuracy"] != "holds"  # 6 clips
+
+
+def test_compare_prints_results_and_progress_apart(tiny_run):
+    out, done, report = tiny_run
+    assert "Recommendation:" in done.stdout and "w8a8+fold16" in done.stdout
+    assert "Quantizing" in done.stderr and "Quantizing" not in done.stdout
+    assert report["data"]["synthetic"] and "synthetic" in done.stdout and "synthetic" in (out / "report.md").read_text()
+
+
+def test_a_rerun_keeps_a_finished_report_and_reuses_whole_checkpoints(small_model, small_w8a8, tmp_path):
+    def compare(**changes):
+        arguments = {"data": "demo", "calibration": "demo", "samples": 2, "limit": 1, "fold": 0, "recipes": "w8a8"}
+        return whisperq.compare(small_model, out=tmp_path, **arguments | changes)
+
+    weights = shutil.copytree(small_w8a8, tmp_path / "w8a8") / "model.safetensors"
+    made = weights.stat().st_ino
+    with pytest.raises(whisperq.InputError, match="w8a8 already exists"):
+        compare(samples=3)
+    assert [row.name for row in compare().variants] == ["float", "w8a8"]
+    assert weights.stat().st_ino == made
+    with pytest.raises(whisperq.InputError, match="already holds a report"):
+        compare()
+
+
+def test_a_float_layer_is_not_rounded_unasked(small_model, tmp_path):
+    recipe = write_recipe(tmp_path / "some.yaml", scheme="W8A8", targets=["re:.*fc1$"])
+    with pytest.raises(whisperq.InputError, match=r"cannot hold the recipe some.*onnx or executorch"):
+        whisperq.compare(small_model, recipes=recipe, runtime="ctranslate2", data="demo", out=tmp_path / "out")
+
+
+@pytest.mark.parametrize("others", [["ctranslate2"], slow(["ctranslate2", "ggml"])], ids="+".join)
+def test_compare_holds_each_runtime_against_its_own_float(tiny_run, tmp_path, others):
+    for recipe in ("w8a8", "fp8"):
+        shutil.copytree(tiny_run[0] / recipe, tmp_path / recipe)
+    arguments = [*"--calibration demo --samples 8 --data demo --limit 1 --fold 0 --out".split(), tmp_path]
+    runtimes = ",".join(["onnx", *others])
+    done = cli("compare", TINY, "--runtime", runtimes, "--recipe", "w8a8", "--recipe", "fp8", *arguments)
+    assert done.returncode == 0 and "fp8 has no row in ctranslate2" in done.stderr, done.stderr
+    rows = {row["name"]: row for row in json.loads((tmp_path / "report.json").read_text())["variants"]}
+    assert len(rows) == 3 + 2 * len(others)
+    for runtime in others:
+        plain, quantized = rows[f"float-{runtime}"], rows[f"w8a8-{runtime}"]
+        assert (plain["baseline"], quantized["baseline"]) == ("float", plain["name"])
+        assert quantized["size_bytes"] < 0.8 * rows["w8a8"]["size_bytes"]
+        assert quantized["runtime_error_delta"] == pytest.approx(quantized["error_rate"] - plain["error_rate"])

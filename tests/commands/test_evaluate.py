@@ -1,0 +1,71 @@
+"""The jobs from end to end, with real worker processes."""
+
+import json
+
+import numpy as np
+from command_line import cli
+from helpers import (
+    DEMO,
+    TINY,
+    demo_audio,
+    demo_rows,
+    scores,
+    wav_header,
+    write_call,
+    write_clips,
+    write_table,
+    write_wav,
+)
+
+import whisperq
+
+
+def test_a_model_against_itself_fails_the_gate(small_model, tmp_path):
+    done = cli(
+        "evaluate", small_model, small_model, "--data", "demo", "--limit", 3, "--out", tmp_path, "--require", "pays-off"
+    )
+    assert done.returncode == 3, done.stderr
+    assert json.loads((tmp_path / "report.json").read_text())["variants"][1]["verdict"] == "no-gain"
+
+
+def test_untranscribed_calls_are_compared_in_the_same_windows(tiny_run, tmp_path):
+    write_call(tmp_path / "calls" / "call.wav", demo_audio(8))
+    report = whisperq.evaluate(TINY, tiny_run[0] / "w8a8", data=tmp_path / "calls", out=tmp_path / "out")
+    windows = [sorted(line.clip for line in report.lines if line.variant == name) for name in ("float", "w8a8")]
+    assert windows[0] == windows[1] and len(windows[0]) == 2
+    assert (report["w8a8"].metric, report["float"].error_rate) == ("disagreement", 0)
+    assert report["w8a8"].error_rate < 15
+
+
+def test_text_on_silence_is_counted(tmp_path):
+    path, text = demo_rows(1)[0]
+    write_wav(tmp_path / "quiet.wav", np.zeros(32_000))
+    write_table(tmp_path / "m.csv", ["file_name", "text"], [[path, text], ["quiet.wav", ""]])
+    row = whisperq.evaluate(TINY, data=tmp_path / "m.csv", language="en", out=tmp_path / "out")["float"]
+    assert row.failures.invented_on_silence == 1 and row.error_rate > 0  # tiny hears "you"
+
+
+def test_evaluating_on_the_calibration_audio_is_called_out(small_model, small_w8a8, tmp_path):
+    report = whisperq.evaluate(small_model, small_w8a8, data=DEMO / "calibration", batch_size=16, out=tmp_path)
+    assert any("was calibrated on 2 of these recordings" in note for note in report.notes)
+
+
+def test_evaluating_in_another_language_is_a_warning(small_model, small_w8a8, tmp_path):
+    manifest = write_table(tmp_path / "m.csv", ["file_name", "text", "language"], [[demo_rows(1)[0][0], "ja", "de"]])
+    report = whisperq.evaluate(small_model, small_w8a8, data=manifest, out=tmp_path / "out")
+    assert any("calibrated in en, and evaluated in de" in note for note in report.notes)
+
+
+def test_bad_audio_is_listed_first_and_can_be_skipped(small_model, small_w8a8, tmp_path):
+    data = write_clips(tmp_path / "data", 6)
+    (data / "0.wav").unlink()
+    (data / "1.wav").write_bytes(b"")
+    (data / "2.wav").write_bytes(b"RIFF and nothing of use")
+    (data / "3.wav").write_bytes(wav_header(8000, tag=3, bits=32) + np.full(8000, np.nan, "<f4").tobytes())
+    arguments = ["evaluate", small_model, small_w8a8, "--data", data, "--out", tmp_path / "out"]
+    refused = cli(*arguments)
+    assert refused.returncode == 2 and all(f"{at}.wav" in refused.stderr for at in range(4))
+    assert "NaN" in refused.stderr and "--skip-bad" in refused.stderr and not (tmp_path / "out").exists()
+    assert "4 recording(s) could not be used" in cli(*arguments, "--skip-bad").stdout
+    assert json.loads((tmp_path / "out" / "report.json").read_text())["data"]["skipped"] == 4
+    assert set(scores(tmp_path / "out")) == {(name, f"{at}.wav") for name in ("float", "w8a8") for at in (4, 5)}

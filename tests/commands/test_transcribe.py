@@ -1,0 +1,37 @@
+import json
+
+import srt
+import webvtt
+from command_line import cli
+from helpers import TINY, demo_audio, demo_rows, with_pauses, write_wav
+
+CLIP, TEXT = demo_rows(1)[0]
+
+
+def test_transcribe_prints_text_or_json():
+    assert cli("transcribe", TINY, CLIP).stdout.startswith(TEXT[:12])
+    done = cli("transcribe", TINY, CLIP, CLIP, "--format", "json", "--max-tokens", 3, "--fold", 16, "--batch-size", 2)
+    first, second = map(json.loads, done.stdout.splitlines())
+    assert list(first) == ["file", "text", "language", "segments", "generated_tokens", "stop_reason", "elapsed_s"]
+    assert (second["language"], second["generated_tokens"], second["stop_reason"]) == ("en", 3, "max_tokens")
+    assert list(first["segments"][0]) == ["start", "end", "text"] and "token limit" in done.stderr
+
+
+def test_one_bad_file_is_reported_and_the_rest_are_done(small_model, tmp_path):
+    (tmp_path / "bad.wav").write_text("no")
+    done = cli("transcribe", small_model, tmp_path / "bad.wav", CLIP, "--batch-size", 2, "--out", tmp_path / "text")
+    assert done.returncode == 1 and "bad.wav" in done.stderr
+    assert len((tmp_path / "text").read_text().splitlines()) == 1
+
+
+def test_the_command_writes_subtitles_and_goes_on_after_a_bad_file(tmp_path):
+    long, short = write_wav(tmp_path / "long.wav", with_pauses(demo_audio(7))), demo_rows(1)[0][0]
+    (tmp_path / "bad.wav").write_text("no audio")
+    done = cli("transcribe", TINY, long, tmp_path / "bad.wav", short, "--format", "srt", "--out", tmp_path / "subs")
+    assert done.returncode == 1 and "bad.wav cannot be decoded" in done.stderr
+    assert {path.name for path in (tmp_path / "subs").iterdir()} == {"long.srt", f"{short.stem}.srt"}
+    cues = list(srt.parse((tmp_path / "subs" / "long.srt").read_text()))
+    segments = json.loads(cli("transcribe", TINY, long, "--format", "json").stdout)["segments"]
+    assert [(cue.start.total_seconds(), cue.content) for cue in cues] == [(s["start"], s["text"]) for s in segments]
+    assert webvtt.from_string(cli("transcribe", TINY, short, "--format", "vtt").stdout).captions
+    assert "Pass --out with a folder" in cli("transcribe", TINY, long, short, "--format", "vtt").stderr

@@ -1,0 +1,198 @@
+"""Long recordings, quiet, loops and subtitles."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from helpers import TINY, demo_audio, demo_rows, slow, with_pauses, write_call, write_wav
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import whisperq
+from whisperq.checkpoint import open_checkpoint
+from whisperq.decoding.engine import Engine
+from whisperq.decoding.model import Model
+from whisperq.decoding.rules import loops
+from whisperq.decoding.transcript import Decoded
+from whisperq.evaluation.scoring import count_errors
+
+WORD = 4800  # samples
+CUT = 30  # the token for part of a word
+
+
+def spoken(words, gaps, hiss=0.0):
+    """A word is a tone whose height names it."""
+    tone = np.resize(np.float32([1, 1, 1, 1, -1, -1, -1, -1]), WORD)
+    parts = [part for word, gap in zip(words, gaps, strict=True) for part in (tone * word / 256, np.zeros(gap))]
+    audio = np.concatenate(parts).astype(np.float32)
+    return np.where(audio, audio, np.random.default_rng(0).uniform(-hiss, hiss, len(audio))).astype(np.float32)
+
+
+class Listener(Engine):
+    """Hears `spoken` perfectly, with one of Whisper's habits."""
+
+    def __init__(self, vocabulary, habit):
+        self.vocabulary, self.habit, self.batches = vocabulary, habit, []
+        self.writes_timestamps = habit != "no rules"
+
+    def peak_memory_bytes(self):
+        return None
+
+    def decode(self, windows, options, watch):
+        self.batches.append([(len(window.audio), window.language) for window in windows])
+        return [self.listen(window.audio, options.timestamps) for window in windows]
+
+    def listen(self, audio, timestamps):
+        assert len(audio) <= 480_000
+        level = np.where(np.abs(audio) > 0.15, np.rint(np.abs(audio) * 256), 0)
+        edges = np.flatnonzero(np.diff(level, prepend=0, append=0))
+        words = [(start, end) for start, end in zip(edges, edges[1:], strict=False) if level[start]]  # noqa: RUF007
+        tokens = [int(level[start]) if end - start == WORD else CUT for start, end in words]
+        if self.habit == "loops" and len(audio) > 320_000:
+            tokens = [50] * 40
+        if looped := next((count for count in range(len(tokens) + 1) if loops(tokens[:count])), None):
+            return Decoded(tuple(tokens[:looped]), "en", "repetition_guard")
+        zero = self.vocabulary.no_timestamps + 1
+        if not timestamps or self.habit == "forgot timestamps":
+            return Decoded((*[zero] * timestamps, *tokens), "de", "eos")
+        written = []
+        for first in range(0, len(words), 5):
+            span = words[first : first + 5]
+            if self.habit == "stops early" and first == 15 and len(words) > 20:
+                break
+            if self.habit == "leaves the last" and first and span[-1][1] > 400_000:
+                written.append(written[-1])
+                break
+            written += [zero + span[0][0] // 320, *tokens[first : first + 5], zero - (-span[-1][1] // 320)]
+        return Decoded(tuple(written), "de", "eos")
+
+
+def listener(folder, habit="none"):
+    checkpoint = open_checkpoint(folder)
+    return Model(Listener(checkpoint.vocabulary, habit), checkpoint)
+
+
+def words_of(result):
+    return [token for token in result.tokens if token < 256]
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(
+    seed=st.integers(0, 999),
+    count=st.integers(60, 200),
+    pauses=st.sampled_from([(3200,), (3200, 3200, 9000), (3200,) * 30 + (40_000, 120_000, 700_000)]),
+    habit=st.sampled_from(["none", "stops early", "leaves the last", "forgot timestamps", "loops"]),
+    hiss=st.sampled_from([0, 0.02]),
+)
+def test_every_word_is_written_once(small_model, seed, count, pauses, habit, hiss):
+    rng = np.random.default_rng(seed)
+    words = rng.integers(64, 90, count).tolist()
+    audio = spoken(words, rng.choice(pauses, count), hiss)
+    result = listener(small_model, habit).transcribe(audio, "en")
+    assert (words_of(result), result.stop_reason) == (words, "eos")
+    times = [0, *(time for part in result.segments for time in (part.start, part.end)), len(audio) / 16_000 + 0.01]
+    assert times == sorted(times)
+
+
+@pytest.mark.parametrize("count", [45, 130], ids=["short", "long"])
+def test_speech_that_really_repeats_is_kept(small_model, count):
+    result = listener(small_model).transcribe(spoken([70] * count, [4800] * count), "en")
+    assert (words_of(result), result.stop_reason) == ([70] * count, "eos") and result.retried_windows
+
+
+def test_a_loop_that_no_retry_breaks_is_reported_and_the_rest_is_done(small_model):
+    model = listener(small_model)
+    hear = model.engine.listen
+    stuck = Decoded((50,) * 32, "en", "repetition_guard")
+    model.engine.listen = lambda audio, timed: stuck if audio.max() > 0.5 else hear(audio, timed)
+    words = [*range(64, 90)] * 2 + [200] + [*range(64, 90)] * 2
+    result = model.transcribe(spoken(words, [6000] * len(words)), "en")
+    assert result.stop_reason == "repetition_guard" and words_of(result)[-40:] == words[-40:]
+
+
+@pytest.mark.parametrize("habit", ["none", "no rules"])
+def test_quiet_is_never_decoded_and_the_language_comes_from_speech(small_model, habit):
+    model, quiet = listener(small_model, habit), np.zeros(70 * 16_000, np.float32)
+    speech = spoken(range(64, 84), [4800] * 20)
+    result = model.transcribe(np.concatenate([quiet, speech, quiet, speech]))
+    assert [language for batch in model.engine.batches for _, language in batch][:2] == [None, "de"]
+    assert result.windows <= 4 and words_of(result) == [*range(64, 84)] * 2
+    assert result.segments[0].start > (69 if habit == "none" else 40)
+
+
+def test_a_window_is_shown_the_prompt_and_the_latest_text():
+    checkpoint, prompts = open_checkpoint(TINY), []
+    vocabulary, engine = checkpoint.vocabulary, Listener(checkpoint.vocabulary, "none")
+    engine.decode = lambda windows, *rest: prompts.append(windows[0].prompt) or Listener.decode(engine, windows, *rest)
+    words = [*range(64, 90)] * 5
+    Model(engine, checkpoint).transcribe(spoken(words, [6000] * len(words)), "en", prompt="Ada")
+    given = vocabulary.prompt("Ada", 9)
+    assert [len(prompt) - len(given) for prompt in prompts[:3]] == [0, 32, 64]
+    assert all(prompt[: len(given)] == given and bytes(prompt[len(given) :]) in bytes(words) for prompt in prompts)
+
+
+def test_short_and_long_share_a_run_with_a_bad_file(small_model, tmp_path):
+    texts = [[70, 71], [*range(64, 90)] * 3, None, [72], [*range(65, 90)] * 3]
+    audios = [tmp_path / "gone.wav" if words is None else spoken(words, [6000] * len(words)) for words in texts]
+    model = listener(small_model)
+    results = list(model.transcribe_many(audios, "en", batch_size=5))
+    assert [None if isinstance(result, Exception) else words_of(result) for result in results] == texts
+    assert max(map(len, model.engine.batches)) == 2
+
+
+def test_memory_does_not_grow_with_the_recording(small_model, tmp_path):
+    def peak(minutes):
+        path = write_wav(tmp_path / "long.wav", np.tile(spoken(range(64, 94), [27_200] * 30), minutes))
+        tracemalloc.start()
+        model.transcribe(path, "en")
+        found = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return found
+
+    model = listener(small_model)
+    assert peak(20) < 1.2 * peak(2)
+
+
+def noises(seconds):
+    white = np.random.default_rng(0).standard_normal(16_000 * seconds)
+    spectrum = np.fft.rfft(white)
+    brown = np.fft.irfft(spectrum / (np.arange(len(spectrum)) + 20 * seconds))
+    hum = np.sin(np.arange(len(white)) * 2 * np.pi * 60 / 16_000)
+    found = {"silence": white * 0, "faint": white / 1000, "loud": white / 4, "brown": brown / brown.std() / 9}
+    found |= {"hum": hum / 3 + white / 999, "a fan starts": white / 20 * (np.arange(len(white)) > len(white) // 3)}
+    return {name: noise.astype(np.float32) for name, noise in found.items()}
+
+
+def test_silence_and_steady_noise_give_no_text():
+    model = whisperq.load(TINY)
+    for seconds in (5, 60):
+        results = {name: model.transcribe(noise) for name, noise in noises(seconds).items()}
+        assert {name: (result.text, result.language) for name, result in results.items()} == dict.fromkeys(
+            results, ("", None)
+        )
+
+
+def test_the_real_model_keeps_a_sentence_that_is_said_again():
+    sentence = with_pauses([demo_audio(1)[0]], 1)
+    words = demo_rows(1)[0][1].split()
+    result = whisperq.load(TINY).transcribe(np.concatenate([noises(40)["faint"], np.tile(sentence, 7)]))
+    score = count_errors(" ".join(words * 7), result.text, "en")
+    assert result.language == "en" and score.errors / score.words < 0.15
+    assert result.segments[0].start == pytest.approx(40, abs=1)
+
+
+@pytest.mark.parametrize(("runtime", "fold"), [("onnx", None), ("onnx", 16), slow("transformers", None)])
+def test_a_long_call_is_transcribed_whole(tmp_path, runtime, fold):
+    call = write_call(tmp_path / "call.wav", demo_audio(12))
+    result = whisperq.load(TINY, runtime, fold=fold).transcribe(call)
+    score = count_errors(" ".join(text for _, text in demo_rows(12)), result.text, "en")
+    assert result.windows >= 3 and result.stop_reason == "eos"
+    assert score.errors / score.words < 0.15
+
+
+def test_timestamps_follow_the_speech():
+    first, second = demo_audio(2)
+    result = whisperq.load(TINY, fold=16).transcribe(with_pauses([first, second], 1), timestamps=True)
+    times = [time for segment in result.segments for time in (segment.start, segment.end)]
+    assert times == sorted(times) and len(result.segments) > 1
+    assert times[-1] == pytest.approx((len(first) + len(second)) / 16_000 + 1, abs=1)

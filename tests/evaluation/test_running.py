@@ -1,0 +1,45 @@
+import json
+from itertools import groupby
+
+import numpy as np
+import pytest
+
+import whisperq
+from whisperq.evaluation import measuring
+from whisperq.evaluation.scoring import count_errors
+from whisperq.evaluation.worker import time_covered
+
+
+def read_lines(folder):
+    return [json.loads(line) for line in (folder / "clips.jsonl").read_text().splitlines()]
+
+
+def test_figures_derive_from_the_lines(tiny_run):
+    out, _, report = tiny_run
+    lines, row = read_lines(out), report["variants"][2]
+    assert len(lines) == len({(line["variant"], line["clip"]) for line in lines}) == 7 * 6
+    ours, floats = ([line for line in lines if line["variant"] == name] for name in ("w4a16", "float"))
+    counts = [count_errors(line["reference"], line["text"], "en") for line in ours]
+    assert row["error_rate"] == pytest.approx(100 * sum(c.errors for c in counts) / sum(c.words for c in counts))
+    before, after = (np.mean([line["latency_ms"] for line in part]) for part in (floats, ours))
+    assert (row["latency_ms"]["mean"], row["speedup"]) == pytest.approx((after, before / after))
+    assert sum(row["stages_ms"].values()) == pytest.approx(after)
+
+
+def test_variants_take_turns_in_rounds(tiny_run):
+    timed = [line for line in read_lines(tiny_run[0]) if line["latency_ms"]]
+    turns = [[line["variant"] for line in turn] for _, turn in groupby(timed, lambda line: line["clip"])]
+    assert [len(turn) for turn in turns] == [6] * 6
+    assert len({turn[0] for turn in turns}) > 2
+    assert {line["round"] for line in timed} == set(range(5))
+
+
+def test_waits_between_requests_are_not_wall_time():
+    assert time_covered([(0, 2), (1, 3), (1.5, 2), (10, 11)]) == 4
+
+
+def test_variants_that_alternate_still_meet_on_every_clip(small_model, small_w8a8, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(measuring, "free_memory_bytes", lambda device: 1)
+    report = whisperq.evaluate(small_model, small_w8a8, data="demo", limit=2, out=tmp_path)
+    assert len({(line.variant, line.clip) for line in report.lines}) == 4 and report["w8a8"].speedup_ci
+    assert "alternate by round" in caplog.text

@@ -1,0 +1,65 @@
+"""The runtimes that share our decoding loop, held against transformers."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from helpers import SHAPES, SPEECH, TINY, babble, demo_audio, make_whisper, needs_speech, slow, step_logits
+
+import whisperq
+from whisperq.decoding.features import log_mel
+from whisperq.runtimes.transformers import load_pretrained
+
+
+@pytest.mark.parametrize("runtime", ["onnx", "torch"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_every_shape_gives_transformers_logits_and_tokens(tmp_path, shape, runtime):
+    folder = make_whisper(tmp_path, **SHAPES[shape])
+    ours, theirs = whisperq.load(folder, runtime), whisperq.load(folder, "transformers")
+    reference, tokens = load_pretrained(ours.checkpoint, torch.float32), [257, 40, 41, 42, 43, 44]
+    for audio in (babble(0, 2), babble(1, 29.95), babble(2, 30)):
+        features = torch.from_numpy(log_mel(audio, ours.checkpoint.shape.mels))[None]
+        expected = reference(features, decoder_input_ids=torch.tensor([tokens])).logits[0].detach().numpy()
+        np.testing.assert_allclose(step_logits(ours, audio, tokens), expected, atol=2e-3)
+    for timestamps in (False, True):
+        found, wanted = (model.transcribe(babble(3), timestamps=timestamps) for model in (ours, theirs))
+        assert (found.tokens, found.language, found.stop_reason) == (wanted.tokens, wanted.language, wanted.stop_reason)
+
+
+def generated_by_transformers(audios, language):
+    """Plain transformers, with none of our code."""
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(TINY)
+    features = transformers.WhisperFeatureExtractor()(audios, sampling_rate=16_000, return_tensors="pt").input_features
+    rows = model.generate(features, language=language, task="transcribe").tolist()
+    return [tuple(token for token in row if token < model.config.eos_token_id) for row in rows]
+
+
+@pytest.mark.parametrize(("runtime", "fold"), [("onnx", None), ("onnx", 16), ("torch", 16)])
+def test_a_batch_gives_what_its_clips_give_alone(runtime, fold):
+    model = whisperq.load(TINY, runtime, fold=fold)
+    audios = [audio[: 20_000 * (1 + at)] for at, audio in enumerate(demo_audio(5))]
+    alone = [model.transcribe(audio).tokens for audio in audios]
+    assert len(set(map(len, alone))) > 2
+    assert [result.tokens for result in model.transcribe_batch(audios)] == alone
+
+
+@pytest.fixture(scope="module")
+def demo_tokens():
+    return generated_by_transformers(demo_audio(4), "en")
+
+
+@pytest.mark.parametrize("runtime", ["onnx", "torch", "transformers"])
+def test_the_real_model_gives_transformers_tokens(demo_tokens, runtime):
+    found = whisperq.load(TINY, runtime).transcribe_batch(demo_audio(4), "en")
+    assert [result.tokens for result in found] == demo_tokens
+
+
+@needs_speech
+@pytest.mark.parametrize(("folder", "language"), [slow("librispeech-other", "en"), ("commonvoice-es/clips", "es")])
+def test_real_speech_gives_transformers_tokens_and_language(folder, language):
+    from whisperq.data.files import load_audio
+
+    audios = [load_audio(path) for path in sorted((SPEECH / folder).glob("*[0-9].*"))[:40:10]]
+    found = whisperq.load(TINY).transcribe_batch(audios)
+    assert sum(result.language == language for result in found) >= 3
+    assert [result.tokens for result in found] == generated_by_transformers(audios, None)

@@ -1,0 +1,123 @@
+"""A variant that is a URL, against a loopback server that really transcribes."""
+
+import email
+import io
+import json
+import threading
+import time
+import wave
+
+import numpy as np
+import pytest
+from command_line import cli
+from helpers import TINY
+from loopback import Handler, serving
+
+import whisperq
+from whisperq import retries
+from whisperq.runtimes.server import Client, Endpoint
+
+
+def form_of(request):
+    message = email.message_from_bytes(f"Content-Type: {request.headers['Content-Type']}\n\n".encode() + request.body())
+    return {
+        part.get_param("name", header="Content-Disposition"): part.get_payload(decode=True)
+        for part in message.get_payload()
+    }
+
+
+def test_servers_are_compared_at_each_concurrency(tmp_path):
+    model, state, lock = whisperq.load(TINY, fold=16), {"open": 0, "most": 0, "count": 0}, threading.Lock()
+    names, turn = set(), threading.Lock()
+
+    class Transcriber(Handler):
+        def do_POST(self):
+            form = form_of(self)
+            if (self.path, self.headers["Authorization"]) != ("/v1/audio/transcriptions", "Bearer sesame"):
+                return self.reply({}, 401)
+            with lock:
+                state["count"] += 1
+                if state["count"] == 3:  # the first timed request
+                    return self.reply({}, 429, {"Retry-After": 0})
+                state["open"] += 1
+                state["most"] = max(state["most"], state["open"])
+            with wave.open(io.BytesIO(form["file"])) as file:
+                audio = np.frombuffer(file.readframes(file.getnframes()), "<i2") / np.float32(32768)
+            names.add(form["model"].decode())
+            with turn:
+                text = model.transcribe(audio, form["language"].decode()).text
+            with lock:
+                state["open"] -= 1
+            return self.reply({"text": " ".join(text.split()[: 4 if form["model"] == b"deaf" else None])})
+
+    with serving(Transcriber) as url:
+        variants = [f"{url},served-model=whole", f"{url}/v1,served-model=deaf"]
+        options = ["--data", "demo", "--limit", 6, "--concurrency", "1,3", "--out", tmp_path]
+        done = cli("evaluate", *variants, *options, env={"WHISPERQ_API_KEY": "sesame"})
+    assert done.returncode == 0, done.stderr
+    report = json.loads((tmp_path / "report.json").read_text())
+    found = [(row["name"], row["concurrency"], row["kernels"], row["verdict"]) for row in report["variants"]]
+    assert found == [
+        ("whole", 1, "unknown", "baseline"),
+        ("deaf", 1, "unknown", "hurts-accuracy"),
+        ("whole@c3", 3, "unknown", "baseline"),
+        ("deaf@c3", 3, "unknown", "hurts-accuracy"),
+    ]
+    first = report["variants"][0]
+    assert first["error_rate"] < 15 and first["latency_ms"]["p95"] >= first["latency_ms"]["p50"] and first["rtfx"] > 0
+    assert (first["size_bytes"], first["peak_memory_bytes"], first["ms_per_token"]) == (None, None, None)
+    assert (names, state["most"]) == ({"whole", "deaf"}, 3)
+    assert "p95" in done.stdout and any(note.startswith("1 request(s) failed") for note in report["notes"])
+    assert not any("sesame" in path.read_text() for path in tmp_path.iterdir())
+
+
+def ask(monkeypatch, *script):
+    """Each request gets the next of `script`. Returns (the answer, when each request came)."""
+    monkeypatch.setattr(retries, "_FIRST_WAIT_S", 0.01)
+    monkeypatch.setenv("WHISPERQ_REQUEST_TIMEOUT", "1")
+    monkeypatch.setenv("WHISPERQ_API_KEY", "sesame")
+    steps, arrivals = iter(script), []
+
+    class Scripted(Handler):
+        def do_POST(self):
+            self.body()
+            arrivals.append(time.perf_counter())
+            step = next(steps)
+            if step in ("stall", "drop"):
+                time.sleep(3 if step == "stall" else 0)
+                self.close_connection = True
+            else:
+                self.reply(*step)
+
+    with serving(Scripted) as url:
+        return Client(Endpoint.parse(url, None)).transcribe(b"audio", "en"), arrivals
+
+
+def test_faults_are_retried_outside_the_timing(monkeypatch):
+    answer, arrivals = ask(monkeypatch, ({}, 503), "stall", "drop", ({}, 429), ({"text": " Hello. "},))
+    assert (answer.text, answer.retries) == ("Hello.", 4)
+    assert arrivals[3] < answer.started < arrivals[4] < answer.ended
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ([({}, 500)] * 5, r"failed 5 times \(HTTP 500\)"),
+        ([({}, 401)], "Put its key in WHISPERQ_API_KEY"),
+        ([({"error": "no model for sesame"}, 404)], r"no model for \*\*\*.*served-model"),
+        ([(b"<html>",)], "sent no transcript"),
+        ([({}, 307, {"Location": "/elsewhere"})], "HTTP 307"),
+    ],
+)
+def test_a_server_that_will_not_answer_is_explained(monkeypatch, script, message):
+    with pytest.raises(whisperq.WhisperqError, match=message):
+        ask(monkeypatch, *script)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"batch_size": 8}, "use --concurrency"), ({"fold": 16}, "cannot fold"), ({"concurrency": 9}, "cannot keep 9")],
+)
+def test_what_a_server_cannot_do_is_refused_before_any_request(tmp_path, options, message):
+    with serving(Handler) as url, pytest.raises(whisperq.InputError, match=message):
+        whisperq.evaluate(url, data="demo", limit=2, out=tmp_path, **options)

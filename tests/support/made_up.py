@@ -1,0 +1,82 @@
+"""Runs made of invented lines, for testing what is derived from them."""
+
+import numpy as np
+
+from whisperq.evaluation.judging import Run, Terms, judge
+from whisperq.evaluation.report import Data, Line, Subject
+
+WORDS = [f"word{letter}{other}" for letter in "abcd" for other in "abcde"]
+TEXT = " ".join(WORDS)
+ENVIRONMENT = {"cpu": "Test CPU", "cpu_features": [], "gpu": None, "threads": 2, "versions": {"whisperq": "0"}}
+
+
+def wrong(count):
+    return " ".join(["oops"] * count + WORDS[count:])
+
+
+def variant(name, encoder=300, decoder=100, change=lambda index: {}, **subject):
+    """`change(index)` gives the fields of that clip's line that differ from a perfect one."""
+    facts = {
+        "name": name,
+        "model": name,
+        "baseline": "float",
+        "plain": "float",
+        "candidate": True,
+        "runtime": "onnx",
+        "device": "cpu",
+        "scheme": "w8a8",
+        "fold": None,
+        "batch_size": 1,
+        "kernels": "native",
+        "deviations": (),
+        "weights_digest": name,
+        "size_bytes": 60_000_000,
+        "float16_bytes": 100_000_000,
+        "peak_memory_bytes": 300_000_000,
+    }
+    return Subject(**facts | subject), encoder, decoder, change
+
+
+def baseline(name="float", **changes):
+    facts = {"baseline": None, "candidate": False, "scheme": "float", "size_bytes": 200_000_000}
+    return variant(name, **facts | {"weights_digest": "float"} | changes)
+
+
+def judged(*variants, clips=100, reference=TEXT, language="en", environment=ENVIRONMENT, **terms):
+    rng, lines = np.random.default_rng(0), []
+    for subject, encoder, decoder, change in variants:
+        for index in range(clips):
+            noise, timed = rng.lognormal(0, 0.01), subject.kernels != "emulated"
+            stages = {"features": 0.0, "encoder": encoder * noise, "decoder": decoder * noise}
+            fields = {
+                "variant": subject.name,
+                "clip": f"{index:03}.wav",
+                "speaker": None,
+                "recording": str(index),
+                "seconds": 8.0,
+                "silent": False,
+                "given_language": language,
+                "reference": reference(index) if callable(reference) else reference,
+                "text": TEXT,
+                "language": language,
+                "generated_tokens": 24,
+                "stop_reason": "eos",
+                "round": index % 5,
+                "call": index,
+                "latency_ms": sum(stages.values()) if timed else None,
+                "busy_ms": sum(stages.values()) if timed else None,
+                "stages_ms": stages if timed else None,
+            }
+            lines.append(Line(**fields | change(index)))
+    data = Data("made-up", clips, 8.0 * clips, "0" * 16, synthetic=False)
+    run = Run("2026-01-01T00:00:00+00:00", 0, environment, data, [subject for subject, *_ in variants], lines)
+    return judge(run, Terms(**terms))
+
+
+def errors_every(step, count=1):
+    return lambda index: {"text": wrong(count)} if index % step == 0 else {}
+
+
+def a_run(gpu=None, encoder=100, **options):
+    faster = variant("w8a8", encoder=encoder, change=lambda index: {"text": wrong(index % 25 == 0)})
+    return judged(baseline(), faster, environment=ENVIRONMENT | {"gpu": gpu}, **options)

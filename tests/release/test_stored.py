@@ -1,0 +1,109 @@
+"""What the release wrote opens whole, and what is written today has every field that it had."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import whisperq
+
+from .samples import CLIP, HEARD, STORED, fields, read, run
+
+pytestmark = pytest.mark.xdist_group("release")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
+    monkeypatch.setenv("WHISPERQ_ACTIVATION_BITS", "7")  # as the samples were made, and as every CPU can
+
+
+def changes(old, new, path=""):
+    """Where `new` lacks a value of `old`. It may have more keys."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        lost = [f"{path}.{key} is gone" for key in old if key not in new]
+        return lost + [text for key in old if key in new for text in changes(old[key], new[key], f"{path}.{key}")]
+    if isinstance(old, list) and isinstance(new, list | tuple) and len(old) == len(new):
+        return [text for at, item in enumerate(old) for text in changes(item, new[at], f"{path}[{at}]")]
+    return [] if new == (pytest.approx(old) if isinstance(old, float) else old) else [f"{path}: {old!r} is {new!r}"]
+
+
+def heard(model, runtime=None):
+    loaded = whisperq.load(model, runtime, threads=1)
+    return list(loaded.transcribe(CLIP, "en", max_tokens=HEARD["max_tokens"]).tokens)
+
+
+@pytest.mark.parametrize(("model", "runtime"), [("float", None), ("w8a8", None), ("w8a8", "torch"), ("onnx", None)])
+def test_a_stored_model_writes_the_same_tokens(model, runtime):
+    assert heard(model, runtime) == HEARD["tokens"][model]
+
+
+def test_the_stored_export_runs_as_a_draft():
+    """Only a draft that shares the target's encoder opens `cross.onnx`."""
+    [drafted] = whisperq.transcribe("w8a8", CLIP, language="en", draft="onnx", max_tokens=HEARD["max_tokens"])
+    assert list(drafted.tokens) == HEARD["tokens"]["w8a8"]
+    assert drafted.drafting.accepted > 0
+
+
+def test_the_stored_checkpoint_exports_with_its_record():
+    whisperq.export("w8a8", "onnx", out="fresh")
+    record = read("fresh/whisperq.json")
+    assert fields(read("onnx/whisperq.json")) - fields(record) == set()
+    assert changes(read("w8a8/whisperq.json"), record["checkpoint"]) == []
+    assert heard("fresh") == HEARD["tokens"]["onnx"]
+
+
+@pytest.mark.parametrize("recipe", ["w8a8/recipe.yaml", "own-recipe.yaml"])
+def test_a_stored_recipe_makes_a_checkpoint_with_every_released_key(recipe):
+    made = whisperq.quantize("float", recipe, out="fresh", calibration="demo", samples=1)
+    record, released = read("fresh/whisperq.json"), read("w8a8/whisperq.json")
+    assert made.scheme == "w8a8"
+    assert fields(released) - fields(record) == set()
+    assert set(released["files"]) <= set(record["files"])
+    assert record["base_digest"] == released["base_digest"]
+
+
+@pytest.mark.parametrize("folder", ["report", "drafted", "side-by-side"])
+def test_a_stored_report_renders_again_with_every_value(folder):
+    stored = read(STORED / folder / "report.json")
+    runs = stored.get("runs", [stored])
+    rendered = whisperq.report(folder)
+    assert changes(runs, [each.to_json() for each in rendered.runs]) == []
+    assert changes(stored, read(f"{folder}/report.json")) == []
+    for view in ("report.md", "report.html"):
+        text = Path(folder, view).read_text(encoding="utf-8")
+        assert [row["name"] for each in runs for row in each["variants"] if row["name"] not in text] == []
+    for lines in (STORED / folder).glob("clips.jsonl"):
+        assert changes(read(lines), read(f"{folder}/clips.jsonl")) == []
+
+
+@pytest.mark.parametrize("model", ["w8a8", "onnx"])
+def test_a_stored_model_and_report_give_a_card(model):
+    printed = run("publish", model, "someone/model", "--report", "report", "--dry-run", "--out", "card.md")
+    [row] = (row for row in read("report/report.json")["variants"] if row["name"] == "w8a8")
+    assert set(read(f"{model}/whisperq.json")["files"]) <= set(printed.split())
+    card = Path("card.md").read_text(encoding="utf-8")
+    assert "someone/model" in card
+    assert f"{row['speedup']:.2f}" in card
+
+
+@pytest.mark.parametrize(
+    ("folder", "options"),
+    [
+        ("report", "--runtime onnx,ctranslate2 --batch-size 1,2 --price-per-hour 0.5"),
+        ("drafted", "--draft w8a8"),
+    ],
+    ids=["report", "drafted"],
+)
+def test_a_fresh_run_has_the_released_rows_and_fields(folder, options):
+    run(*f"evaluate float w8a8 --data demo --limit 1 --fold 16 --threads 1 --out fresh {options}".split())
+    fresh, released = read("fresh/report.json"), read(f"{folder}/report.json")
+
+    def rows(report):
+        keys = ("baseline", "plain", "undrafted", "candidate", "runtime", "scheme", "fold", "draft", "batch_size")
+        return {row["name"]: {key: row[key] for key in keys} for row in report["variants"]}
+
+    assert rows(fresh) == rows(released)
+    assert fresh["variants"][0]["name"] == "float"
+    assert fields(released) - fields(fresh) == set()
+    assert fields(read(f"{folder}/clips.jsonl")) - fields(read("fresh/clips.jsonl")) == set()

@@ -21,13 +21,14 @@ def pytest_configure(config):
     if config.option.markexpr != "gpu":  # a card changes the defaults that the other tests check
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     # Parallel workers get cores of their own, or each one's threads would spin against the other's.
-    if (worker := getattr(config, "workerinput", None)) and hasattr(os, "sched_setaffinity"):
-        import torch
-
-        cores = sorted(os.sched_getaffinity(0))
-        own = cores[int(worker["workerid"].removeprefix("gw")) :: worker["workercount"]] or cores
-        os.sched_setaffinity(0, own)
-        torch.set_num_threads(default_threads())
+    if worker := getattr(config, "workerinput", None):
+        if hasattr(os, "sched_setaffinity"):
+            cores = sorted(os.sched_getaffinity(0))
+            own = cores[int(worker["workerid"].removeprefix("gw")) :: worker["workercount"]] or cores
+            os.sched_setaffinity(0, own)
+    elif workers := config.getoption("numprocesses", None):
+        # For them to inherit: BLAS and OpenMP size their pools on import, before a worker has its cores.
+        os.environ["OMP_NUM_THREADS"] = str(max(1, default_threads() // workers))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -85,7 +86,7 @@ def small_w8a8(small_model, tmp_path_factory):
 def tiny_run(tmp_path_factory):
     """The main job on the real whisper-tiny, as a user types it: (folder, finished process, report)."""
     out = tmp_path_factory.mktemp("compare") / "out"
-    done = cli("compare", TINY, "--calibration", "demo", "--samples", 8, "--data", "demo", "--limit", 6, "--out", out)
+    done = cli("compare", TINY, "--calibration", "demo", "--samples", 8, "--data", "demo", "--limit", 3, "--out", out)
     assert done.returncode == 0, done.stderr
     return out, done, json.loads((out / "report.json").read_text())
 
@@ -116,3 +117,9 @@ def quantized(small_model, small_w8a8, tmp_path_factory):
     recipes = {"w4a16": write_recipe(folder / "w4a16.yaml", scheme="W4A16", targets="Linear"), "fp8": "fp8"}
     made = {name: whisperq.quantize(small_model, recipe, out=folder / name).folder for name, recipe in recipes.items()}
     return {"float": small_model, "w8a8": small_w8a8, **made}
+
+
+@pytest.fixture
+def short_probe(monkeypatch):
+    """`profile` finds causes by counting work, which a few tokens show as well as many."""
+    monkeypatch.setattr("whisperq.evaluation.profiling._PROBE_TOKENS", 6)

@@ -34,7 +34,7 @@ def test_compare_has_a_row_for_each_recipe_and_for_folding(tiny_run):
     ]
     assert all(set(ROW_FIELDS) <= set(row) and row["error_rate"] < 20 for row in rows.values())
     assert rows["fp8"]["speedup"] is None and "int8 head" in rows["w8a8"]["deviations"]
-    assert rows["w8a8"]["accuracy"] != "holds"  # 6 clips
+    assert rows["w8a8"]["accuracy"] != "holds"  # 3 clips
 
 
 def test_compare_prints_results_and_progress_apart(tiny_run):

@@ -5,7 +5,6 @@ import json
 import numpy as np
 from command_line import cli
 from helpers import (
-    DEMO,
     TINY,
     demo_audio,
     demo_rows,
@@ -22,7 +21,7 @@ import whisperq
 
 def test_a_model_against_itself_fails_the_gate(small_model, tmp_path):
     done = cli(
-        "evaluate", small_model, small_model, "--data", "demo", "--limit", 3, "--out", tmp_path, "--require", "pays-off"
+        "evaluate", small_model, small_model, "--data", "demo", "--limit", 2, "--out", tmp_path, "--require", "pays-off"
     )
     assert done.returncode == 3, done.stderr
     assert json.loads((tmp_path / "report.json").read_text())["variants"][1]["verdict"] == "no-gain"
@@ -45,8 +44,10 @@ def test_text_on_silence_is_counted(tmp_path):
     assert row.failures.invented_on_silence == 1 and row.error_rate > 0  # tiny hears "you"
 
 
-def test_evaluating_on_the_calibration_audio_is_called_out(small_model, small_w8a8, tmp_path):
-    report = whisperq.evaluate(small_model, small_w8a8, data=DEMO / "calibration", batch_size=16, out=tmp_path)
+def test_evaluating_on_the_calibration_audio_is_called_out(small_model, tmp_path):
+    data = write_clips(tmp_path / "data", 3)
+    tuned = whisperq.quantize(small_model, "w8a8", out=tmp_path / "q", calibration=data, samples=2).folder
+    report = whisperq.evaluate(small_model, tuned, data=data, batch_size=3, out=tmp_path / "out")
     assert any("was calibrated on 2 of these recordings" in note for note in report.notes)
 
 

@@ -7,15 +7,15 @@ from text_models import save_random
 import whisperq
 
 
-def test_a_small_model_that_never_stops_is_told_from_a_broken_cache(tmp_path):
+def test_a_small_model_that_never_stops_is_told_from_a_broken_cache(tmp_path, short_probe):
     umt5, mbart = save_random(tmp_path / "umt5", "umt5", False), save_random(tmp_path / "mbart", "mbart", True)
-    done = cli("profile", umt5, mbart, "--max-tokens", 100, "--format", "json")
+    done = cli("profile", umt5, mbart, "--max-tokens", 20, "--format", "json")
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout)
     facts = [(model["generated_tokens"], model["stop_reason"], model["causes"]) for model in found["models"]]
-    assert facts == [(100, "max_tokens", ["token_limit"]), (4, "eos", [])]
+    assert facts == [(20, "max_tokens", ["token_limit"]), (4, "eos", [])]
     [pair] = found["comparisons"]
-    assert pair["more_tokens"] == pytest.approx(20 if pair["slower"] == str(umt5) else 1 / 20)
+    assert pair["more_tokens"] == pytest.approx(4 if pair["slower"] == str(umt5) else 1 / 4)
     assert pair["more_tokens"] * pair["slower_tokens"] == pytest.approx(pair["time_ratio"])
 
 

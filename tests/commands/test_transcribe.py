@@ -27,11 +27,23 @@ def test_one_bad_file_is_reported_and_the_rest_are_done(small_model, tmp_path):
 def test_the_command_writes_subtitles_and_goes_on_after_a_bad_file(tmp_path):
     long, short = write_wav(tmp_path / "long.wav", with_pauses(demo_audio(7))), demo_rows(1)[0][0]
     (tmp_path / "bad.wav").write_text("no audio")
-    done = cli("transcribe", TINY, long, tmp_path / "bad.wav", short, "--format", "srt", "--out", tmp_path / "subs")
+    done = cli(
+        "transcribe",
+        TINY,
+        long,
+        tmp_path / "bad.wav",
+        short,
+        "--format",
+        "srt",
+        "--fold",
+        16,
+        "--out",
+        tmp_path / "subs",
+    )
     assert done.returncode == 1 and "bad.wav cannot be decoded" in done.stderr
     assert {path.name for path in (tmp_path / "subs").iterdir()} == {"long.srt", f"{short.stem}.srt"}
     cues = list(srt.parse((tmp_path / "subs" / "long.srt").read_text()))
-    segments = json.loads(cli("transcribe", TINY, long, "--format", "json").stdout)["segments"]
+    segments = json.loads(cli("transcribe", TINY, long, "--format", "json", "--fold", 16).stdout)["segments"]
     assert [(cue.start.total_seconds(), cue.content) for cue in cues] == [(s["start"], s["text"]) for s in segments]
-    assert webvtt.from_string(cli("transcribe", TINY, short, "--format", "vtt").stdout).captions
+    assert webvtt.from_string(cli("transcribe", TINY, short, "--format", "vtt", "--fold", 16).stdout).captions
     assert "Pass --out with a folder" in cli("transcribe", TINY, long, short, "--format", "vtt").stderr

@@ -7,10 +7,11 @@ import time
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import datasets
+import huggingface_hub
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from command_line import cli_process
+from command_line import cli, cli_process
 from helpers import demo_rows
 from loopback import Handler, serving
 
@@ -120,12 +121,11 @@ class Down(Handler):
         self.reply({}, 503)
 
 
-def test_an_unreachable_hub_names_the_ways_out(small_model, tmp_path):
+def test_an_unreachable_hub_names_the_ways_out(small_model, tmp_path, monkeypatch):
     with serving(Down) as url:
-        done = cli_process(
-            "quantize", small_model, "--recipe", "w8a8", "--out", tmp_path / "q", env={"HF_ENDPOINT": url}
-        )
-    assert done.returncode == 2
+        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", url)
+        done = cli("quantize", small_model, "--recipe", "w8a8", "--out", tmp_path / "q")
+    assert done.returncode == 2 and "503" in done.stderr
     assert "--calibration demo" in done.stderr and "folder" in done.stderr and "Traceback" not in done.stderr
     assert not (tmp_path / "q").exists()
 

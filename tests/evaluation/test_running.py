@@ -3,6 +3,7 @@ from itertools import groupby
 
 import numpy as np
 import pytest
+from helpers import write_clips
 
 import whisperq
 from whisperq.evaluation import measuring
@@ -17,7 +18,7 @@ def read_lines(folder):
 def test_figures_derive_from_the_lines(tiny_run):
     out, _, report = tiny_run
     lines, row = read_lines(out), report["variants"][2]
-    assert len(lines) == len({(line["variant"], line["clip"]) for line in lines}) == 7 * 6
+    assert len(lines) == len({(line["variant"], line["clip"]) for line in lines}) == 7 * 3
     ours, floats = ([line for line in lines if line["variant"] == name] for name in ("w4a16", "float"))
     counts = [count_errors(line["reference"], line["text"], "en") for line in ours]
     assert row["error_rate"] == pytest.approx(100 * sum(c.errors for c in counts) / sum(c.words for c in counts))
@@ -26,10 +27,11 @@ def test_figures_derive_from_the_lines(tiny_run):
     assert sum(row["stages_ms"].values()) == pytest.approx(after)
 
 
-def test_variants_take_turns_in_rounds(tiny_run):
-    timed = [line for line in read_lines(tiny_run[0]) if line["latency_ms"]]
+def test_variants_take_turns_in_rounds(quantized, tmp_path):
+    whisperq.evaluate(*quantized.values(), data=write_clips(tmp_path / "data", 6), out=tmp_path / "out")
+    timed = [line for line in read_lines(tmp_path / "out") if line["latency_ms"]]
     turns = [[line["variant"] for line in turn] for _, turn in groupby(timed, lambda line: line["clip"])]
-    assert [len(turn) for turn in turns] == [6] * 6
+    assert [len(turn) for turn in turns] == [3] * 6  # fp8 is emulated, and takes no turn
     assert len({turn[0] for turn in turns}) > 2
     assert {line["round"] for line in timed} == set(range(5))
 

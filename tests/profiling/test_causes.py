@@ -7,6 +7,8 @@ from text_models import T5, save_random
 
 import whisperq
 
+pytestmark = pytest.mark.usefixtures("short_probe")
+
 
 def test_a_cache_that_is_switched_off_is_named(tmp_path):
     edit_json(save_random(tmp_path, "mbart", True) / "generation_config.json", use_cache=False)
@@ -42,8 +44,7 @@ def test_cross_attention_that_is_never_cached_is_named(tmp_path, monkeypatch):
         (TINY, {"audio": demo_rows(1)[0][0]}, demo_rows(1)[0][1][:12]),
     ],
 )
-def test_a_healthy_model_has_no_cause(monkeypatch, model, options, start):
-    monkeypatch.setattr("whisperq.evaluation.profiling._PROBE_TOKENS", 6)
+def test_a_healthy_model_has_no_cause(model, options, start):
     [found] = whisperq.profile(model, **options).models
     assert found.text.startswith(start) and (found.stop_reason, found.causes) == ("eos", ())
     assert found.cache_work_gain > 5 and 0 < found.encoder_ms < found.total_ms

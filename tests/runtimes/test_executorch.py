@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from command_line import cli
+from command_line import cli, cli_process
 from executorch.exir import to_edge
 from executorch.exir._serialize._program import deserialize_pte_binary
 from executorch.extension.pybindings.portable_lib import _load_for_executorch
@@ -32,7 +32,9 @@ def made(tmp_path_factory):
         "group_1": {"targets": ["re:.*fc1$"], "weights": {"num_bits": 4, "strategy": "group", "group_size": 64}},
     }
     checkpoint = whisperq.quantize(base, write_recipe(folder / "r.yaml", config_groups=groups), out=folder / "q").folder
-    done = cli("export", checkpoint, "--to", "executorch", "--out", folder / "out", "--model-filename", "whisper_x.pte")
+    done = cli_process(
+        "export", checkpoint, "--to", "executorch", "--out", folder / "out", "--model-filename", "whisper_x.pte"
+    )
     assert done.returncode == 0 and "bfloat16" in done.stdout and len(done.stderr.splitlines()) == 1, done.stderr
     return checkpoint, folder / "out"
 

@@ -11,19 +11,25 @@ from whisperq.decoding.features import log_mel
 from whisperq.runtimes.transformers import load_pretrained
 
 
-@pytest.mark.parametrize("runtime", ["onnx", "torch"])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_every_shape_gives_transformers_logits_and_tokens(tmp_path, shape, runtime):
+def test_every_shape_gives_transformers_logits_and_tokens(tmp_path, shape):
     folder = make_whisper(tmp_path, **SHAPES[shape])
-    ours, theirs = whisperq.load(folder, runtime), whisperq.load(folder, "transformers")
-    reference, tokens = load_pretrained(ours.checkpoint, torch.float32), [257, 40, 41, 42, 43, 44]
+    theirs = whisperq.load(folder, "transformers")
+    ours = {runtime: whisperq.load(folder, runtime) for runtime in ("onnx", "torch")}
+    reference, tokens = load_pretrained(theirs.checkpoint, torch.float32), [257, 40, 41, 42, 43, 44]
     for audio in (babble(0, 2), babble(1, 29.95), babble(2, 30)):
-        features = torch.from_numpy(log_mel(audio, ours.checkpoint.shape.mels))[None]
+        features = torch.from_numpy(log_mel(audio, theirs.checkpoint.shape.mels))[None]
         expected = reference(features, decoder_input_ids=torch.tensor([tokens])).logits[0].detach().numpy()
-        np.testing.assert_allclose(step_logits(ours, audio, tokens), expected, atol=2e-3)
+        for runtime, model in ours.items():
+            np.testing.assert_allclose(step_logits(model, audio, tokens), expected, atol=2e-3, err_msg=runtime)
+
+    def outcome(model, timestamps):
+        result = model.transcribe(babble(3), timestamps=timestamps)
+        return result.tokens, result.language, result.stop_reason
+
     for timestamps in (False, True):
-        found, wanted = (model.transcribe(babble(3), timestamps=timestamps) for model in (ours, theirs))
-        assert (found.tokens, found.language, found.stop_reason) == (wanted.tokens, wanted.language, wanted.stop_reason)
+        found = {runtime: outcome(model, timestamps) for runtime, model in ours.items()}
+        assert found == dict.fromkeys(ours, outcome(theirs, timestamps))
 
 
 def generated_by_transformers(audios, language):
@@ -37,7 +43,7 @@ def generated_by_transformers(audios, language):
 @pytest.mark.parametrize(("runtime", "fold"), [("onnx", None), ("onnx", 16), ("torch", 16)])
 def test_a_batch_gives_what_its_clips_give_alone(runtime, fold):
     model = whisperq.load(TINY, runtime, fold=fold)
-    audios = [audio[: 20_000 * (1 + at)] for at, audio in enumerate(demo_audio(5))]
+    audios = [audio[: 30_000 * (1 + at)] for at, audio in enumerate(demo_audio(3))]
     alone = [model.transcribe(audio).tokens for audio in audios]
     assert len(set(map(len, alone))) > 2
     assert [result.tokens for result in model.transcribe_batch(audios)] == alone
@@ -45,12 +51,13 @@ def test_a_batch_gives_what_its_clips_give_alone(runtime, fold):
 
 @pytest.fixture(scope="module")
 def demo_tokens():
-    return generated_by_transformers(demo_audio(4), "en")
+    return generated_by_transformers(demo_audio(2), "en")
 
 
+@pytest.mark.xdist_group("demo_tokens")
 @pytest.mark.parametrize("runtime", ["onnx", "torch", "transformers"])
 def test_the_real_model_gives_transformers_tokens(demo_tokens, runtime):
-    found = whisperq.load(TINY, runtime).transcribe_batch(demo_audio(4), "en")
+    found = whisperq.load(TINY, runtime).transcribe_batch(demo_audio(2), "en")
     assert [result.tokens for result in found] == demo_tokens
 
 

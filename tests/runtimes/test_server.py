@@ -6,6 +6,7 @@ import json
 import threading
 import time
 import wave
+from functools import cache
 
 import numpy as np
 import pytest
@@ -30,6 +31,12 @@ def test_servers_are_compared_at_each_concurrency(tmp_path):
     model, state, lock = whisperq.load(TINY, fold=16), {"open": 0, "most": 0, "count": 0}, threading.Lock()
     names, turn = set(), threading.Lock()
 
+    @cache
+    def hear(content, language):
+        with wave.open(io.BytesIO(content)) as file:
+            audio = np.frombuffer(file.readframes(file.getnframes()), "<i2") / np.float32(32768)
+        return model.transcribe(audio, language).text
+
     class Transcriber(Handler):
         def do_POST(self):
             form = form_of(self)
@@ -41,11 +48,10 @@ def test_servers_are_compared_at_each_concurrency(tmp_path):
                     return self.reply({}, 429, {"Retry-After": 0})
                 state["open"] += 1
                 state["most"] = max(state["most"], state["open"])
-            with wave.open(io.BytesIO(form["file"])) as file:
-                audio = np.frombuffer(file.readframes(file.getnframes()), "<i2") / np.float32(32768)
+            time.sleep(0.1)  # so that requests overlap, also where the text is known
             names.add(form["model"].decode())
             with turn:
-                text = model.transcribe(audio, form["language"].decode()).text
+                text = hear(form["file"], form["language"].decode())
             with lock:
                 state["open"] -= 1
             return self.reply({"text": " ".join(text.split()[: 4 if form["model"] == b"deaf" else None])})

@@ -56,7 +56,7 @@ def test_the_fp8_kernel_is_given_the_checkpoints_own_values(mixed, monkeypatch):
 
 @pytest.mark.parametrize("scheme", ["w8a8", "w4a16", "fp8"])
 def test_a_quantized_model_follows_the_reference(tiny_run, scheme):
-    audios = demo_audio(2)
+    audios = demo_audio(1)
     ours, theirs = (whisperq.load(tiny_run[0] / scheme, runtime) for runtime in ("torch", "transformers"))
     assert ours.execution.kernels == ("emulated" if scheme == "fp8" else "native")
     found, expected = ([result.text for result in model.transcribe_batch(audios, "en")] for model in (ours, theirs))

@@ -2,7 +2,6 @@
 
 import resource
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -16,13 +15,14 @@ from whisperq.files import write_record
 from whisperq.staging import scratch_folder, staged_folder
 
 
-def test_a_full_disk_leaves_nothing_that_looks_whole(small_model, tmp_path):
-    def little_room():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
-
-    command = [sys.executable, "-m", "whisperq", "quantize", small_model, "--recipe", "fp8", "--out", tmp_path / "q"]
-    done = subprocess.run(command, capture_output=True, text=True, preexec_fn=little_room)
+def test_a_full_disk_leaves_nothing_that_looks_whole(small_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # Python would keep a .pyc that was cut short
+    soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, hard))  # Python ignores SIGXFSZ, so the write fails
+    try:
+        done = cli("quantize", small_model, "--recipe", "fp8", "--out", tmp_path / "q")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
     assert done.returncode == 1 and "Free some space" in done.stderr.splitlines()[-1], done.stderr
     assert not list(tmp_path.iterdir())
 

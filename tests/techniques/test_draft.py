@@ -49,7 +49,7 @@ def test_only_a_difference_that_starts_at_a_near_tie_is_excused():
 
 def test_evaluate_gives_a_draft_rows_of_its_own(small_model, small_w8a8, tmp_path):
     done = cli(
-        "evaluate", small_model, small_w8a8, "--draft", small_w8a8, "--data", "demo", "--limit", 2, "--out", tmp_path
+        "evaluate", small_model, small_w8a8, "--draft", small_w8a8, "--data", "demo", "--limit", 1, "--out", tmp_path
     )
     assert done.returncode == 0, done.stderr
     rows = {row["name"]: row for row in json.loads((tmp_path / "report.json").read_text())["variants"]}

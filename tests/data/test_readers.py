@@ -3,8 +3,8 @@
 import csv
 import io
 import json
-import re
 import tracemalloc
+from contextlib import chdir
 
 import numpy as np
 import pytest
@@ -257,7 +257,7 @@ SCRAPS = [
     ),
 )
 def test_no_damage_gives_more_than_a_message(tmp_path_factory, start, edits):
-    folder = tmp_path_factory.getbasetemp() / "fuzzed"
+    folder = tmp_path_factory.getbasetemp() / "fuzzed/data/train"  # audio is also looked for two folders up
     name, content = start[0], bytearray(start[1].encode())
     for at, length, scrap in edits:
         content[at : at + length] = scrap
@@ -267,7 +267,13 @@ def test_no_damage_gives_more_than_a_message(tmp_path_factory, start, edits):
     except whisperq.InputError as error:
         assert str(folder) in str(error)
     else:
-        for entry in entries:
-            assert entry.name and isinstance(entry.text, str | None)
-            # Damage can make a name absolute, and a missing file is then looked for where it says.
-            assert entry.path().is_relative_to(folder) or re.search(rb"/|\\", content.replace(b"clips/", b""))
+        with chdir(folder):  # and in the working folder
+            paths = [entry.path() for entry in entries]
+        assert all(entry.name and isinstance(entry.text, str | None) for entry in entries)
+        # No audio exists, so each path stays the one that was written.
+        if name.startswith("m."):
+            assert paths == [folder / entry.name for entry in entries]
+        elif name == "wav.scp":
+            assert all(path.is_absolute() for path in paths)
+        else:
+            assert set(paths) <= {folder / "a.wav"}

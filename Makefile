@@ -18,7 +18,7 @@ define install
 	touch $(sort $(INSTALLED) $@)
 endef
 
-.PHONY: demo test test-all lint format
+.PHONY: demo docs test test-all lint format
 
 demo: $(INSTALLED)
 	$(BIN)/whisperq compare openai/whisper-tiny --calibration demo --data demo --limit 60 --out out/demo --overwrite
@@ -33,6 +33,10 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+docs: $(READY)
+	$(BIN)/python docs/generate.py
 
 format: $(READY)
 	$(BIN)/ruff check --fix-only .

@@ -22,20 +22,23 @@ from whisperq.data.selection import selecting
 from whisperq.decoding.folding import DEFAULT_FOLD
 from whisperq.decoding.model import Model
 from whisperq.decoding.transcript import RUNAWAYS, Transcript
-from whisperq.evaluation.intervals import choose_groups, error_interval
-from whisperq.evaluation.scoring import count_errors
+from whisperq.options import Placement
 from whisperq.reporting.markdown import table
-from whisperq.reporting.tables import Table, with_interval
 from whisperq.runtimes import open_model
-from whisperq.runtimes.settings import choose_settings
+from whisperq.runtimes.placing import place
+from whisperq.runtimes.variant import Variant
+from whisperq.scoring.error_counts import count_errors
+from whisperq.scoring.intervals import choose_groups, error_interval
+from whisperq.system.tables import Table, with_interval
+from whisperq.techniques.fold import Fold
 
 BATCH = 8
 
 
 def load_bare(model: str, fold: int | None, threads: int | None = None) -> Model:
     """As `evaluate` runs it: no clip is skipped or tried again."""
-    checkpoint = open_checkpoint(model)
-    return open_model(checkpoint, choose_settings(checkpoint, "onnx", "cpu", threads, fold), bare_clips=True)
+    variant = Variant(open_checkpoint(model), "onnx", techniques=(Fold(fold),))
+    return open_model(place(variant, Placement("cpu", threads)), bare_clips=True)
 
 
 def error_change(clips: Sequence[Clip], before: Sequence[str], after: Sequence[str]) -> list[str]:
@@ -89,7 +92,7 @@ def main() -> None:
     if not set(arguments.fold) <= {arguments.float_model, *arguments.models}:
         parser.error("--fold takes one of the models")
 
-    with selecting(0, None) as select:
+    with selecting() as select:
         for source in arguments.data:
             clips = select.evaluation(source, arguments.limit).clips
             header = ["model", "before %", "after %", "change, points", "runaways"]

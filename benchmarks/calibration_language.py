@@ -12,11 +12,10 @@ from pathlib import Path
 from benchmarks.recipes import divergences
 from whisperq.checkpoint import open_checkpoint
 from whisperq.data.selection import selecting
-from whisperq.quantization.calibration import prepare_calibration
-from whisperq.quantization.making import make_checkpoint
+from whisperq.quantization.build import Quantizer
 from whisperq.quantization.recipes import load_recipe
 from whisperq.reporting.markdown import table
-from whisperq.reporting.tables import Table
+from whisperq.system.tables import Table
 
 
 def main() -> None:
@@ -29,7 +28,7 @@ def main() -> None:
 
     base, threads = open_checkpoint(arguments.model), arguments.threads
     recipe = load_recipe(arguments.checkpoint / "recipe.yaml", base.shape)
-    with selecting(0, None) as select:
+    with selecting() as select:
         source = select.evaluation(arguments.data, None)
         chosen = set(sorted({clip.speaker or clip.id for clip in source.clips})[::2])
         tuning, unseen = (
@@ -37,7 +36,7 @@ def main() -> None:
             for half in (True, False)
         )
         again = select.scratch / "again"
-        make_checkpoint(base, recipe, prepare_calibration(base, tuning, "model", threads), again, 0, threads)
+        Quantizer(base, tuning, threads=threads).build(recipe, again)
         given, own = divergences(arguments.model, [arguments.checkpoint, again], unseen, threads)
     header = ["calibration", f"millinats a token, {len(unseen.clips)} clips", "against the first"]
     print(table(Table(header, [["as given", *given], [f"{len(tuning.clips)} clips of the source", *own]])))

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.startup import OURS, run
-from whisperq.files import read_record
+from whisperq.checkpoint.record import Record
 
 
 def main() -> None:
@@ -27,7 +27,9 @@ def main() -> None:
             options = {"recipe": arguments.recipe, "calibration": arguments.calibration, "threads": arguments.threads}
             flags = [f"--{name}={value}" for name, value in (options | {"samples": samples, "out": out}).items()]
             _, peak = run(OURS, "quantize", arguments.model, *flags)
-            print(f"{read_record(out)['calibration']['clips']} clips: {peak:,.0f} MB", flush=True)
+            calibration = Record.read(out).calibration
+            assert calibration
+            print(f"{calibration.clips} clips: {peak:,.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,10 +10,10 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from whisperq.evaluation.accuracy import Scorer
-from whisperq.evaluation.report import Line
 from whisperq.reporting.markdown import table
-from whisperq.reporting.tables import Table, with_interval
+from whisperq.scoring.accuracy import Scorer
+from whisperq.scoring.rows import Line
+from whisperq.system.tables import Table, with_interval
 
 
 def main() -> None:

@@ -17,11 +17,11 @@ from benchmarks.peers import whisper_cpp
 from whisperq.checkpoint import open_checkpoint
 from whisperq.data.clip import Clip
 from whisperq.data.selection import selecting
+from whisperq.options import DataOptions
 from whisperq.reporting import tables
 from whisperq.reporting.markdown import table
-from whisperq.reporting.tables import Table, with_interval
-from whisperq.runtimes.bundles import bundle_for
-from whisperq.runtimes.ggml import MODEL_FILE
+from whisperq.runtimes.table import EXPORTERS
+from whisperq.system.tables import Table, with_interval
 
 
 def across_runtimes(arguments: argparse.Namespace) -> None:
@@ -45,13 +45,13 @@ def across_runtimes(arguments: argparse.Namespace) -> None:
 def against_stock_q4_0(arguments: argparse.Namespace) -> None:
     base, ours = map(open_checkpoint, arguments.models)
     files = {
-        "float16": bundle_for(base, "ggml") / MODEL_FILE,
+        "float16": EXPORTERS["ggml"].bundle(base) / EXPORTERS["ggml"].model_file,
         "stock": ggml_model(base, "q4_0"),
-        "ours": bundle_for(ours, "ggml") / MODEL_FILE,
+        "ours": EXPORTERS["ggml"].bundle(ours) / EXPORTERS["ggml"].model_file,
     }
     print({name: path.stat().st_size for name, path in files.items()})
     programs = {name: whisper_cpp(str(path), arguments.threads) for name, path in files.items()}
-    with selecting(0, "en") as select:
+    with selecting(DataOptions(language="en")) as select:
         parts: dict[str, list[Clip]] = {
             Path(src).name: [*select.evaluation(src, arguments.limit).clips] for src in arguments.data
         }

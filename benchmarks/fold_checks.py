@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 
 from benchmarks.accuracy import BATCH, compared, load_bare
-from whisperq.data.audio import SAMPLE_RATE, Floats
+from whisperq.audio.waveform import SAMPLE_RATE, Floats
 from whisperq.data.clip import Clip
 from whisperq.data.selection import selecting
 from whisperq.decoding.folding import DEFAULT_FOLD
 from whisperq.decoding.transcript import RUNAWAYS, Transcript
-from whisperq.evaluation.scoring import units
 from whisperq.reporting.markdown import table
-from whisperq.reporting.tables import Table
+from whisperq.scoring.error_counts import units
+from whisperq.system.tables import Table
 
 
 class Pair:
@@ -83,7 +83,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     pair, rows = Pair(arguments.model), []
-    with selecting(0, None) as select:
+    with selecting() as select:
         sets = {Path(source).name: select.evaluation(source, arguments.limit).clips for source in arguments.sources}
         if arguments.edges:
             rows.append(print_edges(pair, [clip for clips in sets.values() for clip in clips]))

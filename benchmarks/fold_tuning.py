@@ -16,12 +16,12 @@ from functools import partial
 import numpy as np
 
 import whisperq
-from whisperq.data.audio import SAMPLE_RATE
+from whisperq.audio.waveform import SAMPLE_RATE
 from whisperq.data.selection import selecting
 from whisperq.decoding.folding import Layout, lay_out
-from whisperq.decoding.forcing import Divergence, Lesson
+from whisperq.decoding.teacher_forcing import Divergence, ForcedTranscript
 from whisperq.reporting.markdown import table
-from whisperq.reporting.tables import Table
+from whisperq.system.tables import Table
 
 
 def unweighted(samples: int) -> Layout:
@@ -56,9 +56,9 @@ def main() -> None:
     divergences: dict[str, Divergence] = defaultdict(Divergence)
     frames = defaultdict(list)
     rng = np.random.default_rng(0)
-    with selecting(0, None) as select:
+    with selecting() as select:
         for clip in select.evaluation(arguments.data, arguments.limit).clips:
-            lesson = Lesson.of(model, clip.audio()[: int(rng.uniform(1, 12) * SAMPLE_RATE)], clip.language)
+            lesson = ForcedTranscript.of(model, clip.audio()[: int(rng.uniform(1, 12) * SAMPLE_RATE)], clip.language)
             for name, make in LAYOUTS.items():
                 layout = make(len(lesson.audio))
                 divergences[name] += lesson.divergence(model, layout)

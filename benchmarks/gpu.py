@@ -27,8 +27,8 @@ from whisperq.checkpoint.vocabulary import Vocabulary
 from whisperq.checkpoint.weights import Linear, Weights
 from whisperq.decoding import rules
 from whisperq.decoding.transcript import Options, Stopwatch, Window
-from whisperq.evaluation.shapes import STANDARD_SHAPES
-from whisperq.runtimes.torch import build_engine, describe
+from whisperq.roofline.shapes import STANDARD_SHAPES
+from whisperq.runtimes.torch.engine import build_engine, describe
 from whisperq.runtimes.torch.linear import Target
 from whisperq.runtimes.torch.steps import wait_for
 

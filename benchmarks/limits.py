@@ -12,12 +12,12 @@ from pathlib import Path
 from statistics import median
 
 import whisperq
-from whisperq.data.files import load_audio
+from whisperq.audio.decode import load_audio
 from whisperq.decoding.folding import DEFAULT_FOLD, lay_out
-from whisperq.evaluation.work import decoder_step, encoder_pass
 from whisperq.reporting.markdown import table
-from whisperq.reporting.tables import Table
+from whisperq.roofline.work import decoder_step, encoder_pass
 from whisperq.runtimes.onnx.limits import measuring_limits
+from whisperq.system.tables import Table
 
 
 def main() -> None:

@@ -23,13 +23,14 @@ from benchmarks.accuracy import error_change
 from benchmarks.peer_models import ctranslate2_model
 from benchmarks.race import race
 from benchmarks.speed import PEER, UNFOLDED, gain
+from whisperq.audio.waveform import SAMPLE_RATE
 from whisperq.checkpoint import open_checkpoint
-from whisperq.data.audio import SAMPLE_RATE
 from whisperq.data.clip import Clip
 from whisperq.data.selection import selecting
-from whisperq.machine import cpu_name
+from whisperq.options import DataOptions
 from whisperq.reporting.markdown import table
-from whisperq.reporting.tables import Table
+from whisperq.system.machine import cpu_name
+from whisperq.system.tables import Table
 
 PEER_SETTINGS = {
     "timestamps and context": {"without_timestamps": False, "condition_on_previous_text": True},  # its default
@@ -97,7 +98,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=4, choices=range(1, 6))
     parser.add_argument("--threads", type=int, default=2)
     arguments = parser.parse_args()
-    with selecting(0, "en") as select:
+    with selecting(DataOptions(language="en")) as select:
         clips = select.evaluation(arguments.data, arguments.limit).clips
         outcome = (memory_and_quiet if arguments.mode == "memory" else race_recordings)(clips, arguments)
     print(f"{arguments.float_model}, {outcome}\n\n{cpu_name()}, {arguments.threads} threads.")

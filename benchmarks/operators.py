@@ -14,9 +14,9 @@ from whisperq.data.selection import selecting
 from whisperq.decoding.greedy import GreedyEngine
 from whisperq.decoding.model import Model
 from whisperq.reporting.markdown import table
-from whisperq.reporting.tables import Table
-from whisperq.runtimes.bundles import bundle_for
 from whisperq.runtimes.onnx.session import OnnxSteps
+from whisperq.runtimes.table import EXPORTERS
+from whisperq.system.tables import Table
 
 _SHOWN = 10
 
@@ -32,8 +32,10 @@ def main() -> None:
 
     checkpoint = open_checkpoint(arguments.model)
     microseconds: Counter[tuple[str, str]] = Counter()
-    with TemporaryDirectory() as scratch, selecting(0, None) as select:
-        steps = OnnxSteps(bundle_for(checkpoint, "onnx"), checkpoint.shape, arguments.threads, profile_to=Path(scratch))
+    with TemporaryDirectory() as scratch, selecting() as select:
+        steps = OnnxSteps(
+            EXPORTERS["onnx"].bundle(checkpoint), checkpoint.shape, arguments.threads, profile_to=Path(scratch)
+        )
         model = Model(GreedyEngine(steps, checkpoint.shape, checkpoint.vocabulary, arguments.fold), checkpoint)
         clips = select.evaluation(arguments.data, arguments.limit).clips
         for clip in clips:

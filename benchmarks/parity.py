@@ -12,7 +12,8 @@ import transformers
 
 import whisperq
 from whisperq.data.selection import selecting
-from whisperq.evaluation.scoring import count_errors
+from whisperq.options import DataOptions
+from whisperq.scoring.error_counts import count_errors
 
 BATCH = 8
 
@@ -28,7 +29,7 @@ def main() -> None:
     processor = transformers.WhisperProcessor.from_pretrained(arguments.model)
     theirs = transformers.WhisperForConditionalGeneration.from_pretrained(arguments.model, dtype=torch.float32)
     same = words = our_errors = their_errors = 0
-    with selecting(0, "en") as select:
+    with selecting(DataOptions(language="en")) as select:
         clips = sorted(select.evaluation(arguments.data, arguments.limit).clips, key=lambda clip: clip.samples)
         for first in range(0, len(clips), BATCH):
             batch = clips[first : first + BATCH]

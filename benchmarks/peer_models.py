@@ -4,9 +4,9 @@ import subprocess
 from pathlib import Path
 
 from whisperq.checkpoint import Checkpoint
-from whisperq.files import cache_folder
+from whisperq.checkpoint.output import staged_folder
 from whisperq.runtimes.ggml.container import write_model
-from whisperq.staging import staged_folder
+from whisperq.system.cache import cache_folder
 
 
 def ctranslate2_model(checkpoint: Checkpoint) -> Path:

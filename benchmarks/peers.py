@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from whisperq.runtimes.wire import Audios, Handler, Message, serve
+from whisperq.runtimes.process.messages import Audios, Handler, Message, serve
 
 Transcribe = Callable[[Audios], list[str]]
 

@@ -9,10 +9,10 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import Any
 
-from whisperq.data.audio import Floats
-from whisperq.evaluation.measuring import shuffled
-from whisperq.machine import cpu_features
-from whisperq.runtimes.child import Child
+from whisperq.audio.waveform import Floats
+from whisperq.evaluation.runner import shuffled
+from whisperq.runtimes.process.parent import WorkerProcess
+from whisperq.system.machine import cpu_features
 
 # Each of these makes a peer faster. NumPy's idle BLAS threads compete with CTranslate2's, which picks AVX2 on AMD.
 ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"} | ({"CT2_FORCE_CPU_ISA": "AVX512"} if "avx512f" in cpu_features() else {})
@@ -35,7 +35,7 @@ def race(programs: dict[str, dict[str, Any]], calls: Sequence[Sequence[Floats]],
         with ExitStack() as stack:
             workers = {}
             for name, request in programs.items():
-                worker = Child(name, [sys.executable, "-m", "benchmarks.peers"], environment)
+                worker = WorkerProcess(name, [sys.executable, "-m", "benchmarks.peers"], environment)
                 workers[name] = stack.enter_context(closing(worker))
                 worker.send(request)
             for worker in workers.values():

@@ -21,12 +21,11 @@ import whisperq.quantization.oneshot  # so that the first recipe is not charged 
 from whisperq.checkpoint import open_checkpoint
 from whisperq.data.clip import ClipSet
 from whisperq.data.selection import selecting
-from whisperq.decoding.forcing import Lesson
-from whisperq.quantization.calibration import prepare_calibration
-from whisperq.quantization.making import already_made, make_checkpoint
+from whisperq.decoding.teacher_forcing import ForcedTranscript
+from whisperq.quantization.build import Quantizer
 from whisperq.quantization.recipes import load_recipe
 from whisperq.reporting.markdown import table
-from whisperq.reporting.tables import Table, with_interval
+from whisperq.system.tables import Table, with_interval
 
 _RESAMPLES = 2000
 
@@ -41,7 +40,7 @@ def ratio(ours: np.ndarray, theirs: np.ndarray) -> str:
 def divergences(model: str, folders: Sequence[Path], clips: ClipSet, threads: int) -> list[list[str]]:
     """For each folder, its millinats a token and their ratio to the first folder's."""
     teacher = whisperq.load(model, "onnx", threads=threads)
-    lessons = [Lesson.of(teacher, clip.audio(), clip.language) for clip in clips.clips]
+    lessons = [ForcedTranscript.of(teacher, clip.audio(), clip.language) for clip in clips.clips]
     tokens = sum(len(lesson.expected) for lesson in lessons)
     students = (whisperq.load(folder, "onnx", threads=threads) for folder in folders)
     nats = [np.array([lesson.divergence(student).nats for lesson in lessons]) for student in students]
@@ -63,14 +62,14 @@ def main() -> None:
     base, threads = open_checkpoint(arguments.model), arguments.threads
     recipes = [load_recipe(recipe, base.shape) for recipe in arguments.recipes]
     rows = {}
-    with selecting(0, None) as select:
+    with selecting() as select:
         tuning, held_out = select.both(arguments.calibration, arguments.samples, arguments.calibration, arguments.limit)
         for recipe in recipes:
             folder, seconds = arguments.out / recipe.name, ""
-            if not already_made(folder, base, recipe, tuning, "model", 0):
-                started, text = time.perf_counter(), recipe.text_source("model")
-                data = prepare_calibration(base, tuning, text, threads) if recipe.needs_data else None
-                make_checkpoint(base, recipe, data, folder, 0, threads)
+            quantizer = Quantizer(base, tuning, threads=threads)  # anew, so that each recipe pays for transcribing
+            if not quantizer.already_built(recipe, folder):
+                started = time.perf_counter()
+                quantizer.build(recipe, folder)
                 seconds = f"{time.perf_counter() - started:.0f}"
             rows[recipe.name] = [recipe.name, seconds, f"{open_checkpoint(folder).size_bytes / 1e6:.1f}"]
 

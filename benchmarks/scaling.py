@@ -15,11 +15,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.startup import OURS, REPORT_PEAK
-from whisperq.data.files import load_audio
+from whisperq.audio.decode import load_audio
 from whisperq.reporting.markdown import table
-from whisperq.reporting.tables import Table
-from whisperq.runtimes import sample_clip
-from whisperq.runtimes.server import to_wav
+from whisperq.runtimes.server.client import to_wav
+from whisperq.system.files import sample_clip
+from whisperq.system.tables import Table
 
 TEXT = "The ferry left the harbor before sunrise, and most of the passengers slept until the coast came into view"
 

@@ -16,16 +16,17 @@ import numpy as np
 
 from benchmarks.peer_models import ctranslate2_model, ggml_model
 from benchmarks.race import Result, race
+from whisperq.audio.waveform import SAMPLE_RATE, Floats
 from whisperq.checkpoint import open_checkpoint
-from whisperq.data.audio import SAMPLE_RATE, Floats
 from whisperq.data.clip import Clip
 from whisperq.data.selection import selecting
 from whisperq.decoding.folding import DEFAULT_FOLD
-from whisperq.evaluation.intervals import speedup_interval
-from whisperq.evaluation.scoring import count_errors
-from whisperq.machine import cpu_name, package_versions
+from whisperq.options import DataOptions
 from whisperq.reporting.markdown import table
-from whisperq.reporting.tables import Table, with_interval
+from whisperq.scoring.error_counts import count_errors
+from whisperq.scoring.intervals import speedup_interval
+from whisperq.system.machine import cpu_name, package_versions
+from whisperq.system.tables import Table, with_interval
 
 FOLDED, UNFOLDED, PEER = f"whisperq W8A8, fold {DEFAULT_FOLD}", "whisperq W8A8", "faster-whisper int8"
 TARGETS = {"clips": {FOLDED: 5.0, UNFOLDED: 1.6}, "batch": {FOLDED: 3.0}}  # times the speed of faster-whisper's best
@@ -116,7 +117,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     programs = programs_for(arguments)
-    with selecting(0, "en") as select:
+    with selecting(DataOptions(language="en")) as select:
         clips = list(select.evaluation(arguments.data, arguments.limit).clips)
         if arguments.mode == "lengths":
             outcome = race_lengths(programs, [clip.audio()[: 30 * SAMPLE_RATE] for clip in clips], arguments.rounds)

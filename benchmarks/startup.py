@@ -18,9 +18,9 @@ from benchmarks.peer_models import ctranslate2_model
 from benchmarks.peers import GREEDY
 from benchmarks.race import ENVIRONMENT
 from whisperq.checkpoint import open_checkpoint
-from whisperq.evaluation.measuring import shuffled
+from whisperq.evaluation.runner import shuffled
 from whisperq.reporting.markdown import table
-from whisperq.reporting.tables import Table
+from whisperq.system.tables import Table
 
 # A child's own ru_maxrss starts from its parent's, so each program reports its high-water mark as it exits.
 REPORT_PEAK = "import atexit, sys; atexit.register(lambda: print(open('/proc/self/status').read()))\n"

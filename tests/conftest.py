@@ -9,7 +9,7 @@ from schemes import LAYERS
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
-from whisperq.machine import default_threads
+from whisperq.system.machine import default_threads
 
 # torch is imported only where it is used: xdist's controller reads this file too, and the workers wait for it.
 
@@ -96,7 +96,7 @@ def mixed(small_model, tmp_path_factory):
     """(checkpoint, the same in transformers), with the layers of `LAYERS` quantized."""
     import torch
 
-    from whisperq.runtimes.transformers import load_pretrained
+    from whisperq.runtimes.transformers.engine import load_pretrained
 
     folder = tmp_path_factory.mktemp("mixed")
     groups = {
@@ -122,4 +122,4 @@ def quantized(small_model, small_w8a8, tmp_path_factory):
 @pytest.fixture
 def short_probe(monkeypatch):
     """`profile` finds causes by counting work, which a few tokens show as well as many."""
-    monkeypatch.setattr("whisperq.evaluation.profiling._PROBE_TOKENS", 6)
+    monkeypatch.setattr("whisperq.profiling.summary._PROBE_TOKENS", 6)

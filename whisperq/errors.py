@@ -17,16 +17,18 @@ class InputError(WhisperqError, ValueError):
     exit_status = 2
 
 
+def missing_extra(extra: str, purpose: str, package: str | None) -> InputError:
+    way_out = f"Install whisperq's '{extra}' extra: in a clone, pip install '.[{extra}]'."
+    return InputError(f"{purpose} needs the package '{package}'. {way_out}")
+
+
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     """Wraps the imports of an optional feature."""
     try:
         yield
     except ModuleNotFoundError as error:
-        raise InputError(
-            f"{purpose} needs the package '{error.name}'. "
-            f"Install whisperq's '{extra}' extra: in a clone, pip install '.[{extra}]'."
-        ) from error
+        raise missing_extra(extra, purpose, error.name) from error
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -5,8 +5,8 @@ from helpers import SPEECH, demo_audio, needs_speech, write_wav
 
 import whisperq
 from whisperq import InputError
-from whisperq.data.audio import as_waveform
-from whisperq.data.files import Span, load_audio
+from whisperq.audio.decode import Span, load_audio
+from whisperq.audio.waveform import as_waveform
 
 
 def tone(hertz, rate):

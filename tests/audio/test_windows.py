@@ -3,8 +3,8 @@ from helpers import babble, demo_audio, with_pauses
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from whisperq.data.audio import is_silent
-from whisperq.data.windows import split_at_pauses
+from whisperq.audio.waveform import is_silent
+from whisperq.audio.windows import split_at_pauses
 
 
 @settings(max_examples=25, derandomize=True, deadline=None)

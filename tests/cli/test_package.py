@@ -8,10 +8,10 @@ from helpers import ROOT
 import whisperq
 
 
-def test_a_job_is_still_a_function_after_its_module_is_imported():
-    from whisperq.compare import compare
-
-    assert whisperq.compare is compare and callable(whisperq.evaluate)
+def test_no_room_hides_a_public_name():
+    rooms = {path.stem for path in (ROOT / "whisperq").iterdir()}
+    assert "commands" in rooms and not rooms & set(whisperq.__all__)
+    assert set(whisperq.__all__) <= set(dir(whisperq))
 
 
 def test_the_main_job_runs_from_a_wheel(small_model, tmp_path):

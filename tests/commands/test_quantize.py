@@ -5,7 +5,7 @@ from command_line import cli
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
-from whisperq.quantization import making
+from whisperq.quantization import build
 
 
 def test_fp8_loads_no_data(small_model, no_audio, tmp_path):
@@ -33,7 +33,7 @@ def test_overwriting_takes_asking_and_spares_the_users_files(small_model, small_
 
 def test_weights_that_do_not_run_replace_nothing(small_model, small_w8a8, tmp_path, monkeypatch):
     out = shutil.copytree(small_w8a8, tmp_path / "q")
-    monkeypatch.setattr(making, "sample_clip", lambda: tmp_path / "missing.wav")
+    monkeypatch.setattr(build, "sample_clip", lambda: tmp_path / "missing.wav")
     with pytest.raises(whisperq.WhisperqError, match="does not run"):
         whisperq.quantize(small_model, "fp8", out=out, overwrite=True)
     assert open_checkpoint(out).scheme == "w8a8" and list(tmp_path.iterdir()) == [out]
@@ -44,7 +44,7 @@ def test_the_recipe_beside_the_checkpoint_makes_it_again(small_model, tmp_path):
     found = whisperq.quantize(small_model, "auto", out=tmp_path / "auto", limit=2, objective="size", **common)
     assert found.search.outcome != "confirmed"  # two clips never can
     assert found.search.report[found.search.variant].calibration_overlap == 0
-    assert sorted(path.name for path in found.folder.iterdir()) == open_checkpoint(found.folder).record["files"]
+    assert sorted(path.name for path in found.folder.iterdir()) == open_checkpoint(found.folder).record.files
     again = whisperq.quantize(small_model, found.folder / "recipe.yaml", out=tmp_path / "again", **common)
     assert open_checkpoint(again.folder).digest == open_checkpoint(found.folder).digest
 

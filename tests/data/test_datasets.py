@@ -16,8 +16,8 @@ from helpers import demo_rows
 from loopback import Handler, serving
 
 from whisperq import InputError
-from whisperq.data import tables
-from whisperq.data.columns import Choice
+from whisperq.data.readers import tables
+from whisperq.data.readers.columns import ColumnChoice
 from whisperq.data.selection import selecting
 
 CARD = """---
@@ -134,11 +134,11 @@ def test_a_hub_that_never_answers_is_given_up_on(monkeypatch, tmp_path):
     monkeypatch.setattr(tables, "_REACH_SECONDS", 0.1)
     monkeypatch.setattr(tables, "_ask_hub", lambda name: time.sleep(60))
     with pytest.raises(InputError, match="no answer"):
-        tables.stream_dataset("some/name", 4, 0, tmp_path, Choice())
+        tables.stream_dataset("some/name", 4, 0, tmp_path, ColumnChoice())
 
 
 def test_config_and_split_are_honoured(repository):
-    with selecting(0, None) as select:
+    with selecting() as select:
         clips = select.evaluation(f"hf:{repository}:test:test", None).clips
         assert [clip.id for clip in clips] == [path.name for path, _ in demo_rows(14)[8:]]
         with pytest.raises(InputError, match=r"splits of .*\(test\)"):
@@ -147,7 +147,7 @@ def test_config_and_split_are_honoured(repository):
 
 def test_one_stream_is_split(repository):
     source = f"hf:{repository}:validation"
-    with selecting(0, None) as select:
+    with selecting() as select:
         tuning, scored = select.both(source, 2, source, 3)
     assert (len(tuning.clips), len(scored.clips)) == (2, 3)
     assert not {clip.id for clip in tuning.clips} & {clip.id for clip in scored.clips}
@@ -155,7 +155,7 @@ def test_one_stream_is_split(repository):
 
 def test_local_parquet_pairs_audio_with_its_text(repository):
     texts = {text.lower(): path.read_bytes() for path, text in demo_rows(8)}
-    with selecting(0, None) as select:
+    with selecting() as select:
         clips = select.evaluation(repository / "validation", 5).clips
         assert len(clips) == 5
         assert all(clip.path.read_bytes() == texts[clip.text] for clip in clips)

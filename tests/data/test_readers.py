@@ -14,11 +14,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import whisperq
+from whisperq.audio.decode import load_audio
 from whisperq.data import sources
-from whisperq.data.columns import Choice
-from whisperq.data.files import load_audio
-from whisperq.data.kaldi import read_kaldi
-from whisperq.data.manifests import read_manifest
+from whisperq.data.readers.columns import ColumnChoice
+from whisperq.data.readers.kaldi import read_kaldi
+from whisperq.data.readers.manifests import read_manifest
 from whisperq.data.selection import selecting
 
 SAID = {"a": "Café au lait", "b": "NA"}
@@ -176,7 +176,7 @@ def test_a_piped_entry_is_refused_and_never_run(folder):
 def test_parts_become_clips_of_their_own(tmp_path, files):
     whole = load_audio(write_wav(tmp_path / "long.wav", babble(0, 9)))
     write(tmp_path, files)
-    with selecting(0, None) as select:
+    with selecting() as select:
         first, second = select.evaluation(tmp_path, None).clips
     assert (first.text, second.text) == ("at 0", "at 5") and first.id != second.id
     assert np.array_equal(first.audio(), whole[:32_000]) and np.array_equal(second.audio(), whole[80_000:112_000])
@@ -186,7 +186,7 @@ def test_a_sample_of_a_long_manifest_is_even_and_takes_no_more_memory(tmp_path, 
     def sample(rows):
         (tmp_path / "m.csv").write_text("path,text\n" + "".join(f"{row}.wav,words\n" for row in range(rows)))
         tracemalloc.start()
-        source = sources.open_source(tmp_path / "m.csv", "evaluation", 100, 0, tmp_path, Choice())
+        source = sources.open_source(tmp_path / "m.csv", "evaluation", 100, 0, tmp_path, ColumnChoice())
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert source.listed == rows

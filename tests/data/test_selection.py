@@ -6,14 +6,15 @@ import pytest
 from helpers import DEMO, babble, demo_audio, demo_rows, write_call, write_table, write_wav
 
 from whisperq import InputError
-from whisperq.data.files import load_audio
+from whisperq.audio.decode import load_audio
 from whisperq.data.selection import selecting
-from whisperq.evaluation.scoring import units
+from whisperq.options import DataOptions
+from whisperq.scoring.error_counts import units
 
 
 @pytest.fixture
 def select():
-    with selecting(seed=0, language=None) as selector:
+    with selecting() as selector:
         yield selector
 
 
@@ -40,7 +41,7 @@ def test_the_demo_is_small_synthetic_and_large_enough_to_judge(select):
 
 def test_a_sample_is_seeded_and_spans_the_speakers(tmp_path):
     def sample(seed):
-        with selecting(seed, None) as select:
+        with selecting(DataOptions(seed=seed)) as select:
             return select.evaluation(tmp_path, 4)
 
     audiofolder(tmp_path)
@@ -73,7 +74,7 @@ def test_the_language_of_the_data_wins(tmp_path, caplog):
     for name in "ab":
         write_wav(tmp_path / f"{name}.wav", babble(ord(name)))
     write_table(tmp_path / "metadata.csv", ["file_name", "language"], [["a.wav", "de"], ["b.wav", ""]])
-    with selecting(0, "French") as select:
+    with selecting(DataOptions(language="French")) as select:
         assert [clip.language for clip in select.evaluation(tmp_path, None).clips] == ["de", "fr"]
     assert "gives its own language (de)" in caplog.text
 

@@ -14,7 +14,7 @@ from whisperq.decoding.engine import Engine
 from whisperq.decoding.model import Model
 from whisperq.decoding.rules import loops
 from whisperq.decoding.transcript import Decoded
-from whisperq.evaluation.scoring import count_errors
+from whisperq.scoring.error_counts import count_errors
 
 WORD = 4800  # samples
 CUT = 30  # the token for part of a word
@@ -33,7 +33,6 @@ class Listener(Engine):
 
     def __init__(self, vocabulary, habit):
         self.vocabulary, self.habit, self.batches = vocabulary, habit, []
-        self.writes_timestamps = habit != "no rules"
 
     def peak_memory_bytes(self):
         return None
@@ -69,7 +68,8 @@ class Listener(Engine):
 
 def listener(folder, habit="none"):
     checkpoint = open_checkpoint(folder)
-    return Model(Listener(checkpoint.vocabulary, habit), checkpoint)
+    refusals = {"timestamps": "It has no timestamp rules."} if habit == "no rules" else {}
+    return Model(Listener(checkpoint.vocabulary, habit), checkpoint, refusals=refusals)
 
 
 def words_of(result):

@@ -3,7 +3,7 @@ import transformers
 from helpers import SPEECH, TINY, babble, demo_audio, make_whisper, needs_speech, with_pauses
 
 import whisperq
-from whisperq.data.files import load_audio
+from whisperq.audio.decode import load_audio
 
 
 def test_a_prompt_is_given_as_transformers_gives_it():

@@ -19,12 +19,12 @@ from whisperq.checkpoint import open_checkpoint
 from whisperq.decoding import speculative
 from whisperq.decoding.engine import Execution
 from whisperq.decoding.greedy import GreedyEngine
-from whisperq.decoding.pacing import Pacer
-from whisperq.decoding.pairing import Pairing
+from whisperq.decoding.speculative.pairing import Pairing
+from whisperq.decoding.speculative.scheduler import DraftScheduler
 from whisperq.decoding.transcript import Drafting, Options, Stopwatch, Window
 
 
-class FixedPace(Pacer):
+class FixedPace(DraftScheduler):
     def __init__(self, lengths):
         super().__init__()
         self.lengths = cycle(lengths)
@@ -34,8 +34,8 @@ class FixedPace(Pacer):
 
 
 def paced(engine, lengths):
-    engine.pacers.default_factory = lambda: FixedPace(lengths)
-    engine.pacers.clear()
+    engine.schedulers.default_factory = lambda: FixedPace(lengths)
+    engine.schedulers.clear()
     return engine
 
 
@@ -191,12 +191,12 @@ def drafted_share(chance, draft_cost, pacer, calls=2000):
 
 
 def test_the_draft_length_follows_the_acceptance():
-    assert drafted_share(0.95, 0.1, Pacer())[1] > 2 * drafted_share(0.5, 0.1, Pacer())[1] > 2
+    assert drafted_share(0.95, 0.1, DraftScheduler())[1] > 2 * drafted_share(0.5, 0.1, DraftScheduler())[1] > 2
 
 
 @pytest.mark.parametrize(("chance", "cost"), [(0, 0.1), (1, 1.2)], ids=["wrong", "slow"])
 def test_drafting_stops_while_it_loses_and_comes_back(chance, cost):
-    pacer = Pacer()
+    pacer = DraftScheduler()
     assert drafted_share(chance, cost, pacer)[0] < 0.05
     assert drafted_share(0.95, 0.1, pacer, calls=6000)[0] > 0.3
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from whisperq.decoding.forcing import compare_distributions
+from whisperq.decoding.teacher_forcing import compare_distributions
 
 
 def test_divergence_by_hand():

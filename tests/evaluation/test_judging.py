@@ -1,8 +1,8 @@
 import pytest
 from made_up import TEXT, baseline, errors_every, judged, variant, wrong
 
-from whisperq.evaluation.report import Failures
 from whisperq.reporting.terminal import render_terminal
+from whisperq.scoring.rows import Failures
 
 
 @pytest.mark.parametrize(("floor", "bound"), [(20, True), (200, False)])

@@ -1,7 +1,7 @@
 import pytest
 
 import whisperq
-from whisperq.runtimes import settings
+from whisperq.runtimes import placing
 
 
 def test_each_batch_size_gets_its_own_rows_and_recommendation(small_model, small_w8a8, tmp_path):
@@ -27,7 +27,7 @@ def test_a_candidate_in_another_runtime_meets_float_in_that_runtime(small_model,
 
 
 def test_the_cpu_is_not_timed_beside_a_gpu_unless_asked(small_model, tmp_path, monkeypatch):
-    monkeypatch.setattr(settings, "gpu_name", lambda *_: "NVIDIA H100")
+    monkeypatch.setattr(placing, "gpu_name", lambda *_: "NVIDIA H100")
     with pytest.raises(whisperq.InputError, match=r"H100.*--device cpu"):
         whisperq.evaluate(small_model, data="demo", limit=1, runtime="onnx", out=tmp_path)
     assert whisperq.evaluate(small_model, data="demo", limit=1, device="cpu", out=tmp_path)["float"].device == "cpu"

@@ -10,8 +10,8 @@ from command_line import cli
 from helpers import scores, write_clips
 
 import whisperq
-from whisperq.evaluation import cluster
-from whisperq.evaluation.remote import Parcel
+from whisperq.evaluation.ray import cluster
+from whisperq.evaluation.ray.worker import ModelFiles
 
 pytestmark = pytest.mark.xdist_group("ray")
 
@@ -55,7 +55,7 @@ def test_a_killed_worker_on_a_machine_without_the_files(alone, tmp_path, monkeyp
     monkeypatch.setattr(cluster._Pool, "_receive", kill_midway)
     monkeypatch.setattr(cluster._Pool, "_load", counted)
     monkeypatch.setattr(
-        Parcel, "__getstate__", lambda parcel: vars(replace(parcel, folder="/not/there")), raising=False
+        ModelFiles, "__getstate__", lambda parcel: vars(replace(parcel, folder="/not/there")), raising=False
     )
     whisperq.evaluate(*models, data=data, batch_size=2, ray="local", out=tmp_path)
     assert "died. Another takes over" in caplog.text and scores(tmp_path) == scores(expected)

@@ -10,7 +10,9 @@ from command_line import cli, start
 from helpers import babble, edit_json, scores, write_clips, write_wav
 
 import whisperq
-from whisperq.evaluation.ledger import Ledger
+from whisperq.evaluation.journal import Journal
+from whisperq.quantization.build import Quantizer
+from whisperq.quantization.search.auto import AutoRecipe
 
 
 def wait_for(process, ready):
@@ -56,15 +58,15 @@ def test_one_command_goes_on_after_every_kind_of_stop(small_model, small_w8a8, t
 
 @pytest.fixture
 def stop_after_one_line(monkeypatch):
-    note = Ledger.note
+    add = Journal.add
 
     def once(*arguments, **options):
-        note(*arguments, **options)
+        add(*arguments, **options)
         raise KeyboardInterrupt
 
     def stopped(job):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Ledger, "note", once)
+            patch.setattr(Journal, "add", once)
             job()
 
     return stopped
@@ -92,6 +94,6 @@ def test_compare_resumes_without_quantizing_again(small_model, tmp_path, stop_af
         return whisperq.compare(small_model, data="demo", limit=1, out=tmp_path, **options)
 
     stop_after_one_line(run)
-    for name in ("make_checkpoint", "search"):
-        monkeypatch.setattr(sys.modules["whisperq.compare"], name, None)
+    monkeypatch.setattr(Quantizer, "build", None)
+    monkeypatch.setattr(AutoRecipe, "_search", None)
     assert len(run().lines) == 3

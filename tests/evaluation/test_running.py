@@ -6,9 +6,9 @@ import pytest
 from helpers import write_clips
 
 import whisperq
-from whisperq.evaluation import measuring
-from whisperq.evaluation.scoring import count_errors
-from whisperq.evaluation.worker import time_covered
+from whisperq.evaluation import runner
+from whisperq.runtimes.server.client import time_covered
+from whisperq.scoring.error_counts import count_errors
 
 
 def read_lines(folder):
@@ -41,7 +41,7 @@ def test_waits_between_requests_are_not_wall_time():
 
 
 def test_variants_that_alternate_still_meet_on_every_clip(small_model, small_w8a8, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(measuring, "free_memory_bytes", lambda device: 1)
+    monkeypatch.setattr(runner, "free_memory_bytes", lambda device: 1)
     report = whisperq.evaluate(small_model, small_w8a8, data="demo", limit=2, out=tmp_path)
     assert len({(line.variant, line.clip) for line in report.lines}) == 4 and report["w8a8"].speedup_ci
     assert "alternate by round" in caplog.text

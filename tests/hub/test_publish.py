@@ -17,9 +17,9 @@ from loopback_hub import REPO, TOKEN, Hub
 from made_up import baseline, judged, variant, wrong
 
 import whisperq
-from whisperq import retries
 from whisperq.checkpoint import open_checkpoint
 from whisperq.reporting.folder import write_reports
+from whisperq.system import retries
 
 
 @pytest.fixture

@@ -10,14 +10,14 @@ from whisperq.checkpoint import open_checkpoint
 from whisperq.data.selection import selecting
 from whisperq.quantization.calibration import prepare_calibration
 from whisperq.quantization.folded import folded_inputs, forward
-from whisperq.runtimes.transformers import load_pretrained
+from whisperq.runtimes.transformers.engine import load_pretrained
 
 
 def test_the_decoder_sees_the_true_prefix_and_the_models_own_style(tmp_path):
     path, text = demo_rows(1)[0]
     write_table(tmp_path / "m.csv", ["file_name", "text"], [[path, text.upper()]])
     checkpoint = open_checkpoint(TINY)
-    with selecting(0, None) as select:
+    with selecting() as select:
         clips = select.calibration(tmp_path / "m.csv", 1)
         [own], [given], [stock] = (
             prepare_calibration(checkpoint, clips, source, None).examples
@@ -47,6 +47,6 @@ def test_calibration_computes_what_the_runtime_does(small_model, fold):
 
 def test_a_stock_recipe_takes_the_datas_text(small_model, tmp_path):
     made = whisperq.quantize(small_model, "stock-w8a8", out=tmp_path / "q", calibration="demo", samples=1)
-    assert open_checkpoint(made.folder).record["calibration"]["text"] == "capitalized"
+    assert open_checkpoint(made.folder).record.calibration.text == "capitalized"
     with pytest.raises(whisperq.InputError, match="A stock recipe needs one"):
         whisperq.quantize(small_model, "stock-w8a8", out=tmp_path / "bare", calibration=demo_rows(1)[0][0])

@@ -4,7 +4,6 @@ import yaml
 from helpers import write_recipe
 
 import whisperq
-from whisperq.quantization.hessians import accumulate
 
 
 def test_falling_back_to_rounding_is_a_warning(small_model, tmp_path, caplog):
@@ -35,15 +34,3 @@ def test_awq_runs_without_a_gpu(small_model, tmp_path):
     )
     made = whisperq.quantize(small_model, tmp_path / "awq.yaml", out=tmp_path / "q", calibration="demo", samples=2)
     assert (made.scheme, made.calibration_clips) == ("w8a16", 2)
-
-
-def test_hessians_equal_llm_compressors_own():
-    from llmcompressor.modifiers.gptq.helpers import accumulate_hessian
-
-    torch.manual_seed(0)
-    layer = torch.nn.Linear(600, 1)
-    ours, theirs = ((torch.zeros(600, 600), torch.zeros(())) for _ in range(2))
-    for rows in (300, 7, 400):
-        inputs = torch.randn(1, rows, 600)
-        ours, theirs = accumulate(inputs, layer, *ours), accumulate_hessian(inputs, layer, *theirs)
-    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-5)

@@ -10,7 +10,7 @@ from helpers import SHAPES, TINY, babble, demo_audio, demo_rows, make_whisper, s
 from safetensors.torch import load_file
 
 import whisperq
-from whisperq.evaluation.scoring import count_errors
+from whisperq.scoring.error_counts import count_errors
 
 
 @pytest.mark.parametrize(("recipe", "most_mb"), [("w8a8", 60), ("w4a16", 52), ("fp8", 60)])

@@ -7,12 +7,13 @@ import torch
 import whisperq
 from whisperq.checkpoint import open_checkpoint
 from whisperq.data.selection import selecting
-from whisperq.evaluation.cards import CARDS
-from whisperq.finding import pick
-from whisperq.quantization.blocks import blocks_of, checkpoint_bytes, recipe_text
+from whisperq.options import DataOptions
 from whisperq.quantization.calibration import prepare_calibration
-from whisperq.quantization.search import Goal, choose, parse_size, trade_offs
-from whisperq.quantization.sensitivity import measure_sensitivity
+from whisperq.quantization.search.auto import pick
+from whisperq.quantization.search.blocks import blocks_of, checkpoint_bytes, recipe_text
+from whisperq.quantization.search.plans import Goal, choose, parse_size, trade_offs
+from whisperq.quantization.search.sensitivity import measure_sensitivity
+from whisperq.roofline.hardware import GPUS
 from whisperq.runtimes.vllm.names import unreachable_layers
 
 
@@ -23,7 +24,7 @@ def base(small_model):
 
 def plans_for(base, touchy=None):
     losses = {block: {4: 100 if block.name == touchy else 1, 8: 0.05, 16: 0} for block in blocks_of(base.shape)}
-    return trade_offs(base, losses, CARDS["a100"])
+    return trade_offs(base, losses, GPUS["a100"])
 
 
 def bits(plan):
@@ -59,7 +60,7 @@ def test_sensitivity_is_each_blocks_own(base, tmp_path):
         (tmp_path / path.name).write_bytes(path.read_bytes())
     save_file(tensors, tmp_path / "model.safetensors", metadata={"format": "pt"})
     model = open_checkpoint(tmp_path)
-    with selecting(0, "en") as select:
+    with selecting(DataOptions(language="en")) as select:
         found = measure_sensitivity(
             model, prepare_calibration(model, select.calibration("demo", 1), "model", 2).examples
         )

@@ -104,19 +104,16 @@ def test_load_audio_gives_floats_at_16_khz():
     assert len(audio) / 16_000 == pytest.approx(5.34, abs=0.05)
 
 
-@pytest.mark.xfail(strict=True, reason="load_audio takes only a Path")
 def test_load_audio_takes_a_str():
     assert np.array_equal(load_audio(str(CLIP)), load_audio(CLIP))
 
 
-@pytest.mark.xfail(strict=True, reason="importing ErrorRate needs the metric extra")
 def test_every_name_imports_without_the_metric_extra():
     done = python(WITHOUT_EVALUATE + "from whisperq import *\nprint(*dir())")
     assert done.returncode == 0, done.stderr
     assert {name for name in RELEASED["python"] if "." not in name} <= set(done.stdout.split())
 
 
-@pytest.mark.xfail(strict=True, reason="the import is refused, before any call")
 def test_calling_error_rate_without_its_extra_names_the_extra():
     call = "from whisperq import ErrorRate, InputError\ntry: ErrorRate()\nexcept InputError as error: print(error)"
     done = python(WITHOUT_EVALUATE + call)

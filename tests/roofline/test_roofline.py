@@ -6,9 +6,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
-from whisperq.evaluation.cards import CARDS, known_card
-from whisperq.evaluation.shapes import STANDARD_SHAPES
-from whisperq.evaluation.work import decoder_step, encoder_pass
+from whisperq.roofline.hardware import GPUS, known_gpu
+from whisperq.roofline.shapes import STANDARD_SHAPES
+from whisperq.roofline.work import decoder_step, encoder_pass
 
 
 def model_without_weights(shape):
@@ -73,4 +73,4 @@ def test_a_batch_that_does_not_fit_is_marked():
     ],
 )
 def test_the_drivers_name_finds_the_card(name, key):
-    assert known_card(name) == CARDS.get(key)
+    assert known_gpu(name) == GPUS.get(key)

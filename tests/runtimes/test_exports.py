@@ -15,12 +15,13 @@ from huggingface_hub import snapshot_download
 import whisperq
 from whisperq.checkpoint import open_checkpoint
 from whisperq.data.selection import selecting
-from whisperq.evaluate import _calibration_overlap
-from whisperq.evaluation.scoring import count_errors
+from whisperq.evaluation.notes import calibration_overlap
 from whisperq.hub.privacy import public_files, public_provenance
-from whisperq.runtimes import settings
+from whisperq.runtimes import base
 from whisperq.runtimes.ggml.container import tensor_name
-from whisperq.runtimes.ggml.table import round_table
+from whisperq.runtimes.ggml.head import round_table
+from whisperq.runtimes.variant import Variant
+from whisperq.scoring.error_counts import count_errors
 
 
 def hears_the_demo(text, clips=1):
@@ -196,10 +197,10 @@ def test_whisper_cli_runs_it(tiny_run, exported, tmp_path, recipe):
 
 def test_the_4_bit_heads_audio_is_remembered_and_stays_private(tiny_run, exported):
     export = open_checkpoint(exported("w4a16", "ggml"))
-    with selecting(0, None) as select:
+    with selecting() as select:
         clips = select.evaluation(export.folder.with_name("few.csv"), None)
-    export.provenance["calibration"]["recordings"] = []  # so that only the head's can count
-    assert _calibration_overlap(export, clips) == 3
+    export.provenance.calibration.recordings.clear()  # so that only the head's can count
+    assert calibration_overlap(Variant(export), clips) == 3
     public = public_files(export, public_provenance(export.provenance, None, None))["whisperq.json"].decode()
     assert not any(clip.recording.digest in public for clip in clips.clips)
 
@@ -217,7 +218,7 @@ def test_the_4_bit_head_beats_plain_rounding_on_unseen_inputs():
 
 
 def test_a_missing_extra_is_named(small_model, monkeypatch):
-    monkeypatch.setattr(settings, "find_spec", lambda name: None)
+    monkeypatch.setattr(base, "find_spec", lambda name: None)
     with pytest.raises(whisperq.InputError, match=r"pip install '\.\[ctranslate2\]'"):
         whisperq.load(small_model, "ctranslate2")
 

@@ -12,11 +12,11 @@ from whisperq.checkpoint.schemes import Rounding, Scheme
 from whisperq.checkpoint.weights import Linear
 from whisperq.decoding.features import log_mel
 from whisperq.decoding.folding import lay_out
-from whisperq.runtimes.bundles import bundle_for
 from whisperq.runtimes.onnx import session
 from whisperq.runtimes.onnx.graph import Graph
 from whisperq.runtimes.onnx.linear import Linears, kernel_for
 from whisperq.runtimes.onnx.whisper import build_probe
+from whisperq.runtimes.table import EXPORTERS
 
 
 def run_layer(layer, x, folder, bits, few_rows=False):
@@ -75,7 +75,7 @@ def test_the_number_of_threads_changes_no_bit(quantized, scheme):
     checkpoint = open_checkpoint(quantized[scheme])
 
     def logits(threads):
-        steps = session.OnnxSteps(bundle_for(checkpoint, "onnx"), checkpoint.shape, threads)
+        steps = session.OnnxSteps(EXPORTERS["onnx"].bundle(checkpoint), checkpoint.shape, threads)
         windows = []
         for samples in (19_200, 40_000, 80_000):  # how a kernel splits its work depends on the length
             audio, layout = np.resize(babble(0), samples), lay_out(samples, 8)

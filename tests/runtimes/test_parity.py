@@ -8,7 +8,7 @@ from helpers import SHAPES, SPEECH, TINY, babble, demo_audio, make_whisper, need
 
 import whisperq
 from whisperq.decoding.features import log_mel
-from whisperq.runtimes.transformers import load_pretrained
+from whisperq.runtimes.transformers.engine import load_pretrained
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -64,7 +64,7 @@ def test_the_real_model_gives_transformers_tokens(demo_tokens, runtime):
 @needs_speech
 @pytest.mark.parametrize(("folder", "language"), [slow("librispeech-other", "en"), ("commonvoice-es/clips", "es")])
 def test_real_speech_gives_transformers_tokens_and_language(folder, language):
-    from whisperq.data.files import load_audio
+    from whisperq.audio.decode import load_audio
 
     audios = [load_audio(path) for path in sorted((SPEECH / folder).glob("*[0-9].*"))[:40:10]]
     found = whisperq.load(TINY).transcribe_batch(audios)

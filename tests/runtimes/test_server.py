@@ -15,8 +15,9 @@ from helpers import TINY
 from loopback import Handler, serving
 
 import whisperq
-from whisperq import retries
-from whisperq.runtimes.server import Client, Endpoint
+from whisperq.runtimes.server.client import Client
+from whisperq.runtimes.variant import Endpoint
+from whisperq.system import retries
 
 
 def form_of(request):

@@ -14,7 +14,8 @@ import whisperq
 from whisperq.checkpoint import open_checkpoint
 from whisperq.decoding.features import log_mel
 from whisperq.decoding.model import Model
-from whisperq.runtimes.torch import describe, linear
+from whisperq.runtimes.torch import linear
+from whisperq.runtimes.torch.engine import describe
 from whisperq.runtimes.torch.linear import Target, make_linear
 from whisperq.runtimes.torch.loop import DeviceEngine, Program
 from whisperq.runtimes.torch.network import Network

@@ -1,27 +1,22 @@
 """Our side of the vLLM runtime, with a stand-in for vLLM in another interpreter and for the GPU's driver."""
 
-import os
 import shlex
 import sys
 
 import pytest
 from command_line import cli
-from helpers import ROOT, babble, write_recipe
+from helpers import ROOT, babble, write_program, write_recipe
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
-from whisperq.evaluation import measuring
-from whisperq.evaluation.variants import Variant
-from whisperq.runtimes import settings
-from whisperq.runtimes.memory import memory_needed
-from whisperq.runtimes.vllm import llm_arguments
+from whisperq.evaluation import runner
+from whisperq.options import Placement
+from whisperq.runtimes import base
+from whisperq.runtimes.placing import place
+from whisperq.runtimes.table import RUNTIMES
+from whisperq.runtimes.variant import Variant
+from whisperq.runtimes.vllm.engine import llm_arguments
 from whisperq.runtimes.vllm.names import unreachable_layers
-
-
-def write_program(path, command):
-    path.write_text(f"#!/bin/sh\n{command}\n")
-    path.chmod(0o755)
-    return path
 
 
 @pytest.fixture
@@ -34,12 +29,14 @@ def python(tmp_path):
 
 
 @pytest.fixture
-def card(tmp_path, monkeypatch):
+def card(monkeypatch):
     def install(name, capability, kernel=""):
-        write_program(tmp_path / "nvidia-smi", f'case "$*" in *memory*) echo 80000, 81920;; *) echo {name};; esac')
-        monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+        monkeypatch.syspath_prepend(ROOT / "tests/support/fake_nvml")  # workers inherit the path
+        monkeypatch.setitem(sys.modules, "pynvml", None)  # so that what was there comes back
+        del sys.modules["pynvml"]
         for variable, value in (
             ("CUDA_VISIBLE_DEVICES", "0"),
+            ("FAKE_CARD", name),
             ("FAKE_CAPABILITY", capability),
             ("FAKE_KERNEL", kernel),
         ):
@@ -79,21 +76,22 @@ def test_fp8_on_a_cpu_is_emulated_and_its_memory_unknown(quantized, python):
 
 
 @pytest.mark.parametrize(("installed", "runtime"), [(True, "vllm"), (False, "torch")])
-def test_the_default_on_a_gpu(small_model, card, monkeypatch, installed, runtime):
+def test_the_default_on_a_gpu(small_model, card, python, monkeypatch, installed, runtime):
     card("NVIDIA L4", "8.9")
-    monkeypatch.setattr(settings, "find_spec", lambda name: installed)
-    chosen = settings.choose_settings(open_checkpoint(small_model))
+    monkeypatch.setattr(base, "find_spec", lambda name: installed or None)
+    monkeypatch.setattr(sys, "executable", str(python))
+    chosen = place(Variant(open_checkpoint(small_model)), Placement())
     assert (chosen.runtime, chosen.device) == (runtime, "cuda")
 
 
 def test_variants_share_a_card_or_alternate(small_model, card, monkeypatch):
     card("NVIDIA H100", "9.0")
-    checkpoint, chosen = open_checkpoint(small_model), settings.Settings("vllm", "cuda", 1, batch_size=32)
-    variants = [Variant(name, checkpoint, chosen, True, None, True) for name in "abc"]
-    assert llm_arguments(checkpoint, chosen)["gpu_memory_utilization"] < 0.1
-    assert measuring.fitting_together(variants) == [variants]
-    monkeypatch.setattr(measuring, "free_memory_bytes", lambda device: 2.5 * memory_needed(checkpoint, chosen))
-    assert measuring.fitting_together(variants) == [variants[:2], variants[2:]]
+    variants = [Variant(open_checkpoint(small_model), "vllm", "cuda", 1, batch_size=32, label=name) for name in "abc"]
+    needed = RUNTIMES["vllm"].memory_needed(variants[0])
+    assert llm_arguments(variants[0], needed)["gpu_memory_utilization"] < 0.1
+    assert runner.fitting_together(variants) == [variants]
+    monkeypatch.setattr(runner, "free_memory_bytes", lambda device: 2.5 * needed)
+    assert runner.fitting_together(variants) == [variants[:2], variants[2:]]
 
 
 @pytest.mark.parametrize(

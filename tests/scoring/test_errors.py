@@ -1,7 +1,7 @@
 import pytest
 
 import whisperq
-from whisperq.evaluation.scoring import Errors, count_errors
+from whisperq.scoring.error_counts import Errors, count_errors
 
 
 @pytest.mark.parametrize(

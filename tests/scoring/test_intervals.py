@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from whisperq.evaluation.intervals import choose_groups, error_interval, speedup_interval
+from whisperq.scoring.intervals import choose_groups, error_interval, speedup_interval
 
 TRIALS = 300
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from whisperq.data.files import load_audio
+from whisperq.audio.decode import load_audio
 from whisperq.decoding.features import log_mel
 from whisperq.decoding.folding import lay_out
-from whisperq.files import shipped
+from whisperq.system.files import shipped
 
 ROOT = Path(__file__).parents[2]
 DEMO = shipped("calibration") / "demo"
@@ -185,3 +185,9 @@ def wav_header(samples, rate=16_000, tag=1, bits=16):
         b"data",
         size,
     )
+
+
+def write_program(path, command):
+    path.write_text(f"#!/bin/sh\n{command}\n")
+    path.chmod(0o755)
+    return path

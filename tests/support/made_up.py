@@ -1,9 +1,13 @@
 """Runs made of invented lines, for testing what is derived from them."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from whisperq.evaluation.judging import Run, Terms, judge
-from whisperq.evaluation.report import Data, Line, Subject
+from whisperq.evaluation.judge import give_verdicts, score_run
+from whisperq.evaluation.report import Data
+from whisperq.options import Budget
+from whisperq.scoring.rows import Line, Row
 
 WORDS = [f"word{letter}{other}" for letter in "abcd" for other in "abcde"]
 TEXT = " ".join(WORDS)
@@ -34,7 +38,7 @@ def variant(name, encoder=300, decoder=100, change=lambda index: {}, **subject):
         "float16_bytes": 100_000_000,
         "peak_memory_bytes": 300_000_000,
     }
-    return Subject(**facts | subject), encoder, decoder, change
+    return Row.unscored(**facts | subject), encoder, decoder, change
 
 
 def baseline(name="float", **changes):
@@ -42,7 +46,7 @@ def baseline(name="float", **changes):
     return variant(name, **facts | {"weights_digest": "float"} | changes)
 
 
-def judged(*variants, clips=100, reference=TEXT, language="en", environment=ENVIRONMENT, **terms):
+def judged(*variants, clips=100, reference=TEXT, language="en", environment=ENVIRONMENT, price_per_hour=None, **budget):
     rng, lines = np.random.default_rng(0), []
     for subject, encoder, decoder, change in variants:
         for index in range(clips):
@@ -69,8 +73,8 @@ def judged(*variants, clips=100, reference=TEXT, language="en", environment=ENVI
             }
             lines.append(Line(**fields | change(index)))
     data = Data("made-up", clips, 8.0 * clips, "0" * 16, synthetic=False)
-    run = Run("2026-01-01T00:00:00+00:00", 0, environment, data, [subject for subject, *_ in variants], lines)
-    return judge(run, Terms(**terms))
+    report = score_run([row for row, *_ in variants], lines, data, environment, seed=0)
+    return give_verdicts(replace(report, created="2026-01-01T00:00:00+00:00"), Budget(**budget), price_per_hour)
 
 
 def errors_every(step, count=1):

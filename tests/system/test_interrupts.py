@@ -5,7 +5,7 @@ import threading
 import pytest
 from helpers import babble, write_wav
 
-from whisperq.data.files import load_audio, stream_audio
+from whisperq.audio.decode import load_audio, stream_audio
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -1,7 +1,8 @@
 from command_line import cli, start
 from helpers import babble, write_wav
 
-from whisperq.staging import sole_writer, staged_folder
+from whisperq.checkpoint.output import staged_folder
+from whisperq.system.staging import sole_writer
 
 
 def test_a_second_run_on_one_folder_is_turned_away(small_model, tmp_path):

@@ -1,11 +1,11 @@
 from types import SimpleNamespace
 
-from whisperq.progress import progress
+from whisperq.system.progress import progress
 
 
 def test_the_time_estimate_leaves_out_the_set_up(monkeypatch, caplog):
     clock = iter([100, 110])  # the first step ends after 100 s, and the second takes 10
-    monkeypatch.setattr("whisperq.progress.time", SimpleNamespace(monotonic=lambda: next(clock)))
+    monkeypatch.setattr("whisperq.system.progress.time", SimpleNamespace(monotonic=lambda: next(clock)))
     with caplog.at_level("INFO", "whisperq"), progress("Work", 5) as advance:
         advance(1)
         advance(1)

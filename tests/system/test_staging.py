@@ -11,8 +11,9 @@ from command_line import cli
 from helpers import babble, write_clips, write_wav
 
 import whisperq
-from whisperq.files import write_record
-from whisperq.staging import scratch_folder, staged_folder
+from whisperq.checkpoint.output import staged_folder
+from whisperq.checkpoint.record import Record
+from whisperq.system.staging import scratch_folder
 
 
 def test_a_full_disk_leaves_nothing_that_looks_whole(small_model, tmp_path, monkeypatch):
@@ -30,8 +31,8 @@ def test_a_full_disk_leaves_nothing_that_looks_whole(small_model, tmp_path, monk
 KILLED_AT_A_RENAME = """
 import os, sys
 from pathlib import Path
-from whisperq.files import write_record
-from whisperq.staging import staged_folder
+from whisperq.checkpoint import Record
+from whisperq.checkpoint.output import staged_folder
 
 left, rename = int(sys.argv[2]), os.rename
 def counted(*paths):
@@ -41,7 +42,7 @@ def counted(*paths):
 os.rename = counted
 with staged_folder(Path(sys.argv[1])) as stage:
     (stage / "weights").write_text("second")
-    write_record(stage, "checkpoint", {})
+    Record(kind="checkpoint").write(stage)
 """
 
 
@@ -50,7 +51,7 @@ def test_a_kill_while_replacing_loses_nothing(tmp_path, renames):
     def make(text):
         with staged_folder(out) as stage:
             (stage / "weights").write_text(text)
-            write_record(stage, "checkpoint", {})
+            Record(kind="checkpoint").write(stage)
 
     out = tmp_path / "out"
     make("first")

@@ -8,7 +8,7 @@ from made_up import baseline, judged
 
 import whisperq
 from whisperq.decoding.transcript import Drafting
-from whisperq.evaluation.speculation import speculation
+from whisperq.techniques.draft import speculation
 
 
 def test_a_quantized_copy_drafts_from_the_targets_encoder(small_model, small_w8a8, tmp_path):

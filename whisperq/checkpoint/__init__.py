@@ -2,26 +2,25 @@
 
 import hashlib
 import json
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from whisperq.checkpoint.assembly import assemble
-from whisperq.checkpoint.card import read_card
 from whisperq.checkpoint.locate import foreign_format, locate
-from whisperq.checkpoint.programs import adopt, foreign_program
-from whisperq.checkpoint.shape import Shape
-from whisperq.checkpoint.vocabulary import Vocabulary
+from whisperq.checkpoint.model_card import read_card
+from whisperq.checkpoint.record import RECORD, Record
+from whisperq.checkpoint.schemes import FLOAT, Rounding, Scheme
+from whisperq.checkpoint.shape import EMBEDDING, ENCODER_POSITIONS, HEAD, Shape
+from whisperq.checkpoint.vocabulary import TOKENIZER_FILES, Vocabulary
+from whisperq.checkpoint.weights import Linear, Weights
 from whisperq.errors import InputError
-from whisperq.files import PathLike, file_digest, read_json, read_record
-from whisperq.progress import log
-
-if TYPE_CHECKING:
-    from whisperq.checkpoint.weights import Weights
-
-# What a model needs beside its weights, in whichever form it is stored
-SIDE_FILES = ("config.json", "generation_config.json", "tokenizer.json", "preprocessor_config.json")
+from whisperq.options import PathLike
+from whisperq.system.cache import file_digest
+from whisperq.system.files import read_json
+from whisperq.system.progress import log
 
 
 @dataclass(frozen=True)
@@ -32,42 +31,36 @@ class Checkpoint:
     folder: Path
     revision: str | None  # the Hub commit
     config: dict[str, Any]
-    record: dict[str, Any]  # empty unless whisperq made the folder
+    record: Record
     shape: Shape
 
     @property
     def export_target(self) -> str | None:
-        return self.record.get("target") if self.record.get("kind") == "export" else None
+        return self.record.target
 
     @property
-    def provenance(self) -> dict[str, Any]:
+    def provenance(self) -> Record:
         """How the weights were made. An export answers for the checkpoint that it was built from."""
-        return (self.record.get("checkpoint") or {}) if self.export_target else self.record
+        return (self.record.checkpoint or Record()) if self.export_target else self.record
 
-    def as_base(self) -> dict[str, Any]:
+    def as_base(self) -> Record:
         """What a model that is made from this one records about it."""
-        return {
-            "base_model": self.name,
-            "base_revision": self.revision,
-            "base_digest": self.digest,
-            "base_card": read_card(self.folder),
-        }
+        card = read_card(self.folder)
+        return Record(base_model=self.name, base_revision=self.revision, base_digest=self.digest, base_card=card)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary.read(self.folder, self.config)
 
     @cached_property
-    def weights(self) -> "Weights":
-        from whisperq.checkpoint.weights import Weights
-
+    def weights(self) -> Weights:
         if self.export_target:
             raise InputError(f"{self.name} is an export for {self.export_target}. Give the checkpoint it came from.")
         return Weights.open(self.folder, self.config, self.shape)
 
     @property
     def scheme(self) -> str:
-        return str(self.record["scheme"]) if self.export_target else self.weights.scheme
+        return str(self.record.scheme) if self.export_target else self.weights.scheme
 
     @property
     def float16_bytes(self) -> int | None:
@@ -77,7 +70,7 @@ class Checkpoint:
     @property
     def weight_files(self) -> list[Path]:
         if self.export_target:
-            return [self.folder / name for name in self.record["weight_files"]]
+            return [self.folder / name for name in self.record.weight_files or ()]
         return self.weights.files
 
     @property
@@ -88,19 +81,19 @@ class Checkpoint:
     def digest(self) -> str:
         """Identifies the weights. An export answers for the checkpoint that it was built from."""
         if self.export_target:
-            return str(self.record["checkpoint_digest"])
+            return str(self.record.checkpoint_digest)
         return hashlib.sha256("".join(map(file_digest, self.weight_files)).encode()).hexdigest()
 
     @property
     def encoder_sample(self) -> list[float]:
         """Some of the encoder's weights that training moves, and that no recipe rounds or rescales."""
         if self.export_target:
-            return list(self.record["encoder_sample"])
+            return list(self.record.encoder_sample or ())
         names = ("conv1.weight", "conv2.bias", "layer_norm.weight", "layer_norm.bias")
         return [float(value) for name in names for value in self.weights.floats(f"model.encoder.{name}").ravel()[:16]]
 
     def side_files(self) -> dict[str, bytes]:
-        """The contents of `SIDE_FILES`, with what is missing derived from the files that are there."""
+        """What a model needs beside its weights, with what is missing derived from the files that are there."""
         features = {
             "feature_extractor_type": "WhisperFeatureExtractor",
             "processor_class": "WhisperProcessor",
@@ -128,26 +121,28 @@ class Checkpoint:
             log.warning("%s: %s.", self.name, repair)
         if missing := [path.name for path in self.weight_files if not path.is_file()]:
             raise InputError(f"{self.name} lacks {', '.join(missing)}. Copy the whole folder, or export it again.")
-        if self.record.get("weight_bytes", self.size_bytes) != self.size_bytes:  # some runtimes would crash on it
+        if self.record.weight_bytes not in (None, self.size_bytes):  # some runtimes would crash on it
             raise InputError(f"{self.name} has weights of another size than it was exported with. Copy it again.")
         return self
 
 
-def open_checkpoint(model: PathLike, base_model: PathLike | None = None) -> Checkpoint:
+# (the model as named, its file or folder, --base-model) -> a folder with a record, if the files are of its kind
+Adopter = Callable[[PathLike, Path, PathLike | None], Path | None]
+
+
+def open_checkpoint(
+    model: PathLike, base_model: PathLike | None = None, adopters: Iterable[Adopter] = ()
+) -> Checkpoint:
     """`base_model` completes a Trainer checkpoint or an adapter. A whole model takes nothing from it."""
     path, revision = Path(model).expanduser(), None
-    if path.is_file() and path.name in read_record(path.parent).get("weight_files", ()):
-        path = path.parent
-    elif not (path.is_file() and path.suffix == ".pte"):
+    if not path.is_file():
         path, revision = locate(model)
-    program = foreign_program(model, path)
-    folder = (
-        adopt(model, program, base_model)
-        if program
-        else assemble(model, path if path.is_dir() else path.parent, base_model)
-    )
+    elif path.name in (Record.read(path.parent).weight_files or ()):
+        path = path.parent
+    adopted = next(filter(None, (adopt(model, path, base_model) for adopt in adopters)), None)
+    folder = adopted or assemble(model, path if path.is_dir() else locate(model)[0], base_model)
     config = read_whisper_config(model, folder)
-    return Checkpoint(str(model), folder, revision, config, read_record(folder), Shape.read(config, folder)).check()
+    return Checkpoint(str(model), folder, revision, config, Record.read(folder), Shape.read(config, folder)).check()
 
 
 def read_config(model: PathLike, folder: Path) -> dict[str, Any]:

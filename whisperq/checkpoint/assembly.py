@@ -1,6 +1,5 @@
 """Making a whole model, in the cache, from what training leaves: a checkpoint with no tokenizer, or a LoRA adapter."""
 
-import hashlib
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -8,9 +7,10 @@ from pathlib import Path
 from whisperq.checkpoint.locate import locate
 from whisperq.checkpoint.vocabulary import TOKENIZER_FILES, has_tokenizer
 from whisperq.errors import InputError, first_line, needs_extra
-from whisperq.files import PathLike, cache_folder, read_json
-from whisperq.progress import log
-from whisperq.staging import staged_folder
+from whisperq.options import PathLike
+from whisperq.system.cache import CachedFolder
+from whisperq.system.files import read_json
+from whisperq.system.progress import log
 
 ADAPTER_CONFIG = "adapter_config.json"
 
@@ -60,19 +60,18 @@ def _check_same_tokens(model: PathLike, folder: Path, base_model: PathLike, base
 
 
 def _cached(own: Path, base: Path, add_weights: Callable[[Path, Path, Path], None]) -> Path:
+    def build(stage: Path) -> None:
+        add_weights(own, base, stage)
+        # One tokenizer's files are never mixed with another's.
+        tokenizer = own if has_tokenizer(own) else base
+        for name in _LENT:
+            sources = (tokenizer,) if name in TOKENIZER_FILES else (own, base)
+            if source := next((place / name for place in sources if (place / name).is_file()), None):
+                shutil.copyfile(source, stage / name)
+
     files = sorted(path for folder in (own, base) for path in folder.iterdir() if path.is_file())
-    identity = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-    folder = cache_folder() / "models" / hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
-    if not folder.is_dir():
-        with staged_folder(folder, keep_existing=True) as stage:
-            add_weights(own, base, stage)
-            # One tokenizer's files are never mixed with another's.
-            tokenizer = own if has_tokenizer(own) else base
-            for name in _LENT:
-                sources = (tokenizer,) if name in TOKENIZER_FILES else (own, base)
-                if source := next((place / name for place in sources if (place / name).is_file()), None):
-                    shutil.copyfile(source, stage / name)
-    return folder
+    identity = [(path.resolve(), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+    return CachedFolder("models", identity, packages=("peft", "transformers")).get(build)
 
 
 def _link_weights(own: Path, _base: Path, stage: Path) -> None:

@@ -4,8 +4,9 @@ import re
 from contextlib import nullcontext
 from pathlib import Path
 
+from whisperq.checkpoint.record import RECORD, Record
 from whisperq.errors import InputError, first_line
-from whisperq.files import RECORD, PathLike, read_record
+from whisperq.options import PathLike
 
 _WANTED = ["*.json", "README.md", "merges.txt", "model.safetensors", "model-*.safetensors"]
 _CONFIGS = ["config.json", "adapter_config.json", RECORD]
@@ -31,8 +32,8 @@ def locate(model: PathLike, *, config_only: bool = False) -> tuple[Path, str | N
             folder = Path(snapshot_download(model, allow_patterns=_CONFIGS))
         if config_only:
             return folder, folder.name
-        if (record := read_record(folder)).get("kind") == "export":
-            snapshot_download(model, allow_patterns=record["files"])
+        if (record := Record.read(folder)).target:
+            snapshot_download(model, allow_patterns=record.files)
         elif not (folder / "config.json").is_file():
             snapshot_download(model, allow_patterns=[*_WANTED, "adapter_model.*", "*.pte"], ignore_patterns=_UNWANTED)
         # Another kind of model is refused by its config, so its weights are not worth the download.
@@ -55,9 +56,8 @@ def foreign_format(model: PathLike, path: Path) -> str | None:
         if (path / RECORD).is_file() or any(path.glob("*.safetensors")) or any(path.glob("pytorch_model*")):
             return None
         converted = (path / "model.bin").is_file() and any(path.glob("vocabulary.*"))
-        inner = (
-            None if (path / "config.json").is_file() else next(iter([*path.glob("*.pt"), *path.glob("ggml*")]), None)
-        )
+        others = [] if (path / "config.json").is_file() else [*path.glob("*.pt"), *path.glob("ggml*")]
+        inner = next(iter(others), None)
         if not converted:
             return foreign_format(inner, inner) if inner and inner.is_file() else None
         kind = "a CTranslate2 (faster-whisper) model"

@@ -23,6 +23,14 @@ class Rounding:
     group_size: int | None = None
     block: tuple[int, int] | None = None
 
+    @property
+    def one_scale_a_row(self) -> bool:
+        return self.strategy in ("channel", "tensor")
+
+    def fits_blocks(self, size: int) -> bool:
+        """Whether each run of `size` weights has one scale."""
+        return self.one_scale_a_row or (self.group_size or 1) % size == 0
+
     @classmethod
     def read(cls, args: dict[str, Any]) -> "Rounding":
         group = args.get("group_size")

@@ -6,23 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from whisperq.errors import InputError
-from whisperq.limits import DIMENSIONS
 
 ENCODER_POSITIONS = 1500
 HEAD = "proj_out"
 EMBEDDING = "model.decoder.embed_tokens"
 
+# Field -> (its key in config.json, the most that is taken in)
 _KEYS = {
-    "mels": "num_mel_bins",
-    "width": "d_model",
-    "vocabulary": "vocab_size",
-    "text_positions": "max_target_positions",
-    "encoder_layers": "encoder_layers",
-    "encoder_heads": "encoder_attention_heads",
-    "encoder_ffn": "encoder_ffn_dim",
-    "decoder_layers": "decoder_layers",
-    "decoder_heads": "decoder_attention_heads",
-    "decoder_ffn": "decoder_ffn_dim",
+    "mels": ("num_mel_bins", 512),
+    "width": ("d_model", 8_192),
+    "vocabulary": ("vocab_size", 1_000_000),
+    "text_positions": ("max_target_positions", 16_384),
+    "encoder_layers": ("encoder_layers", 256),
+    "encoder_heads": ("encoder_attention_heads", 256),
+    "encoder_ffn": ("encoder_ffn_dim", 65_536),
+    "decoder_layers": ("decoder_layers", 256),
+    "decoder_heads": ("decoder_attention_heads", 256),
+    "decoder_ffn": ("decoder_ffn_dim", 65_536),
 }
 
 
@@ -41,25 +41,21 @@ class Shape:
 
     @classmethod
     def read(cls, config: dict[str, Any], folder: Path) -> "Shape":
-        where = folder / "config.json"
-        for key in _KEYS.values():
+        where, restore = folder / "config.json", "Restore the file from the base model."
+        for key, most in _KEYS.values():
             if type(config.get(key)) is not int or config[key] <= 0:
-                raise InputError(f"{where}: {key} must be a positive integer. Restore the file from the base model.")
-            if config[key] > DIMENSIONS[key]:
-                raise InputError(
-                    f"{where}: {key} is over the limit of {DIMENSIONS[key]:,}. Restore the file from the base model."
-                )
+                raise InputError(f"{where}: {key} must be a positive integer. {restore}")
+            if config[key] > most:
+                raise InputError(f"{where}: {key} is over the limit of {most:,}. {restore}")
         if any(config["d_model"] % config[f"{side}_attention_heads"] for side in ("encoder", "decoder")):
-            raise InputError(
-                f"{where}: the attention heads do not divide d_model. Restore the file from the base model."
-            )
+            raise InputError(f"{where}: the attention heads do not divide d_model. {restore}")
         for key, usual in (("max_source_positions", ENCODER_POSITIONS), ("activation_function", "gelu")):
             if config.get(key, usual) != usual:
                 raise InputError(f"{where}: {key} is {config[key]!r}. Only Whisper's own {usual!r} is supported.")
-        return cls(**{field: config[key] for field, key in _KEYS.items()})
+        return cls(**{field: config[key] for field, (key, _) in _KEYS.items()})
 
     def to_config(self) -> dict[str, int]:
-        return {key: getattr(self, field) for field, key in _KEYS.items()}
+        return {key: getattr(self, field) for field, (key, _) in _KEYS.items()}
 
     def linears(self) -> dict[str, tuple[int, int]]:
         """Module name -> (outputs, inputs), for every linear layer but the head."""
@@ -94,6 +90,10 @@ class Shape:
     def float16_bytes(self) -> int:
         """The size that quantized weights are held against, whatever type the publisher saved."""
         return 2 * sum(map(prod, [*self.linears().values(), *self.other_tensors().values()]))
+
+    def cache_bytes(self, rows: int, bytes_a_value: int) -> int:
+        """Of the decoder's keys and values, at their longest."""
+        return rows * self.decoder_layers * 2 * (ENCODER_POSITIONS + self.text_positions) * self.width * bytes_a_value
 
     def _layers(self) -> list[tuple[str, tuple[str, ...], int]]:
         encoder = [f"model.encoder.layers.{index}" for index in range(self.encoder_layers)]

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whisperq.errors import InputError, first_line
-from whisperq.files import read_json
+from whisperq.system.files import read_json
 
 _TYPES: dict[str, Any] = {
     "F64": np.float64,

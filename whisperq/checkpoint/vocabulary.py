@@ -8,9 +8,9 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
+from whisperq.data.languages import language_code
 from whisperq.errors import InputError, first_line
-from whisperq.files import read_json
-from whisperq.languages import language_code
+from whisperq.system.files import read_json
 
 # Whisper's English-only models end their text with this id. The multilingual ones have one more text token.
 _ENGLISH_ONLY_END = 50256
@@ -81,9 +81,8 @@ class Vocabulary:
         # OpenAI's config.json forces English and every fine-tune inherits that, so there it says nothing.
         forced = _forced_tokens(generation) + [token for token in _forced_tokens(config) if token != tags.get("<|en|>")]
         fixed = generation.get("language") or next((tag for tag, index in tags.items() if index in forced), None)
-        repairs = (
-            _repairs(generation, needed, fixed) if saved.is_file() else [f"{saved.name} is missing, and was rebuilt"]
-        )
+        rebuilt = [f"{saved.name} is missing, and was rebuilt"]
+        repairs = _repairs(generation, needed, fixed) if saved.is_file() else rebuilt
         generation |= suppression | needed | ({"language": fixed} if fixed and multilingual else {})
         for key in ("_from_model_config", "forced_decoder_ids"):
             generation.pop(key, None)

@@ -145,17 +145,10 @@ class Weights:
             values = values[:, order]
         static = scheme.activations is not None and not scheme.activations.dynamic
         shifted = static and f"{name}.input_zero_point" in tensors
-        return Linear(
-            name,
-            values,
-            bias,
-            scheme,
-            per_row(self.floats(f"{name}.weight_scale")),
-            zero_points,
-            order,
-            input_scale=self.floats(f"{name}.input_scale").item() if static else None,
-            input_zero_point=int(self.floats(f"{name}.input_zero_point").item()) if shifted else 0,
-        )
+        scales = per_row(self.floats(f"{name}.weight_scale"))
+        input_scale = self.floats(f"{name}.input_scale").item() if static else None
+        input_zero_point = int(self.floats(f"{name}.input_zero_point").item()) if shifted else 0
+        return Linear(name, values, bias, scheme, scales, zero_points, order, input_scale, input_zero_point)
 
     def _check(self, folder: Path) -> None:
         expected = self.shape.other_tensors()

@@ -2,21 +2,23 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 import whisperq
 from whisperq.cli import options as o
+from whisperq.decoding import Transcript
 from whisperq.errors import InputError, check_positive
-from whisperq.files import check_output_file, write_text
-from whisperq.progress import log
+from whisperq.options import DecodingOptions, Placement
+from whisperq.system.files import check_output_file, write_text
+from whisperq.system.progress import log
+from whisperq.techniques.table import TECHNIQUES
 
-if TYPE_CHECKING:
-    from whisperq.decoding.transcript import Transcript
-
+_FORMATS = "txt and json are one line for each file."
 _TEXT = (".srt", ".vtt", ".jsonl")
 _CUT_SHORT = {
     "max_tokens": "reached the token limit",
@@ -32,40 +34,26 @@ class Format(StrEnum):
     VTT = "vtt"
 
 
-class Task(StrEnum):
-    TRANSCRIBE = "transcribe"
-    TRANSLATE = "translate"
-
-
+@o.flags(DecodingOptions, Placement, *TECHNIQUES)
 def transcribe(
     model: o.Model,
     audio: Annotated[list[Path], Argument(metavar="AUDIO...", help="Audio files of any length.")],
-    style: Annotated[Format, Option("--format", help="txt and json are one line for each file.")] = Format.TXT,
+    style: Annotated[Format, Option("--format", metavar="|".join(Format), help=_FORMATS)] = Format.TXT,
     out: Annotated[
         Path | None, Option(metavar="PATH", help="A file to write, or a folder for several files' subtitles.")
     ] = None,
-    language: o.Language = None,
-    task: Annotated[Task, Option(help="translate writes English.")] = Task.TRANSCRIBE,
-    prompt: Annotated[str | None, Option(metavar="TEXT", help="Names and style to follow, in every window.")] = None,
     base_model: o.BaseModel = None,
-    timestamps: Annotated[bool, Option("--timestamps", help="Time the JSON's segments in short clips too.")] = False,
-    max_tokens: Annotated[int | None, Option(metavar="N", help="Most tokens for each 30 s window.")] = None,
-    timeout: Annotated[float | None, Option(metavar="SECONDS", help="Most time for each file, or batch.")] = None,
     runtime: o.Runtime = None,
-    runtime_python: o.RuntimePython = None,
-    device: o.Device = None,
-    threads: o.Threads = None,
     batch_size: Annotated[int, Option(metavar="N", help="Decode N files of similar length together.")] = 1,
-    fold: o.Fold = None,
-    draft: o.Draft = None,
-    draft_fold: o.DraftFold = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the files that --out names.")] = False,
+    **options: Any,
 ) -> None:
     """Turn audio files into text or subtitles."""
-    check_positive(batch_size=batch_size, max_tokens=max_tokens, timeout=timeout)
-    from whisperq.data.files import SUFFIXES
+    check_positive(batch_size=batch_size)
+    decoding = DecodingOptions(**{each.name: options.pop(each.name) for each in DecodingOptions.options()})
+    from whisperq.audio.decode import SUFFIXES
 
-    models = {Path(name).resolve() for name in (model, base_model, draft) if name}
+    models = {Path(name).resolve() for name in (model, base_model, *options.values()) if name and type(name) is str}
     subtitles = style in (Format.SRT, Format.VTT)
     places = _subtitle_files(audio, out, style) if subtitles else [out] * len(audio)
     for path in filter(None, dict.fromkeys(places)):
@@ -78,31 +66,12 @@ def transcribe(
             )
     if not any(path.is_file() for path in audio):
         raise InputError(f"{audio[0]} is not a file. Name audio files, as in calls/*.wav.")
-    loaded = whisperq.load(
-        model,
-        runtime,
-        base_model=base_model,
-        device=device,
-        threads=threads,
-        fold=fold,
-        draft=draft,
-        draft_fold=draft_fold,
-        batch_size=batch_size,
-        runtime_python=runtime_python,
-    )
+    loaded = whisperq.load(model, runtime, base_model=base_model, batch_size=batch_size, **options)
     if loaded.execution.kernels == "emulated":
         log.warning("%s is computed in float here, so its speed means nothing.", loaded.execution.scheme)
 
-    results = loaded.transcribe_many(
-        audio,
-        language,
-        batch_size=batch_size,
-        task=task.value,
-        prompt=prompt,
-        timestamps=timestamps or subtitles,
-        max_tokens=max_tokens,
-        timeout=timeout,
-    )
+    decoding = replace(decoding, timestamps=decoding.timestamps or subtitles)
+    results = loaded.transcribe_many(audio, batch_size=batch_size, **vars(decoding))
     done = []
     for result, place in zip(results, places, strict=True):
         if isinstance(result, InputError):
@@ -123,7 +92,7 @@ def transcribe(
         raise Exit(1 if done else InputError.exit_status)
 
 
-def _render(result: "Transcript", style: Format) -> str:
+def _render(result: Transcript, style: Format) -> str:
     if style in (Format.SRT, Format.VTT):
         return result.to_srt() if style == Format.SRT else result.to_vtt()
     return (

@@ -1,1 +1,1 @@
-"""Audio files, manifests and data sets, turned into clips."""
+"""Folders, manifests and data sets, turned into clips."""

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from whisperq.data.audio import SAMPLE_RATE, Floats
-from whisperq.data.files import Span, load_audio
+from whisperq.audio.decode import Span, load_audio
+from whisperq.audio.waveform import SAMPLE_RATE, Floats
 
 
 @dataclass(slots=True)  # not frozen, which would triple the time to list a million

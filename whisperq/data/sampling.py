@@ -9,13 +9,13 @@ from typing import TypeVar
 
 import numpy as np
 
-from whisperq.data.audio import SAMPLE_RATE
+from whisperq.audio.decode import stream_audio
+from whisperq.audio.waveform import SAMPLE_RATE
+from whisperq.audio.windows import split_at_pauses
 from whisperq.data.clip import Clip, Entry
-from whisperq.data.files import stream_audio
 from whisperq.data.scanning import Scan, Window
-from whisperq.data.windows import split_at_pauses
 from whisperq.errors import InputError
-from whisperq.limits import SCORED_HOURS
+from whisperq.system.limits import SCORED_HOURS
 
 T = TypeVar("T")
 
@@ -49,17 +49,8 @@ def take_clips(scans: Sequence[Scan], count: int | None, seed: int, scratch: Pat
 def _clips_of(found: Scan, windows: list[Window | None], scratch: Path) -> Iterator[Clip]:
     entry, recording = found.entry, found.recording
     silent = all(window.silent for window in found.windows)
-    whole = Clip(
-        entry.label,
-        entry.path(),
-        recording.samples,
-        entry.text,
-        entry.language,
-        entry.speaker,
-        recording,
-        silent,
-        entry.span,
-    )
+    told = entry.text, entry.language, entry.speaker
+    whole = Clip(entry.label, entry.path(), recording.samples, *told, recording, silent, entry.span)
     wanted = {window.start: window for window in windows if window}
     if not wanted:
         if whole.seconds > SCORED_HOURS * 3600:
@@ -73,15 +64,8 @@ def _clips_of(found: Scan, windows: list[Window | None], scratch: Path) -> Itera
             path = scratch / f"{recording.digest}-{start}.npy"
             np.save(path, audio)
             span = f"{start / SAMPLE_RATE:.2f}-{(start + len(audio)) / SAMPLE_RATE:.2f}s"
-            yield replace(
-                whole,
-                id=f"{entry.label}#{span}",
-                path=path,
-                samples=len(audio),
-                text=None,
-                silent=window.silent,
-                span=None,
-            )
+            part = replace(whole, id=f"{entry.label}#{span}", path=path, samples=len(audio), silent=window.silent)
+            yield replace(part, text=None, span=None)
 
 
 def _with_unique_ids(clips: list[Clip]) -> list[Clip]:

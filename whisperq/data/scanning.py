@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from whisperq.data.audio import SAMPLE_RATE, is_silent, loudness
+from whisperq.audio.decode import stream_audio
+from whisperq.audio.waveform import SAMPLE_RATE, is_silent, loudness
+from whisperq.audio.windows import split_at_pauses
 from whisperq.data.clip import Entry, Recording
-from whisperq.data.files import stream_audio
-from whisperq.data.windows import split_at_pauses
 from whisperq.errors import InputError
 
 _LISTED = 20
@@ -46,9 +46,8 @@ def scan(entry: Entry) -> Scan:
                 envelope = loudness(audio[: 10 * SAMPLE_RATE])
     except InputError as error:
         # Audio from a table sits in a scratch file, whose name tells the user nothing.
-        raise InputError(
-            str(error).replace(str(path), entry.name) if path.suffix == ".audio" else str(error)
-        ) from error
+        named = entry.name if path.suffix == ".audio" else str(path)
+        raise InputError(str(error).replace(str(path), named)) from error
     samples = sum(window.samples for window in windows)
     return Scan(entry, Recording(digest.hexdigest()[:16], samples, envelope), tuple(windows))
 
@@ -84,7 +83,5 @@ class Scanner:
         way_out = (
             "Mend the paths or the files" if self.skip_bad else "Mend them, or pass --skip-bad to go on without them"
         )
-        opening = (
-            f"{len(self.problems):,} recording(s) in {source} cannot be used. {way_out}. `whisperq inspect` lists all."
-        )
-        raise InputError("\n".join([opening, *causes]))
+        opening = f"{len(self.problems):,} recording(s) in {source} cannot be used. {way_out}."
+        raise InputError("\n".join([f"{opening} `whisperq inspect` lists all.", *causes]))

@@ -9,38 +9,27 @@ from itertools import islice
 from pathlib import Path
 
 from whisperq.data.clip import Clip, ClipSet, Entry, Recording, Source
-from whisperq.data.columns import Choice
-from whisperq.data.paths import Listed
+from whisperq.data.languages import language_code
+from whisperq.data.readers.columns import ColumnChoice
+from whisperq.data.readers.paths import Listed
 from whisperq.data.sampling import across_speakers, take_clips
 from whisperq.data.scanning import Scan, Scanner
 from whisperq.data.sources import Purpose, open_source
 from whisperq.errors import InputError
-from whisperq.files import PathLike
-from whisperq.languages import language_code
-from whisperq.progress import log, progress
-from whisperq.staging import scratch_folder
+from whisperq.options import DataOptions, PathLike
+from whisperq.system.progress import log, progress
+from whisperq.system.staging import scratch_folder
 
 _NAMED = 20
 
 
 @contextmanager
-def selecting(
-    seed: int,
-    language: str | None,
-    *,
-    text_column: str | None = None,
-    audio_column: str | None = None,
-    skip_bad: bool = False,
-) -> Iterator["Selector"]:
+def selecting(options: DataOptions = DataOptions()) -> Iterator["Selector"]:
     """Clips stay readable until the block ends: windows and streamed audio live in a scratch folder."""
+    language = language_code(options.language) if options.language else None
+    columns = ColumnChoice(options.audio_column, options.text_column)
     with scratch_folder() as scratch:
-        yield Selector(
-            seed,
-            language_code(language) if language else None,
-            scratch,
-            Choice(audio_column, text_column),
-            skip_bad,
-        )
+        yield Selector(options.seed, language, scratch, columns, options.skip_bad)
 
 
 @dataclass(frozen=True)
@@ -48,7 +37,7 @@ class Selector:
     seed: int
     language: str | None  # for clips whose source gives none
     scratch: Path
-    choice: Choice
+    choice: ColumnChoice
     skip_bad: bool
 
     def calibration(self, src: PathLike, samples: int) -> ClipSet:
@@ -91,12 +80,8 @@ class Selector:
     def _open(self, src: PathLike, purpose: Purpose, wanted: int | None) -> Source:
         source = open_source(src, purpose, wanted, self.seed, self.scratch, self.choice)
         if self.language and (others := {entry.language for entry in source.entries} - {None, self.language}):
-            log.warning(
-                "%s gives its own language (%s), which is used. --language %s applies only to clips that have none.",
-                source.name,
-                ", ".join(sorted(map(str, others))),
-                self.language,
-            )
+            named = f"{source.name} gives its own language ({', '.join(sorted(map(str, others)))}), which is used."
+            log.warning("%s --language %s applies only to clips that have none.", named, self.language)
         entries = [replace(entry, language=entry.language or self.language) for entry in source.entries]
         return replace(source, entries=across_speakers(entries, self.seed))
 

@@ -3,22 +3,20 @@
 import random
 import tomllib
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+from whisperq.audio.decode import SUFFIXES
 from whisperq.data.clip import Entry, Source
-from whisperq.data.columns import Choice
-from whisperq.data.files import SUFFIXES
-from whisperq.data.folders import Thin, read_folder, with_text_beside
-from whisperq.data.kaldi import KALDI_FILES, read_kaldi
-from whisperq.data.manifests import MANIFEST_SUFFIXES, read_manifest
-from whisperq.data.tables import read_parquet, stream_dataset
+from whisperq.data.readers.columns import ColumnChoice
+from whisperq.data.readers.folders import Thin, read_folder, with_text_beside
+from whisperq.data.readers.kaldi import KALDI_FILES, read_kaldi
+from whisperq.data.readers.manifests import MANIFEST_SUFFIXES, read_manifest
+from whisperq.data.readers.tables import read_parquet, stream_dataset
 from whisperq.errors import InputError, did_you_mean
-from whisperq.files import PathLike, shipped
-from whisperq.progress import log
-
-DEFAULT_CALIBRATION = "peoples-speech"
+from whisperq.options import PathLike
+from whisperq.system.files import shipped
+from whisperq.system.progress import log
 
 Purpose = Literal["calibration", "evaluation"]
 
@@ -66,20 +64,17 @@ def _named() -> dict[str, Any]:
 
 
 def open_source(
-    src: PathLike, purpose: Purpose, wanted: int | None, seed: int, scratch: Path, choice: Choice
+    src: PathLike, purpose: Purpose, wanted: int | None, seed: int, scratch: Path, choice: ColumnChoice
 ) -> Source:
     """`wanted` bounds how much of a stream is read, and how much of a local source is kept."""
     name = str(src)
     about = _named().get(src, {}) if isinstance(src, str) else {}
-    location, choice = about.get(purpose, name), Choice() if about else choice
+    location, choice = about.get(purpose, name), ColumnChoice() if about else choice
     hub_id, pool = None, _Pool(wanted, seed)
     if location.startswith("hf:"):
         spec = location.removeprefix("hf:")
-        origin, kind, entries = (
-            location,
-            "a streamed data set",
-            pool(stream_dataset(spec, wanted, seed, scratch, choice)),
-        )
+        origin, kind = location, "a streamed data set"
+        entries = pool(stream_dataset(spec, wanted, seed, scratch, choice))
         hub_id = None if Path(spec.partition(":")[0]).is_dir() else spec
     else:
         path = shipped("calibration") / location if about else Path(location).expanduser()
@@ -90,14 +85,12 @@ def open_source(
         raise InputError(f"The {purpose} data '{name}' holds no audio. Give a folder of audio files, or a manifest.")
 
     transcribed = any(entry.text for entry in entries)  # a column of blanks is no transcript
-    entries = [
-        replace(entry, text=entry.text if transcribed else None, language=entry.language or about.get("language"))
-        for entry in entries
-    ]
+    for entry in entries:
+        entry.text, entry.language = entry.text if transcribed else None, entry.language or about.get("language")
     return Source(name, entries, origin, kind, pool.listed, about.get("synthetic", False), hub_id)
 
 
-def _read_local(path: Path, choice: Choice, thin: Thin, scratch: Path) -> tuple[str, list[Entry]]:
+def _read_local(path: Path, choice: ColumnChoice, thin: Thin, scratch: Path) -> tuple[str, list[Entry]]:
     suffix = path.suffix.lower()
     if path.is_dir():
         return read_folder(path, choice, thin, scratch)

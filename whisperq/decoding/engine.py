@@ -8,11 +8,10 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from whisperq.data.audio import Floats
+from whisperq.audio.waveform import Floats
 from whisperq.decoding.folding import Layout
 from whisperq.decoding.transcript import Decoded, Options, Stopwatch, Window
-from whisperq.errors import InputError
-from whisperq.machine import peak_memory_bytes
+from whisperq.system.machine import peak_memory_bytes
 
 Kernels = Literal["native", "weight-only", "emulated", "unknown"]
 
@@ -30,17 +29,6 @@ class Execution:
 
 class Engine(ABC):
     execution: Execution
-    writes_timestamps = True
-    keeps_time = True  # it can stop at a deadline
-
-    def check(self, options: Options) -> None:
-        """Refuses what this runtime cannot do."""
-        if options.timestamps and not self.writes_timestamps:
-            raise InputError(f"The {self.execution.runtime} runtime has no timestamp rules. Use --runtime torch.")
-        if options.deadline != float("inf") and not self.keeps_time:
-            raise InputError(
-                f"The {self.execution.runtime} runtime has no time limit. Drop --timeout, or use --runtime torch."
-            )
 
     @abstractmethod
     def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
@@ -76,4 +64,5 @@ class Steps(Protocol):
     def start(self, encoded: list[Any]) -> Batch:
         """May empty the list, to free each result as it goes."""
 
-    def peak_memory_bytes(self) -> int | None: ...
+    def peak_memory_bytes(self) -> int | None:
+        return peak_memory_bytes()

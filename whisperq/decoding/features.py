@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from whisperq.data.audio import SAMPLE_RATE, WINDOW_SAMPLES, Floats
+from whisperq.audio.waveform import SAMPLE_RATE, WINDOW_SAMPLES, Floats
 
 N_FFT = 400
 HOP = 160

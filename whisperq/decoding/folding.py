@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from whisperq.checkpoint.shape import ENCODER_POSITIONS
-from whisperq.data.audio import Floats
+from whisperq.audio.waveform import Floats
+from whisperq.checkpoint import ENCODER_POSITIONS
 from whisperq.decoding.features import WINDOW_FRAMES, sounding_frames
 
 DEFAULT_FOLD = 16

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from whisperq.checkpoint.shape import Shape
-from whisperq.checkpoint.vocabulary import Vocabulary
+from whisperq.checkpoint import Shape, Vocabulary
 from whisperq.decoding.engine import Batch, Engine, Steps
 from whisperq.decoding.features import log_mel
 from whisperq.decoding.folding import lay_out
@@ -16,7 +15,7 @@ from whisperq.decoding.transcript import RUNAWAYS, Decoded, Options, Stopwatch, 
 
 
 class GreedyEngine(Engine):
-    def __init__(self, steps: Steps, shape: Shape, vocabulary: Vocabulary, fold: int | None) -> None:
+    def __init__(self, steps: Steps, shape: Shape, vocabulary: Vocabulary, fold: int | None = None) -> None:
         self.execution = steps.execution
         self.steps = steps
         self.shape = shape

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from whisperq.audio.vad import voice_activity
+from whisperq.audio.waveform import SAMPLE_RATE, Floats, as_waveform
+from whisperq.audio.windows import split_at_pauses
 from whisperq.checkpoint import Checkpoint
-from whisperq.data.activity import activity
-from whisperq.data.audio import SAMPLE_RATE, Floats, as_waveform
-from whisperq.data.windows import split_at_pauses
+from whisperq.data.languages import UNSPACED
 from whisperq.decoding.transcript import Decoded, Drafting, Options, Segment, StopReason, Transcript, Window
 from whisperq.errors import InputError
-from whisperq.files import PathLike
-from whisperq.languages import UNSPACED
+from whisperq.options import PathLike
 
 Audio = PathLike | Floats
 
@@ -22,14 +22,14 @@ def seconds_of(audio: Audio) -> float:
     """Roughly, and without decoding."""
     if not isinstance(audio, str | os.PathLike):
         return len(audio) / SAMPLE_RATE
-    from whisperq.data.files import stated_seconds
+    from whisperq.audio.decode import stated_seconds
 
     return stated_seconds(Path(audio))
 
 
 def pieces_of(audio: Audio) -> Iterator[Floats]:
     if isinstance(audio, str | os.PathLike):
-        from whisperq.data.files import stream_audio  # a process that is only given arrays needs no PyAV
+        from whisperq.audio.decode import stream_audio  # a process that is only given arrays needs no PyAV
 
         yield from stream_audio(Path(audio))
     else:
@@ -110,11 +110,10 @@ class Job(ABC):
         texts = [(passage, text) for passage in self._passages if (text := decode(passage.tokens).strip())]
         reasons = [passage.stop_reason for passage in self._passages if passage.stop_reason != "eos"]
         drafted = [decoded.drafting for decoded in self._decoded if decoded.drafting]
+        space = "" if language in UNSPACED and self._asked.options.task != "translate" else " "
         return Transcript(
             file=self._file,
-            text=("" if language in UNSPACED and self._asked.options.task != "translate" else " ").join(
-                text for _, text in texts
-            ),
+            text=space.join(text for _, text in texts),
             language=language,
             segments=tuple(Segment(_seconds(part.start), _seconds(part.end), text) for part, text in texts),
             tokens=tuple(token for passage in self._passages for token in passage.tokens),
@@ -133,14 +132,13 @@ class CutJob(Job):
     """For a runtime with no timestamp rules. Its windows are cut at pauses, so none waits for another."""
 
     def _open(self, pieces: Iterable[Floats]) -> None:
-        self._windows = (pair for pair in split_at_pauses(pieces) if self._bare or activity(pair[1]).any())
+        self._windows = (pair for pair in split_at_pauses(pieces) if self._bare or voice_activity(pair[1]).any())
 
     def _next(self, room: int) -> list[Attempt]:
         wanted = range(room if self._language else 1)  # the others wait for the language that the first one finds
         windows = zip(wanted, self._windows, strict=False)
-        return [
-            Attempt(start, Window(audio, self._language, self._asked.prompt), False) for _, (start, audio) in windows
-        ]
+        prompt = self._asked.prompt
+        return [Attempt(start, Window(audio, self._language, prompt), False) for _, (start, audio) in windows]
 
     def _keep(self, attempt: Attempt, decoded: Decoded) -> None:
         end = attempt.start + len(attempt.window.audio)

@@ -9,10 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from whisperq.data.activity import activity
-from whisperq.data.audio import FRAME, SAMPLE_RATE, WINDOW_SAMPLES, Floats
-from whisperq.data.tape import Tape
-from whisperq.data.windows import last_pause, quietest
+from whisperq.audio.vad import voice_activity
+from whisperq.audio.waveform import FRAME, SAMPLE_RATE, WINDOW_SAMPLES, Floats
+from whisperq.audio.windows import AudioBuffer, last_pause, quietest
 from whisperq.decoding.job import Attempt, Job, Passage
 from whisperq.decoding.transcript import Decoded, Window
 
@@ -32,33 +31,33 @@ _SNAP = _SECOND * 3 // 10  # how far a timestamp may move to reach a quiet point
 
 class TimedJob(Job):
     def _open(self, pieces: Iterable[Floats]) -> None:
-        self._tape = Tape(pieces)
+        self._buffer = AudioBuffer(pieces)
         self._long: bool | None = None
         self._reach = WINDOW_SAMPLES
         self._cautious_until = 0  # windows stay short up to the end of one that looped
         self._whole: list[Passage] = []  # a short clip's first result, if it looped
 
     def _next(self, room: int) -> list[Attempt]:
-        tape = self._tape
-        while len(ahead := tape.peek(_AHEAD)):
+        buffer = self._buffer
+        while len(ahead := buffer.peek(_AHEAD)):
             self._long = self._long or len(ahead) > WINDOW_SAMPLES
             self._bare &= not self._long
-            self._active = np.ones(1, bool) if self._bare else activity(ahead)
+            self._active = np.ones(1, bool) if self._bare else voice_activity(ahead)
             onset = int(self._active.argmax()) * FRAME
             if not self._active.any():
-                tape.advance(len(ahead) - _QUIET * (len(ahead) == _AHEAD))
+                buffer.advance(len(ahead) - _QUIET * (len(ahead) == _AHEAD))
             elif onset > (_QUIET if self._long else _LONG_QUIET):
-                tape.advance(onset - _MARGIN)
+                buffer.advance(onset - _MARGIN)
             else:
                 end, self._in_speech = self._window_end(ahead)
                 window = Window(ahead[:end], self._language, self._prompt())
-                return [Attempt(tape.position, window, self._long or self._asked.options.timestamps)]
+                return [Attempt(buffer.position, window, self._long or self._asked.options.timestamps)]
         return []
 
     def _prompt(self) -> tuple[int, ...]:
         """The user's prompt, and then the latest text. After a loop there is none, since it could feed the next."""
         given, marker = self._asked.prompt, self._vocabulary.previous
-        if marker is None or self._tape.position < self._cautious_until:
+        if marker is None or self._buffer.position < self._cautious_until:
             return given
         recent: list[int] = []
         for passage in reversed(self._passages):
@@ -71,7 +70,7 @@ class TimedJob(Job):
 
     def _window_end(self, ahead: Floats) -> tuple[int, bool]:
         """(samples, whether that may cut a word)"""
-        reach = self._reach if self._tape.position < self._cautious_until else WINDOW_SAMPLES
+        reach = self._reach if self._buffer.position < self._cautious_until else WINDOW_SAMPLES
         sounding = np.flatnonzero(self._active[: reach // FRAME]) * FRAME
         if self._long and len(sounding):
             # Whisper invents text in a long quiet, and stops early at one.
@@ -96,12 +95,12 @@ class TimedJob(Job):
                 return
             if self._whole:
                 self._passages = self._whole
-                self._tape.advance(len(self._tape.peek(_AHEAD)))
+                self._buffer.advance(len(self._buffer.peek(_AHEAD)))
                 return
         if self._long:
             passages, resume = self._settled(attempt, decoded, passages, resume)
         self._passages += passages if self._bare else [self._tightened(passage, attempt.start) for passage in passages]
-        self._tape.advance(resume if self._long else size)
+        self._buffer.advance(resume if self._long else size)
 
     def _split(self, attempt: Attempt, decoded: Decoded) -> tuple[list[Passage], int]:
         """A passage for each pair of timestamps. Also returns how many samples the model says that it has covered."""

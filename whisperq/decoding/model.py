@@ -2,25 +2,34 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from whisperq.audio.waveform import Floats
 from whisperq.checkpoint import Checkpoint
-from whisperq.data.audio import Floats
 from whisperq.decoding.engine import Engine, Execution
 from whisperq.decoding.job import Attempt, Audio, CutJob, Job, Request, seconds_of
 from whisperq.decoding.longform import TimedJob
 from whisperq.decoding.transcript import Decoded, Options, Stopwatch, Transcript, Window
 from whisperq.errors import InputError, check_positive
+from whisperq.options import DecodingOptions
 
+_Texts = Mapping[str, str]
+_Languages = Sequence[str | None]
 _BATCHES_SORTED = 16  # recordings are sorted by length this many batches at a time, so results keep coming
 
 
 class Model:
     """What `whisperq.load` returns."""
 
-    def __init__(self, engine: Engine, checkpoint: Checkpoint, bare_clips: bool = False) -> None:
-        """With `bare_clips`, a clip that fits one window is decoded once as it is, so that the model's faults show."""
+    def __init__(
+        self, engine: Engine, checkpoint: Checkpoint, bare_clips: bool = False, refusals: _Texts | None = None
+    ) -> None:
+        """With `bare_clips`, a clip that fits one window is decoded once as it is, so that the model's faults show.
+
+        `refusals` has a message under `timestamps` and under `timeout`, where the runtime lacks them.
+        """
+        self._refusals = refusals or {}
         self._bare_clips = bare_clips
         self.engine = engine
         self.checkpoint = checkpoint
@@ -104,26 +113,21 @@ class Model:
         return self.engine.decode(list(map(Window, audios, codes)), Options(), Stopwatch())
 
     def _request(self, task: str, prompt: str | None, timestamps: bool, max_tokens: int | None) -> Request:
-        check_positive(max_tokens=max_tokens)
-        if task not in ("transcribe", "translate"):
-            raise InputError(f"--task must be transcribe or translate, not '{task}'.")
+        DecodingOptions(task=task, max_tokens=max_tokens)  # for its refusals
         if task == "translate" and not self.checkpoint.vocabulary.languages:
             raise InputError("This model is English-only, and cannot translate. Use a multilingual one.")
         words = self.checkpoint.vocabulary.prompt(prompt, most=self.checkpoint.shape.text_positions // 2)
         return Request(Options(timestamps, max_tokens, task=task), words, self._bare_clips)
 
     def _run(
-        self,
-        audios: Sequence[Audio],
-        languages: Sequence[str | None],
-        batch_size: int,
-        asked: Request,
-        timeout: float | None,
+        self, audios: Sequence[Audio], languages: _Languages, batch_size: int, asked: Request, timeout: float | None
     ) -> list[Transcript | InputError]:
         started, watch = time.perf_counter(), Stopwatch()
         options = replace(asked.options, deadline=started + (timeout or float("inf")))
-        self.engine.check(options)
-        kind = TimedJob if self.engine.writes_timestamps else CutJob
+        for ability, wanted in (("timestamps", options.timestamps), ("timeout", timeout)):
+            if wanted and ability in self._refusals:
+                raise InputError(self._refusals[ability])
+        kind = CutJob if "timestamps" in self._refusals else TimedJob
         jobs = [kind(*pair, self.checkpoint, asked) for pair in zip(audios, languages, strict=True)]
         waiting: deque[Job] = deque(jobs)
         while batch := _fill(waiting, batch_size):

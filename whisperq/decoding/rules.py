@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from whisperq.checkpoint.vocabulary import Vocabulary
-from whisperq.data.audio import Floats
+from whisperq.audio.waveform import Floats
+from whisperq.checkpoint import Vocabulary
 from whisperq.decoding.transcript import Decoded, Options, StopReason, Window
 
 # A loop is a phrase said this many times in a row, over at least this many tokens. "No, no, no, no" is speech.

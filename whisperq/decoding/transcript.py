@@ -4,10 +4,11 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any, Literal
 
-from whisperq.data.audio import Floats
+from whisperq.audio.waveform import Floats
+from whisperq.decoding.subtitles import to_srt, to_vtt
 
 StopReason = Literal["eos", "max_tokens", "repetition_guard", "timeout"]
 RUNAWAYS = ("max_tokens", "repetition_guard")
@@ -104,14 +105,10 @@ class Transcript:
         }
 
     def to_srt(self) -> str:
-        from whisperq.decoding.subtitles import to_srt
-
-        return to_srt(self.segments)
+        return to_srt(list(map(astuple, self.segments)))
 
     def to_vtt(self) -> str:
-        from whisperq.decoding.subtitles import to_vtt
-
-        return to_vtt(self.segments)
+        return to_vtt(list(map(astuple, self.segments)))
 
 
 class Stopwatch:

@@ -3,13 +3,10 @@
 import random
 from collections.abc import Container, Sequence
 
-from whisperq.checkpoint import Checkpoint
 from whisperq.data.clip import Clip
-from whisperq.decoding.forcing import Divergence, Lesson
-from whisperq.evaluation.variants import Variant
-from whisperq.progress import progress
-from whisperq.runtimes import open_model
-from whisperq.runtimes.settings import RUNTIMES
+from whisperq.decoding.teacher_forcing import Divergence, ForcedTranscript
+from whisperq.runtimes import Variant, open_model, runtime_of
+from whisperq.system.progress import progress
 
 # A tenth of the clips, within these bounds. A few hundred tokens tell recipes apart better than thousands of words.
 _FEWEST, _MOST = 8, 16
@@ -21,7 +18,8 @@ def measure_divergence(
     """(variant, clip id) -> divergence from the first variant, on a sample of the clips that is still `waiting`."""
     teacher, *others = variants
     tokens = _token_ids(teacher)
-    students = [variant for variant in others if tokens and _token_ids(variant) == tokens and not variant.undrafted]
+    lossy = [variant for variant in others if all(technique.lossy for technique in variant.techniques)]
+    students = [variant for variant in lossy if tokens and _token_ids(variant) == tokens]
     spoken = [clip for clip in clips if not clip.silent]
     sample = random.Random(seed).sample(spoken, min(max(_FEWEST, len(spoken) // 10), _MOST, len(spoken)))
     sample = [clip for clip in sample if clip.id in waiting]
@@ -29,16 +27,15 @@ def measure_divergence(
         return {}
 
     found = {}
-    lessons: dict[str, Lesson] = {}
+    transcripts: dict[str, ForcedTranscript] = {}
     with progress("Comparing token probabilities", (1 + len(students)) * len(sample)) as advance:
         for variant in (teacher, *students):
-            assert isinstance(variant.model, Checkpoint)
-            model = open_model(variant.model, variant.settings)
+            model = open_model(variant)
             for clip in sample:
                 if variant is teacher:
-                    lessons[clip.id] = Lesson.of(model, clip.audio(), clip.language)
+                    transcripts[clip.id] = ForcedTranscript.of(model, clip.audio(), clip.language)
                 else:
-                    found[variant.name, clip.id] = lessons[clip.id].divergence(model)
+                    found[variant.name, clip.id] = transcripts[clip.id].divergence(model)
                 advance(1)
             del model  # before the next one loads
     return found
@@ -49,8 +46,7 @@ def _token_ids(variant: Variant) -> tuple[int, ...] | None:
 
     A GPU is left alone: a model opened in this process would keep memory that the timed workers need.
     """
-    model, settings = variant.model, variant.settings
-    if not (isinstance(model, Checkpoint) and RUNTIMES[settings.runtime].folds and settings.device == "cpu"):
+    if not (runtime_of(variant).steps and variant.device == "cpu"):
         return None
-    vocabulary = model.vocabulary
+    model, vocabulary = variant.checkpoint, variant.checkpoint.vocabulary
     return model.shape.vocabulary, model.shape.text_positions, vocabulary.start, vocabulary.no_timestamps

@@ -1,15 +1,17 @@
 """`clips.jsonl` as it is written, and what an interrupted run needs in order to go on."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any, Self
 
+from pydantic import TypeAdapter
+
 from whisperq.errors import InputError
-from whisperq.evaluation.report import Line
-from whisperq.files import read_json, write_json, write_text
-from whisperq.progress import log
+from whisperq.scoring.rows import Line
+from whisperq.system.files import read_json, write_json, write_text
+from whisperq.system.progress import log
 
 REPORT = "report.json"
 VIEWS = ("report.md", "report.html")
@@ -48,11 +50,12 @@ class Journal:
         """Before the first `add`."""
         self.lines = list(filter(wanted, self.lines))
 
-    def add(self, lines: Iterable[Line], executions: dict[str, dict[str, Any]], peaks: dict[str, int]) -> None:
-        news = self._file is None or not (
-            executions.keys() <= self.executions.keys() and peaks.items() <= self.peaks.items()
-        )
-        self.executions, self.peaks = self.executions | executions, self.peaks | peaks
+    def add(self, lines: Sequence[Line], variant: str, execution: dict[str, Any], peak: int | None) -> None:
+        """The lines of one call. Loads come lightest first, so each row has its own `peak` of memory."""
+        news = self._file is None or variant not in self.executions
+        self.executions[variant] = execution
+        if peak and peak > self.peaks.get(lines[0].variant, 0):
+            self.peaks[lines[0].variant], news = peak, True
         if self._file is None:
             for name in (*VIEWS, REPORT):
                 (self._out / name).unlink(missing_ok=True)
@@ -65,9 +68,6 @@ class Journal:
             self._file.write(_written(line))
             self.lines.append(line)
         self._file.flush()
-
-    def finish(self) -> None:
-        (self._out / UNFINISHED).unlink(missing_ok=True)
 
     def __enter__(self) -> Self:
         return self
@@ -85,8 +85,6 @@ def _written(line: Line) -> str:
 
 def _read(path: Path) -> list[Line]:
     """A line that was cut short is left out, and so is done again."""
-    from pydantic import TypeAdapter
-
     adapter, lines = TypeAdapter(Line), {}
     with path.open("rb") as file:
         for text in file:

@@ -1,13 +1,15 @@
-"""The loads that an evaluation puts on its variants, and how the clips are dealt out for each."""
+"""The loads that an evaluation puts on its variants, and the calls that the clips are dealt into for each."""
 
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from whisperq.data.clip import Clip
+from whisperq.data.clip import Clip, ClipSet
+from whisperq.decoding import Drafting
 from whisperq.errors import InputError, check_positive
-
-GPU_BATCH_SIZES = (1, 32)
+from whisperq.runtimes import Variant
+from whisperq.runtimes.process.messages import Message
+from whisperq.scoring.rows import Line
 
 # A burst's last requests run with fewer beside them. Several to a slot keep that tail a small part of it.
 _REQUESTS_A_SLOT = 4
@@ -36,6 +38,15 @@ class Load:
         return [rng.sample(hand, len(hand)) for hand in (turns[number::count] for number in range(count))]
 
 
+@dataclass(frozen=True)
+class Workload:
+    """What every variant of an evaluation is put through."""
+
+    data: ClipSet
+    loads: Sequence[Load]
+    seed: int
+
+
 def plan_loads(
     batch_size: int | Iterable[int], concurrency: int | Iterable[int] = 1, served: Sequence[bool] = ()
 ) -> list[Load]:
@@ -45,7 +56,55 @@ def plan_loads(
     if levels != [1] and not all(served or [False]):
         raise InputError("--concurrency is for comparing servers, given as URLs. For a local model use --batch-size.")
     if not any(served):
-        return [Load(size, None, f"@{size}" if size > 1 and sizes[1:] else "") for size in sizes]
+        return [Load(size, None, load_suffix(size, None) if sizes[1:] else "") for size in sizes]
     if sizes != [1]:
         raise InputError("A server makes its own batches. Drop --batch-size, and use --concurrency.")
-    return [Load(1, level, f"@c{level}" if level > 1 and levels[1:] else "") for level in levels]
+    return [Load(1, level, load_suffix(1, level) if levels[1:] else "") for level in levels]
+
+
+def load_suffix(batch_size: int, concurrency: int | None) -> str:
+    return f"@c{concurrency}" if (concurrency or 1) > 1 else f"@{batch_size}" if batch_size > 1 else ""
+
+
+_UNTIMED = dict.fromkeys(("latency_ms", "busy_ms", "stages_ms"))
+
+
+@dataclass(frozen=True)
+class Call:
+    """What one variant does before the next has its turn."""
+
+    load: Load
+    round: int
+    number: int
+    clips: Sequence[Clip]
+
+    @property
+    def request(self) -> Message:
+        languages = [clip.language for clip in self.clips]
+        return {"languages": languages, "batch_size": self.load.batch_size, "concurrency": self.load.concurrency}
+
+    def keys(self, variant: Variant) -> list[tuple[str, str]]:
+        return [(variant.name + self.load.suffix, clip.id) for clip in self.clips]
+
+    def lines(self, variant: Variant, reply: Message, timed: bool) -> Iterator[Line]:
+        for place, (clip, result) in enumerate(zip(self.clips, reply["clips"], strict=True)):
+            drafting, choices = result.pop("drafting", None), result.pop("choices", ())
+            yield Line(
+                **result | ({} if timed else _UNTIMED),
+                drafting=drafting and Drafting(**drafting | {"near_ties": tuple(drafting["near_ties"])}),
+                choices=tuple(choices),
+                variant=variant.name + self.load.suffix,
+                clip=clip.id,
+                speaker=clip.speaker,
+                recording=clip.recording.digest,
+                seconds=clip.seconds,
+                silent=clip.silent,
+                given_language=clip.language,
+                reference=clip.text,
+                round=self.round,
+                call=1_000_000 * place + self.number if self.load.concurrency else self.number,  # a request is a call
+            )
+
+
+# (the variant, its execution, the call, the reply, whether it was timed)
+Keep = Callable[[Variant, Message, Call, Message, bool], None]

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from dataclasses import fields
 from math import ceil, log10
 
-from whisperq.evaluation.report import Choice, Failures, Row, Scoring
-from whisperq.evaluation.roofline import OVERHEAD_FACTOR
-from whisperq.evaluation.verdict import FASTER, MIN_CLIPS, MIN_WORDS, SLOWER, enough_data, is_smaller
+from whisperq.evaluation.report import Choice
+from whisperq.roofline.floor import OVERHEAD_FACTOR
+from whisperq.scoring.rows import Failures, Row
+from whisperq.scoring.verdict import FASTER, MIN_CLIPS, MIN_WORDS, SLOWER, Scoring, enough_data, is_smaller
+from whisperq.system.tables import money
+from whisperq.techniques.table import TECHNIQUES, techniques_of
 
 METRIC_NAMES = {"wer": "WER", "cer": "CER", "disagreement": "disagreement"}
 FAILURE_NAMES = {
@@ -18,21 +21,15 @@ FAILURE_NAMES = {
 _TOO_MANY_CLIPS = 100_000
 
 
-def money(amount: float) -> str:
-    """With no currency: it is that of the user's price."""
-    return f"{amount:,.2f}" if amount >= 0.1 else f"{amount:.2g}"
-
-
 def same_run(row: Row, other: Row) -> bool:
     """The same weights with the same settings: any difference in time is noise."""
-    keys = ("weights_digest", "runtime", "device", "scheme", "fold", "draft")
+    keys = ("weights_digest", "runtime", "device", "scheme", "techniques")
     return row.weights_digest is not None and all(getattr(row, key) == getattr(other, key) for key in keys)
 
 
 def overhead_bound(row: Row) -> bool:
-    return bool(
-        row.estimated_floor_ms and row.latency_ms and row.latency_ms.mean > OVERHEAD_FACTOR * row.estimated_floor_ms
-    )
+    floor = row.estimated_floor_ms
+    return bool(floor and row.latency_ms and row.latency_ms.mean > OVERHEAD_FACTOR * floor)
 
 
 def explain_baseline(row: Row) -> str:
@@ -60,7 +57,8 @@ def _headroom(row: Row, baseline: Row) -> str:
 
 def explain(row: Row, baseline: Row, plain: Row, scoring: Scoring) -> str:
     speed, accuracy = _speed(row, baseline, plain), _accuracy(row, plain, scoring)
-    parts = (accuracy, speed, _drafting(row)) if row.accuracy == "hurts" else (speed, _drafting(row), accuracy)
+    remarks = [technique.remarks(row) for technique in techniques_of(row)]
+    parts = (accuracy, speed, *remarks) if row.accuracy == "hurts" else (speed, *remarks, accuracy)
     return " ".join(part for part in (*parts, _size(row, baseline)) if part)
 
 
@@ -68,13 +66,11 @@ def _change(row: Row, baseline: Row) -> str:
     """What sets the row apart from its baseline, so that a gain is credited to the right thing."""
     if row.scheme != baseline.scheme and row.scheme not in ("float", "unknown"):
         return "the mixed scheme" if row.scheme == "mixed" else row.scheme.upper()
-    if row.fold != baseline.fold:
-        return "folding" if row.draft == baseline.draft else "folding with the draft"
-    if row.draft != baseline.draft:
-        return "the draft"
+    if others := [each for each in TECHNIQUES if row.techniques.get(each.name) != baseline.techniques.get(each.name)]:
+        return " with ".join(technique.noun for technique in others)
     if (row.runtime, row.device) != (baseline.runtime, baseline.device):
         return f"the {row.runtime} runtime"
-    return "the other server" if row.runtime == "server" else "this model"
+    return "the other server" if row.served else "this model"
 
 
 def _speed(row: Row, baseline: Row, plain: Row) -> str:
@@ -94,44 +90,18 @@ def _speed(row: Row, baseline: Row, plain: Row) -> str:
     parts = [f"{text}.", _stages(row, baseline), _headroom(row, baseline)]
     if _factors(row)[1:]:
         parts.append(f"Against {plain.name} it is {_split(row)}.")
-    if row.unfolded_again:
-        parts.append(f"{row.unfolded_again} clip(s) went wrong folded and were decoded again; that time is counted.")
     if row.kernels == "weight-only":
         parts.append("The kernels here are weight-only: the weights are small, and the arithmetic is still float.")
     return " ".join(part for part in parts if part)
 
 
 def _factors(row: Row) -> list[str]:
-    factors = {"folding": row.fold_speedup, "the draft": row.draft_speedup, "quantization": row.quantization_speedup}
-    return [f"{factor:.2f}x from {cause}" for cause, factor in factors.items() if factor]
+    nouns = {technique.name: technique.noun for technique in TECHNIQUES}
+    return [f"{factor:.2f}x from {nouns.get(cause, cause)}" for cause, factor in row.factors.items()]
 
 
 def _split(row: Row) -> str:
     return f"{row.total_speedup:.2f}x" + (f": {', times '.join(_factors(row))}" if _factors(row)[1:] else "")
-
-
-def _drafting(row: Row) -> str:
-    found = row.speculation
-    if found is None:
-        return ""
-    outcome = {"faster": "pays off", "slower": "loses time", "same": "shows no clear gain"}.get(
-        found.speed, "is untimed"
-    )
-    text = f"The draft itself {outcome}"
-    if found.speedup and found.speedup_ci:
-        low, high = found.speedup_ci
-        text += f": {found.speedup:.2f}x the speed of {found.against} ({low:.2f} to {high:.2f})"
-    parts = [f"{text}."]
-    if found.acceptance_rate is not None:
-        parts.append(
-            f"{found.acceptance_rate:.0f}% of its tokens were accepted, and a call of the target wrote "
-            f"{found.tokens_per_call:.1f}."
-        )
-    if found.near_ties:
-        parts.append(f"{found.near_ties} clip(s) differ from {found.against} at a numerical near-tie.")
-    if others := found.differing_clips - found.near_ties:
-        parts.append(f"Watch out: {others} clip(s) differ from {found.against} with no near-tie to explain it.")
-    return " ".join(parts)
 
 
 def _shares(row: Row) -> dict[str, float]:
@@ -227,30 +197,21 @@ def recommend(rows: Sequence[Row], scoring: Scoring) -> Choice:
     """`rows` share a batch size, and start with the plain baseline."""
     plain = rows[0]
     paying = [row for row in rows if row.verdict == "pays-off" and (row.total_speedup or 0) > 1]
-    paying = [row for row in paying if not row.speculation or row.speculation.speed == "faster"]  # a draft takes memory
+    paying = [row for row in paying if all(technique.is_worth_it(row) for technique in techniques_of(row))]
     best = max(paying, key=lambda row: row.total_speedup or 0, default=plain)
     if best is plain:
         name = "float" if plain.scheme == "float" else plain.name
-        text = f"Keep {name}: " + (
-            "nothing was shown to pay off here." if rows[1:] else "nothing was compared with it."
-        )
+        text = f"Keep {name}: nothing was {'shown to pay off here' if rows[1:] else 'compared with it'}."
     else:
         text = f"Use {best.name}. Its speed against {plain.name} is {_split(best)}. {_increase(best)}."
         if best.cost_per_1000_hours and plain.cost_per_1000_hours:
-            text += (
-                f" 1,000 hours of audio cost {money(best.cost_per_1000_hours)}, "
-                f"against {money(plain.cost_per_1000_hours)}."
-            )
+            costs = map(money, (best.cost_per_1000_hours, plain.cost_per_1000_hours))
+            text += " 1,000 hours of audio cost {}, against {}.".format(*costs)
         if best.scheme == plain.scheme != "unknown":
             text += f" The gain comes from {_change(best, plain)}, not from quantization."
 
-    promising = [
-        row
-        for row in rows
-        if row.verdict == "inconclusive"
-        and row.speed == "faster"
-        and (row.total_speedup or 0) > (best.total_speedup or 0)
-    ]
+    promising = [row for row in rows if row.verdict == "inconclusive" and row.speed == "faster"]
+    promising = [row for row in promising if (row.total_speedup or 0) > (best.total_speedup or 0)]
     smaller = [row for row in rows if row.verdict == "smaller-only" and best is plain]
     runner_up = None
     if promising:

@@ -4,38 +4,38 @@ Times are taken here, so the pipe to the parent is in none of them. A reply has,
 its `Line` that only the worker knows.
 """
 
-import sys
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
-from importlib import import_module
 from pathlib import Path
 
-from whisperq.checkpoint import open_checkpoint
-from whisperq.data.windows import split_at_pauses
-from whisperq.decoding.engine import Execution
+from whisperq.checkpoint import Checkpoint, open_checkpoint
 from whisperq.decoding.transcript import SETUP
-from whisperq.languages import UNSPACED
-from whisperq.runtimes import open_model
-from whisperq.runtimes.settings import Settings
-from whisperq.runtimes.wire import Audios, Handler, Message, serve
+from whisperq.runtimes import Endpoint, Variant, open_model, runtime_of
+from whisperq.runtimes.process.messages import Audios, Handler, Message, milliseconds, serve
+from whisperq.techniques.table import TECHNIQUES
 
 _RESULT_FIELDS = "text language generated_tokens stop_reason windows unfolded_windows retried_windows choices".split()
 
 
+_PLAIN_FIELDS = "runtime device threads runtime_python quantization batch_size".split()
+
+
+def to_message(variant: Variant) -> Message:
+    model = variant.model
+    where = {"folder": str(model.folder)} if isinstance(model, Checkpoint) else {"endpoint": asdict(model)}
+    techniques = {technique.name: asdict(technique) for technique in variant.techniques}
+    return {**where, "plain": {name: getattr(variant, name) for name in _PLAIN_FIELDS}, "techniques": techniques}
+
+
 def load(request: Message) -> tuple[Message, Handler]:
-    return _load_server(request["endpoint"]) if "endpoint" in request else _load_model(request)
+    """(the variant's execution, what answers its calls)"""
+    if "endpoint" in request:
+        from whisperq.runtimes.server.client import timed_client
 
-
-def _load_model(request: Message) -> tuple[Message, Handler]:
-    settings = Settings(**request["settings"])
-    if settings.runtime == "ctranslate2":  # it imports these for its converters, which would count as its memory
-        hidden = dict.fromkeys({"torch", "transformers"} - set(sys.modules))
-        sys.modules.update(hidden)  # type: ignore[arg-type]
-        import_module("ctranslate2")
-        for name in hidden:
-            del sys.modules[name]
-    model = open_model(open_checkpoint(Path(request["folder"])), settings, bare_clips=True)
+        return timed_client(Endpoint(**request["endpoint"]))
+    techniques = tuple(kind(**own) for kind in TECHNIQUES if (own := request["techniques"].get(kind.name)))
+    variant = Variant(open_checkpoint(Path(request["folder"])), techniques=techniques, **request["plain"])
+    runtime_of(variant).enter_worker()
+    model = open_model(variant, bare_clips=True)
 
     def transcribe(request: Message, audios: Audios) -> Message:
         for _ in range(3):  # a call that had to record a graph for a new shape is a warm-up, and is run again
@@ -43,9 +43,9 @@ def _load_model(request: Message) -> tuple[Message, Handler]:
             if SETUP not in results[0].stages_s:
                 break
         times = {
-            "latency_ms": _ms(results[0].elapsed_s),
-            "busy_ms": _ms(results[0].elapsed_s / len(audios)),
-            "stages_ms": {stage: _ms(seconds) for stage, seconds in results[0].stages_s.items()} or None,
+            "latency_ms": milliseconds(results[0].elapsed_s),
+            "busy_ms": milliseconds(results[0].elapsed_s / len(audios)),
+            "stages_ms": {stage: milliseconds(seconds) for stage, seconds in results[0].stages_s.items()} or None,
         }
         clips = [
             {field: getattr(result, field) for field in _RESULT_FIELDS}
@@ -55,53 +55,6 @@ def _load_model(request: Message) -> tuple[Message, Handler]:
         return {"clips": clips, "peak_memory_bytes": model.engine.peak_memory_bytes()}
 
     return asdict(model.execution), transcribe
-
-
-def _load_server(fields: Message) -> tuple[Message, Handler]:
-    from whisperq.runtimes.server import Answer, Client, Endpoint, to_wav
-
-    client = Client(Endpoint(**fields))
-
-    def send(wavs: list[bytes], language: str | None) -> list[Answer]:
-        return [client.transcribe(wav, language) for wav in wavs]
-
-    def transcribe(request: Message, audios: Audios) -> Message:
-        # The same windows as in the vllm runtime, encoded before any clock starts.
-        wavs = [[to_wav(window) for _, window in split_at_pauses([audio])] for audio in audios]
-        with ThreadPoolExecutor(request["concurrency"]) as pool:
-            answered = list(pool.map(send, wavs, request["languages"]))
-        latencies = [sum(answer.ended - answer.started for answer in answers) for answers in answered]
-        wall = time_covered([(answer.started, answer.ended) for answers in answered for answer in answers])
-        clips = [
-            {
-                "text": ("" if language in UNSPACED else " ").join(answer.text for answer in answers),
-                "language": language,
-                "generated_tokens": None,
-                "stop_reason": None,
-                "windows": len(answers),
-                "retries": sum(answer.retries for answer in answers),
-                "latency_ms": _ms(latency),
-                "busy_ms": _ms(wall * latency / sum(latencies)),
-                "stages_ms": None,
-            }
-            for answers, latency, language in zip(answered, latencies, request["languages"], strict=True)
-        ]
-        return {"clips": clips, "peak_memory_bytes": None}
-
-    return asdict(Execution("server", "remote", Endpoint.scheme, "unknown")), transcribe
-
-
-def time_covered(spans: Sequence[tuple[float, float]]) -> float:
-    """How long at least one span was open. Failed attempts and the waits after them are not among the spans."""
-    total, reached = 0.0, float("-inf")
-    for start, end in sorted(spans):
-        total += max(0.0, end - max(start, reached))
-        reached = max(reached, end)
-    return total
-
-
-def _ms(seconds: float) -> float:
-    return round(1000 * seconds, 3)
 
 
 if __name__ == "__main__":

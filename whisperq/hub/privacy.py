@@ -12,15 +12,21 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from huggingface_hub import constants
 
 from whisperq.checkpoint import Checkpoint
+from whisperq.checkpoint.record import RECORD, CalibrationRecord, RecipeRecord, Record
 from whisperq.errors import InputError
-from whisperq.evaluation.judging import Terms, give_verdicts
+from whisperq.evaluation.judge import give_verdicts
+from whisperq.evaluation.loads import load_suffix
 from whisperq.evaluation.notes import notes_for
-from whisperq.evaluation.report import Report, Row
-from whisperq.files import RECORD, read_json
+from whisperq.evaluation.report import Report
+from whisperq.options import Budget
 from whisperq.quantization.recipes import shipped_recipes
-from whisperq.reporting.card import measures
+from whisperq.reporting.model_card import measures
+from whisperq.runtimes.variant import suffix_of
+from whisperq.scoring.rows import Row
+from whisperq.system.files import read_json
 
 Files = dict[str, Path | bytes]
 
@@ -28,48 +34,43 @@ Files = dict[str, Path | bytes]
 _CONFIGS = ("config.json", "generation_config.json", "tokenizer_config.json")
 _PRIVATE_KEY = re.compile(r"_?name_or_path|.*_(file|dir|path)|(use_auth_|hf_|hub_)?token")
 _PATH = re.compile(r"(~|\.{1,2}|[A-Za-z]:)?[/\\]\w")
-_RECORD_KEYS = ("format_version", "kind", "base_digest", "scheme", "seed", "device", "threads", "versions", "files")
-_CALIBRATION_KEYS = ("hub_id", "synthetic", "clips", "seconds", "languages", "text", "fingerprint")
 
 
-def public_provenance(record: dict[str, Any], base_model: str | None, license: str | None) -> dict[str, Any]:
-    on_hub = record.get("base_model") if record.get("base_revision") else None
+_SAFE_FIELDS = "format_version kind base_revision base_digest scheme seed device threads versions files".split()
+_SAFE_OF_DATA = "hub_id synthetic clips seconds languages text fingerprint".split()
+
+
+def public_provenance(record: Record, base_model: str | None, license: str | None) -> Record:
+    on_hub = record.base_model if record.base_revision else None
     if on_hub and base_model not in (None, on_hub):
         raise InputError(f"These weights were made from {on_hub}, and not {base_model}. Drop --base-model.")
-    card = record.get("base_card") or {}
+    card = record.base_card or {}
     if license and license != card.get("license"):
         card = {"license": license, "language": card.get("language")}
-    public = {key: record[key] for key in _RECORD_KEYS if key in record}
-    public |= {
-        "base_model": on_hub or base_model,
-        "base_revision": record.get("base_revision"),
-        "base_card": _scrubbed(card),
-    }
-    if recipe := record.get("recipe"):
-        content, shipped = yaml.safe_load(recipe["yaml"]), shipped_recipes().get(recipe["name"])
+    safe = {name: getattr(record, name) for name in _SAFE_FIELDS}
+    public = Record(**safe, base_model=on_hub or base_model, base_card=_scrubbed(card))
+    if recipe := record.recipe:
+        content, shipped = yaml.safe_load(recipe.yaml), shipped_recipes().get(recipe.name)
         ours = shipped is not None and yaml.safe_load(shipped.read_text(encoding="utf-8")) == content
-        # Loading and dumping drops the comments.
-        public["recipe"] = {
-            "name": recipe["name"] if ours else "custom",
-            "yaml": yaml.safe_dump(_scrubbed(content), sort_keys=False),
-        }
-    if data := record.get("calibration"):
-        public["calibration"] = {key: data.get(key) for key in _CALIBRATION_KEYS}
+        text = yaml.safe_dump(_scrubbed(content), sort_keys=False)  # loading and dumping drops the comments
+        public = replace(public, recipe=RecipeRecord(recipe.name if ours else "custom", text))
+    if data := record.calibration:
+        public = replace(public, calibration=CalibrationRecord(**{name: getattr(data, name) for name in _SAFE_OF_DATA}))
     return public
 
 
-def public_files(model: Checkpoint, provenance: dict[str, Any]) -> Files:
+def public_files(model: Checkpoint, provenance: Record) -> Files:
     """Only the files that whisperq wrote. Whatever else was put in the folder stays here."""
     files: Files = {}
-    for name in model.record["files"]:
+    for name in model.record.files:
         path = model.folder / name
         if path.name != name or not path.is_file():
             raise InputError(f"{model.folder} lacks {name}. Copy the whole folder, or make it again.")
         files[name] = _json(_scrubbed(read_json(path))) if name in _CONFIGS else path
-    record = {key: value for key, value in model.record.items() if key != "head_recordings"}
-    files[RECORD] = _json(record | {"checkpoint": provenance} if model.export_target else provenance)
+    record = replace(model.record, checkpoint=provenance, head_recordings=None) if model.export_target else provenance
+    files[RECORD] = _json(record.to_json())
     if "recipe.yaml" in files:
-        files["recipe.yaml"] = provenance["recipe"]["yaml"].encode()
+        files["recipe.yaml"] = provenance.recipe.yaml.encode() if provenance.recipe else b""
     return files
 
 
@@ -86,42 +87,28 @@ def public_report(runs: Sequence[Report], model: Checkpoint, dataset_name: str |
 
 
 def _public_run(run: Report, own: list[Row], model: Checkpoint, dataset_name: str | None) -> Report:
-    needed = {run.variants[0].name} | {name for row in own for name in (row.name, row.baseline, row.plain) if name}
-    needed |= {name for row in run.variants if row.name in needed and (name := row.undrafted)}
+    needed = {run.variants[0].name} | {name for row in own for name in (row.name, *row.references)}
+    needed |= {name for row in run.variants if row.name in needed for name in row.references}
     rows = [row for row in run.variants if row.name in needed]
     names: dict[str | None, str] = {}
-    base_digest = model.provenance.get("base_digest")
+    base_digest = model.provenance.base_digest
     for row in rows:
         # A baseline that is not the model's own source must not pass for it.
         name = row.scheme if row.weights_digest in (model.digest, base_digest) else f"another {row.scheme} model"
         name += f"-{row.runtime}" if row.runtime != rows[0].runtime else ""
-        name += (f"+fold{row.fold}" if row.fold else "") + ("+draft" if row.draft else "")
-        name += f"@{row.batch_size}" if row.batch_size > 1 else ""
+        name += suffix_of(row.techniques) + load_suffix(row.batch_size, None)
         names[row.name] = name if name not in names.values() else f"{name} ({len(names) + 1})"
-    rows = [
-        replace(
-            row,
-            name=names[row.name],
-            baseline=names.get(row.baseline),
-            plain=names[row.plain],
-            model="",
-            draft=row.draft and "draft",
-            undrafted=names.get(row.undrafted),
-            speculation=row.speculation and replace(row.speculation, against=names[row.undrafted]),
-            worst_clips=(),
-        )
-        for row in rows
-    ]
+    for place, row in enumerate(rows):  # a setting that is text may be a path
+        settings = {name: name if isinstance(setting, str) else setting for name, setting in row.techniques.items()}
+        rows[place] = replace(row.renamed(names), model="", techniques=settings, worst_clips=())
     unnamed = "whisperq's synthetic demo set" if run.data.synthetic else "the publisher's own audio"
     data = replace(run.data, source=dataset_name or run.data.hub_id or unnamed, notes=())
     notes = notes_for(data, run.scoring, rows, lines=())
-    return give_verdicts(replace(run, data=data, notes=notes, variants=tuple(rows), price_per_hour=None), Terms())
+    return give_verdicts(replace(run, data=data, notes=notes, variants=tuple(rows), price_per_hour=None), Budget())
 
 
 def check_nothing_private(files: Files) -> None:
     """A last look at the text that we wrote or rewrote, since some of it came from the command line."""
-    from huggingface_hub import constants
-
     homes = [f"{home}/" for home in (Path.home(), Path(constants.HF_HOME)) if home.name]
     secrets = {"an access token": r"\bhf_[A-Za-z0-9]{30,}", "a local path": "|".join(map(re.escape, homes))}
     for name, content in files.items():

@@ -5,7 +5,6 @@ import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import httpx2
@@ -13,96 +12,83 @@ import huggingface_hub as hub
 from huggingface_hub import errors
 from huggingface_hub.utils import _http
 
+from whisperq.checkpoint import RECORD
 from whisperq.errors import InputError, WhisperqError, first_line
-from whisperq.files import RECORD
 from whisperq.hub.privacy import Files
-from whisperq.progress import log
-from whisperq.retries import ATTEMPTS, is_transient, request_timeout, wait_to_retry
+from whisperq.options import PublishOptions
+from whisperq.runtimes import EXPORTERS
+from whisperq.system.progress import log
+from whisperq.system.retries import is_transient, request_timeout, retrying
 
 T = TypeVar("T")
 
 _DEFAULT_TIMEOUT_S = 60
 # Left beside ours, these would be loaded in their place, or describe other weights.
-_OTHER_WEIGHTS = re.compile(
-    r"(model[^/]*\.safetensors|pytorch_model[^/]*\.bin)(\.index[^/]*\.json)?|(en|de)coder\.(onnx|data)"
-    r"|(probe|cross)\.onnx|(model|ggml[^/]*)\.bin|vocabulary\.(json|txt)|[^/]*\.pte|recipe\.yaml"
-)
+_CHECKPOINTS = r"(model[^/]*\.safetensors|pytorch_model[^/]*\.bin)(\.index[^/]*\.json)?|recipe\.yaml"
+_OTHER_WEIGHTS = re.compile("|".join([_CHECKPOINTS, *(runtime.weight_pattern for runtime in EXPORTERS.values())]))
 _RETRIED_BY_THE_CLIENT = re.compile("/preupload/|/info/lfs/")
 _AGAIN = "Running the same command again is safe."
-
-
-@dataclass(frozen=True)
-class Destination:
-    repo_id: str
-    revision: str | None
-    private: bool
-    create_pr: bool
-    overwrite: bool
 
 
 class _Busy(ConnectionError):
     """The Hub is in the middle of another operation on the repository."""
 
 
-def upload(files: Files, title: str, to: Destination) -> str:
+def upload(files: Files, title: str, repo_id: str, to: PublishOptions) -> str:
     """Returns the address of the commit or the pull request."""
     token = hub.get_token()
     if not token:
         raise InputError("Publishing needs a Hub token with write access. Run `hf auth login`, or set HF_TOKEN.")
     api = hub.HfApi(token=token)
+
+    def warn(state: Any) -> None:
+        log.warning("The Hub failed (%s). Trying again.", _cause(state.outcome.exception(), token))
+
     with _bounded_client(request_timeout(_DEFAULT_TIMEOUT_S)):
-        attempt = 0
-        while True:
-            try:
-                # Each attempt starts by looking, since the last may have succeeded and lost only its reply.
-                return _commit(api, files, title, to)
-            except WhisperqError:
-                raise
-            except Exception as error:  # the client, its HTTP library and Xet share no base class
-                attempt += 1
-                if attempt == ATTEMPTS or not _worth_retrying(error):
-                    raise _explained(error, to.repo_id, token) from error
-                log.warning("The Hub failed (%s). Trying again.", _cause(error, token))
-                wait_to_retry(attempt, getattr(error, "response", None))
+        try:
+            # Each attempt starts by looking, since the last may have succeeded and lost only its reply.
+            return retrying(_worth_retrying).copy(before_sleep=warn)(_commit, api, files, title, repo_id, to)
+        except WhisperqError:
+            raise
+        except Exception as error:  # the client, its HTTP library and Xet share no base class
+            raise _explained(error, repo_id, token) from error
 
 
-def _commit(api: hub.HfApi, files: Files, title: str, to: Destination) -> str:
+def _commit(api: hub.HfApi, files: Files, title: str, repo_id: str, to: PublishOptions) -> str:
     revision, create_pr = to.revision, to.create_pr
-    present = _prepare_branch(api, to)
+    present = _prepare_branch(api, repo_id, to)
     if create_pr:
         title += f" to {revision}" if revision else ""
-        if earlier := _open_pull_request(api, to.repo_id, title):
+        if earlier := _open_pull_request(api, repo_id, title):
             revision, create_pr = earlier.git_reference, False
-            present = _names(api.model_info(to.repo_id, revision=revision))
+            present = _names(api.model_info(repo_id, revision=revision))
     stale = sorted(name for name in present - set(files) if _OTHER_WEIGHTS.fullmatch(name))
     if stale:
         log.info("This commit removes %s. The repository's history keeps them.", ", ".join(stale))
     operations: list[Any] = [hub.CommitOperationAdd(name, content) for name, content in files.items()]
     operations += map(hub.CommitOperationDelete, stale)
-    done = api.create_commit(to.repo_id, operations, commit_message=title, revision=revision, create_pr=create_pr)
+    done = api.create_commit(repo_id, operations, commit_message=title, revision=revision, create_pr=create_pr)
     return str(earlier.url if to.create_pr and earlier else done.pr_url or done.commit_url)
 
 
-def _prepare_branch(api: hub.HfApi, to: Destination) -> set[str]:
+def _prepare_branch(api: hub.HfApi, repo_id: str, to: PublishOptions) -> set[str]:
     """Makes the repository and the branch where they are missing. Returns the files that the branch holds."""
-    repository = _unless_missing(lambda: api.model_info(to.repo_id))
+    repository = _unless_missing(lambda: api.model_info(repo_id))
     if repository is None:
-        api.create_repo(to.repo_id, private=to.private or None, exist_ok=True)
+        api.create_repo(repo_id, private=to.private or None, exist_ok=True)
     elif to.private and repository.private is False:
-        raise InputError(
-            f"{to.repo_id} exists and is public. Make it private on the Hub first, or choose another name."
-        )
+        raise InputError(f"{repo_id} exists and is public. Make it private on the Hub first, or choose another name.")
     present = _names(repository)
     if to.revision in (None, "main"):
         if RECORD not in present and any(map(_OTHER_WEIGHTS.fullmatch, present)) and not (to.overwrite or to.create_pr):
             raise InputError(
-                f"{to.repo_id} holds a model that whisperq did not publish. Choose another name, or pass --revision "
+                f"{repo_id} holds a model that whisperq did not publish. Choose another name, or pass --revision "
                 "or --create-pr to leave it as it is, or --overwrite to replace it."
             )
         return present
-    branch = repository and _unless_missing(lambda: api.model_info(to.repo_id, revision=to.revision))
+    branch = repository and _unless_missing(lambda: api.model_info(repo_id, revision=to.revision))
     if not branch and not str(to.revision).startswith("refs/"):
-        api.create_branch(to.repo_id, branch=str(to.revision), exist_ok=True)
+        api.create_branch(repo_id, branch=str(to.revision), exist_ok=True)
     return _names(branch) if branch else present
 
 
@@ -166,7 +152,7 @@ def _status(error: BaseException) -> int | None:
     return getattr(getattr(_root(error), "response", None), "status_code", None)
 
 
-def _worth_retrying(error: Exception) -> bool:
+def _worth_retrying(error: BaseException) -> bool:
     failed: Any = getattr(error, "response", error)
     with suppress(AttributeError, RuntimeError):  # not every error has a request
         if _RETRIED_BY_THE_CLIENT.search(failed.request.url.path):

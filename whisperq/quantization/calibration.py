@@ -5,17 +5,14 @@ from dataclasses import dataclass
 
 from whisperq.checkpoint import Checkpoint
 from whisperq.data.clip import Clip, ClipSet
-from whisperq.decoding.folding import DEFAULT_FOLD
-from whisperq.decoding.forcing import RUNAWAY_TOKENS
-from whisperq.decoding.transcript import RUNAWAYS
+from whisperq.decoding import DEFAULT_FOLD, RUNAWAYS
+from whisperq.decoding.teacher_forcing import RUNAWAY_TOKENS
 from whisperq.errors import InputError
-from whisperq.machine import torch_device
-from whisperq.progress import log, progress
-from whisperq.runtimes import open_model
-from whisperq.runtimes.settings import choose_settings
-
-DEFAULT_SAMPLES = 128
-TEXT_SOURCES = ("model", "given")
+from whisperq.options import Placement
+from whisperq.runtimes import Variant, open_model, place
+from whisperq.system.machine import torch_device
+from whisperq.system.progress import log, progress
+from whisperq.techniques.fold import Fold
 
 _BATCH = 8
 
@@ -30,13 +27,8 @@ class Example:
 @dataclass(frozen=True)
 class Calibration:
     clips: ClipSet
-    text: str  # one of TEXT_SOURCES, or "capitalized"
+    text: str  # model, given or capitalized
     examples: tuple[Example, ...]
-
-
-def check_text_source(text: str) -> None:
-    if text not in TEXT_SOURCES:
-        raise InputError(f"--calibration-text must be {' or '.join(TEXT_SOURCES)}, not '{text}'.")
 
 
 def prepare_calibration(checkpoint: Checkpoint, clips: ClipSet, text: str, threads: int | None) -> Calibration:
@@ -67,7 +59,7 @@ def _transcribe(
         return {}
     device = torch_device()
     runtime, fold = ("onnx", DEFAULT_FOLD) if device == "cpu" else ("transformers", None)
-    model = open_model(checkpoint, choose_settings(checkpoint, runtime, device, threads, fold))
+    model = open_model(place(Variant(checkpoint, runtime, techniques=(Fold(fold),)), Placement(device, threads)))
     clips = sorted(clips, key=lambda clip: clip.samples)  # a batch is padded to its longest
     heard: dict[str, tuple[str, Sequence[int]]] = {}
     with progress("Transcribing the calibration clips", len(clips)) as advance:

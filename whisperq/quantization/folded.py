@@ -12,9 +12,8 @@ from typing import Any
 import torch
 from torch.nn.functional import gelu
 
-from whisperq.data.audio import Floats
-from whisperq.decoding.features import log_mel
-from whisperq.decoding.folding import lay_out
+from whisperq.audio.waveform import Floats
+from whisperq.decoding import lay_out, log_mel
 
 
 def folded_inputs(audio: Floats, tokens: Sequence[int], mels: int, fold: int | None) -> dict[str, torch.Tensor]:

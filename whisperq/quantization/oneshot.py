@@ -3,37 +3,19 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
-from unittest.mock import patch
 
 import torch
-import yaml
 from torch.utils.data import DataLoader, Dataset
 
 from whisperq.checkpoint import Checkpoint
-from whisperq.decoding.features import log_mel
-from whisperq.decoding.folding import DEFAULT_FOLD
+from whisperq.decoding import DEFAULT_FOLD, log_mel
 from whisperq.errors import WhisperqError, first_line
-from whisperq.progress import log, progress
 from whisperq.quantization.calibration import Example
 from whisperq.quantization.folded import folded_inputs, taking_folded_inputs
-from whisperq.quantization.hessians import symmetric_hessians
+from whisperq.quantization.patches import build_modifiers, oneshot, tuned_for_cpu
 from whisperq.quantization.recipes import Recipe
-from whisperq.runtimes.transformers import hushed, load_pretrained
-
-with hushed():  # on import it points its log at whatever standard output is
-    import llmcompressor
-    from llmcompressor.pipelines.cache import IntermediatesCache
-    from loguru import logger
-
-_CPU_SETTINGS = {
-    "batched_quantization": 8,  # a decoder layer's projections. One at a time, most of the time is Python's.
-    "block_size": 32,  # each column updates the rest of its block alone, which is slower than a matrix product
-}
-
-
-def build_modifiers(recipe_text: str) -> list[Any]:
-    with hushed():
-        return list(llmcompressor.recipe.Recipe.from_dict(yaml.safe_load(recipe_text)).modifiers)
+from whisperq.runtimes.transformers.engine import load_pretrained
+from whisperq.system.progress import progress
 
 
 def run_oneshot(checkpoint: Checkpoint, recipe: Recipe, examples: Sequence[Example], seed: int) -> Any:
@@ -46,23 +28,15 @@ def run_oneshot(checkpoint: Checkpoint, recipe: Recipe, examples: Sequence[Examp
     # A second pass would hand each layer its quantized predecessor's output. GPTQ alone gains nothing from that.
     propagate = not folded or calibrated != ["GPTQModifier"]
     passes = (1 + propagate) * len(calibrated)
-    tuned_for_cpu = folded and not torch.accelerator.is_available()
-    if tuned_for_cpu:
-        _tune_for_cpu(modifiers)
+    if folded and not torch.accelerator.is_available():
+        modifiers = list(map(tuned_for_cpu, modifiers))
     torch.manual_seed(seed)
     try:
         with (
             taking_folded_inputs(model) if folded else nullcontext(),
-            symmetric_hessians() if tuned_for_cpu else nullcontext(),
             _tracked(model, examples, passes, f"Quantizing with {recipe.name}"),
-            _relayed_warnings(),
-            # AWQ pins its inputs for a GPU even where there is none, and fails.
-            nullcontext() if torch.accelerator.is_available() else patch.object(IntermediatesCache, "pin_memory"),
-            hushed(),
         ):
-            llmcompressor.oneshot(
-                model=model, processor=_NoProcessor(), dataset=loader, recipe=modifiers, propagate_error=propagate
-            )
+            oneshot(model, loader, modifiers, propagate)
     except Exception as error:
         remedy = "Check that its modifiers and mappings suit Whisper."
         if "not positive-definite" in str(error):  # GPTQ falls back to rounding only for a plainly singular Hessian
@@ -73,14 +47,6 @@ def run_oneshot(checkpoint: Checkpoint, recipe: Recipe, examples: Sequence[Examp
     return model
 
 
-def _tune_for_cpu(modifiers: Sequence[Any]) -> None:
-    """Changes only the order of GPTQ's arithmetic, and nothing that the recipe sets."""
-    for modifier in modifiers:
-        if type(modifier).__name__ == "GPTQModifier":
-            for name in _CPU_SETTINGS.keys() - modifier.model_fields_set:
-                setattr(modifier, name, _CPU_SETTINGS[name])
-
-
 def _load_rounded(checkpoint: Checkpoint) -> Any:
     """Computes in float32, which is fast on a CPU, but from the float16 values that will be saved."""
     model = load_pretrained(checkpoint, torch.float32)
@@ -88,10 +54,6 @@ def _load_rounded(checkpoint: Checkpoint) -> Any:
         for parameter in model.parameters():
             parameter.copy_(parameter.half())
     return model
-
-
-class _NoProcessor:
-    """The loader already yields tensors. Given nothing, `oneshot` would try to load a processor."""
 
 
 class _Examples(Dataset):
@@ -126,18 +88,3 @@ def _tracked(model: Any, examples: Sequence[Example], passes: int, label: str) -
         yield
         for hook in hooks:
             hook.remove()
-
-
-@contextmanager
-def _relayed_warnings() -> Iterator[None]:
-    """Passes on the one warning that changes the result: GPTQ falling back to plain rounding."""
-
-    def relay(message: Any) -> None:
-        if "round-to-nearest" in (text := message.record["message"]):
-            log.warning("llm-compressor: %s", text)
-
-    sink = logger.add(relay, level="WARNING")
-    try:
-        yield
-    finally:
-        logger.remove(sink)

@@ -8,14 +8,15 @@ from typing import Any
 
 import yaml
 
+from whisperq.checkpoint import HEAD, Shape
 from whisperq.checkpoint.schemes import Scheme, layer_schemes, matches
-from whisperq.checkpoint.shape import HEAD, Shape
-from whisperq.data.text import read_lines
+from whisperq.data.readers.text import read_lines
 from whisperq.errors import InputError, did_you_mean, first_line
-from whisperq.files import PathLike, shipped
-from whisperq.limits import YAML_BYTES, check_size, check_yaml
-from whisperq.progress import log
-from whisperq.runtimes.vllm.names import unreachable_in_recipe
+from whisperq.options import PathLike
+from whisperq.runtimes import RUNTIMES
+from whisperq.system.files import shipped
+from whisperq.system.limits import YAML_BYTES, check_size, check_yaml
+from whisperq.system.progress import log
 
 DEFAULT_RECIPES = ("w8a8", "w4a16", "fp8")
 AUTO = "auto"
@@ -43,11 +44,6 @@ def shipped_recipes() -> dict[str, Path]:
 
 def is_auto(recipe: PathLike) -> bool:
     return str(recipe).lower() == AUTO
-
-
-def refuse_without_auto(**options: object) -> None:
-    if given := [name for name, value in options.items() if value is not None]:
-        raise InputError(f"--{given[0].replace('_', '-')} steers the search. Pass --recipe auto, or drop it.")
 
 
 def load_recipe(recipe: PathLike, shape: Shape) -> Recipe:
@@ -85,9 +81,8 @@ def parse_recipe(name: str, text: str, shape: Shape, where: str) -> Recipe:
     if (style := content.get("calibration")) not in (None, "stock"):
         raise InputError(f"{where}: `calibration` can only be `stock`, not {style!r}. Data is chosen by --calibration.")
     needs_data, saved = _check_with_llm_compressor(text, shape, where)
-    return Recipe(
-        name, text, needs_data, style == "stock", layer_schemes({"quantization_config": saved}, shape.linears())
-    )
+    schemes = layer_schemes({"quantization_config": saved}, shape.linears())
+    return Recipe(name, text, needs_data, style == "stock", schemes)
 
 
 def _modifier_arguments(content: Any) -> Iterator[dict[str, Any]]:
@@ -154,7 +149,7 @@ def _spare_head(arguments: dict[str, Any], where: str) -> bool:
 
 def _check_with_llm_compressor(text: str, shape: Shape, where: str) -> tuple[bool, dict[str, Any]]:
     """Returns whether the recipe needs calibration data, and the config that its checkpoint will have."""
-    from whisperq.quantization.oneshot import build_modifiers
+    from whisperq.quantization.patches import build_modifiers
 
     try:
         modifiers = build_modifiers(text)
@@ -176,31 +171,17 @@ def _check_with_llm_compressor(text: str, shape: Shape, where: str) -> tuple[boo
     if not quantized:
         raise InputError(f"{where} leaves every layer's weights in float. Check its targets and ignore.")
     saved = _saved_config(configs, shape)
-    _warn_of_vllm(saved, shape, where)
+    for warning in filter(None, (runtime.recipe_warning(saved, shape) for runtime in RUNTIMES.values())):
+        log.warning("%s %s", where, warning)
     return any(modifier.requires_calibration_data for modifier in modifiers), saved
 
 
 def _saved_config(configs: list[Any], shape: Shape) -> dict[str, Any]:
     groups = [group.model_dump(mode="json") for config in configs for group in config.config_groups.values()]
     # A layer stays float only if every modifier leaves it so.
-    ignored = [
-        name
-        for name in shape.linears()
-        if all(any(matches(entry, name) for entry in config.ignore or ()) for config in configs)
-    ]
+    ignores = [config.ignore or () for config in configs]
+    ignored = [name for name in shape.linears() if all(any(matches(entry, name) for entry in own) for own in ignores)]
     return {"quant_method": "compressed-tensors", "config_groups": dict(enumerate(groups)), "ignore": ignored}
-
-
-def _warn_of_vllm(saved: dict[str, Any], shape: Shape, where: str) -> None:
-    if wrong := unreachable_in_recipe(saved, shape):
-        log.warning(
-            "%s makes a checkpoint that vLLM would load wrongly, maybe with no error: it gives %d layer(s), such "
-            "as %s, another scheme. Give each group patterns like 're:.*\\.encoder\\.layers\\.1\\.(.*\\.)?fc1$', "
-            "let none target Linear, and keep fused projections (q, k and v) in one group.",
-            where,
-            len(wrong),
-            wrong[0],
-        )
 
 
 def _check_weights(weights: Any, name: str, inputs: int, where: str) -> None:

@@ -8,11 +8,9 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save_file
 
-from whisperq.checkpoint import Checkpoint
-from whisperq.checkpoint.shape import HEAD
-from whisperq.checkpoint.vocabulary import TOKENIZER_FILES
-from whisperq.files import read_json
-from whisperq.runtimes.transformers import hushed
+from whisperq.checkpoint import HEAD, TOKENIZER_FILES, Checkpoint
+from whisperq.runtimes.transformers.engine import quiet_libraries
+from whisperq.system.files import read_json
 
 _DROPPED = ("_name_or_path", "forced_decoder_ids")  # a local path, and what the generation config now says
 
@@ -20,7 +18,7 @@ _DROPPED = ("_name_or_path", "forced_decoder_ids")  # a local path, and what the
 def save_checkpoint(model: Any, base: Checkpoint, folder: Path) -> None:
     # The integers are extracted in float32, where weight / scale is exact. Only then is the rest narrowed.
     wide = folder / "float32"
-    with hushed():
+    with quiet_libraries():
         model.generation_config = type(model.generation_config)()  # a stale one would refuse to be saved
         model.save_pretrained(wide, save_compressed=True, max_shard_size="1000GB")
     tensors = load_file(wide / "model.safetensors")

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, floor, log10
 
-from whisperq.evaluation.report import Row, Scoring
+from whisperq.scoring.rows import Row
+from whisperq.scoring.verdict import Scoring
 
 
 @dataclass(frozen=True)

@@ -1,26 +1,19 @@
 """`explain` and `profile` on a terminal."""
 
-from typing import TYPE_CHECKING
-
-from whisperq.reporting.tables import Table, megabytes
+from whisperq.profiling.summary import Profile
 from whisperq.reporting.terminal import paragraph, plain_table
-
-if TYPE_CHECKING:
-    from whisperq.evaluation.explanation import Explanation
-    from whisperq.evaluation.profiling import Profile
-    from whisperq.evaluation.roofline import Stage
+from whisperq.roofline.estimates import Explanation
+from whisperq.roofline.floor import Stage
+from whisperq.system.tables import Table, megabytes
 
 
-def render_explanation(explanation: "Explanation") -> str:
+def render_explanation(explanation: Explanation) -> str:
     card, estimates = explanation.card, explanation.schemes
 
-    def cells(stage: "Stage") -> list[str]:
+    def cells(stage: Stage) -> list[str]:
         return [f"{stage.ops / 1e9:,.1f}", f"{stage.bytes / 1e9:,.2f}", stage.bound, f"~{stage.floor_ms:,.1f}"]
 
-    work = [
-        [estimate.scheme, str(estimate.batch_size), *cells(estimate.encoder), *cells(estimate.decoder)]
-        for estimate in estimates
-    ]
+    work = [[each.scheme, str(each.batch_size), *cells(each.encoder), *cells(each.decoder)] for each in estimates]
     totals = [
         [
             estimate.scheme,
@@ -55,19 +48,8 @@ def render_explanation(explanation: "Explanation") -> str:
     return "\n\n".join(block for block in blocks if block)
 
 
-def render_profile(profile: "Profile") -> str:
-    header = [
-        "model",
-        "M params",
-        "tokens",
-        "stop",
-        "total ms",
-        "encoder ms",
-        "ms/token",
-        "early",
-        "late",
-        "cache gain",
-    ]
+def render_profile(profile: Profile) -> str:
+    header = ["model", "M params", "tokens", "stop", "total ms", "encoder ms", "ms/token", "early", "late"]
     rows = [
         [
             found.model,
@@ -84,7 +66,7 @@ def render_profile(profile: "Profile") -> str:
     fine = "It ends by itself, and its key-value cache works."
     blocks = [
         paragraph(f"Greedy generation in transformers, on {profile.hardware}."),
-        plain_table(Table(header, rows, (0, 3))),
+        plain_table(Table([*header, "cache gain"], rows, (0, 3))),
         paragraph(
             "Early and late are ms a token in the first and last quarter of a run forced to "
             f"{min(found.probe_tokens for found in profile.models)} tokens. Cache gain is that run without the "

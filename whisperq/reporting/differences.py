@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import jiwer
 
-from whisperq.evaluation.scoring import units
-from whisperq.languages import UNSPACED
+from whisperq.data.languages import UNSPACED
+from whisperq.scoring.error_counts import units
 
 _CONTEXT = 8  # words kept at each end of a long run
 _MOST_PIECES = 80

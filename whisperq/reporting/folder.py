@@ -1,14 +1,19 @@
 """The folder that an evaluation writes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
 
 from whisperq.errors import InputError
 from whisperq.evaluation.journal import JOURNAL, REPORT, UNFINISHED, VIEWS
-from whisperq.evaluation.report import FORMAT_VERSION, Report
-from whisperq.files import check_writable, read_json, write_json, write_text
+from whisperq.evaluation.report import Report
 from whisperq.reporting.html import render_html
 from whisperq.reporting.markdown import render_markdown
+from whisperq.scoring.rows import FORMAT_VERSION
+from whisperq.system.files import check_writable, read_json, write_json, write_text
+from whisperq.system.staging import sole_writer
 
 
 def check_report_folder(out: Path, overwrite: bool) -> None:
@@ -37,18 +42,27 @@ def write_reports(reports: Sequence[Report], out: Path) -> None:
     write_text(out / "report.html", render_html(reports))
 
 
+def finish_run(report: Report, out: Path) -> Report:
+    """Once its reports are written, a run is no longer one to resume."""
+    write_reports([report], out)
+    (out / UNFINISHED).unlink(missing_ok=True)
+    return report
+
+
+@contextmanager
+def run_folder(out: Path, overwrite: bool) -> Iterator[None]:
+    with sole_writer(out):
+        check_report_folder(out, overwrite)  # again, since another run may have just finished
+        yield
+
+
 def read_reports(folder: Path) -> list[Report]:
     """The runs in a folder's `report.json`, or in that file itself. `clips.jsonl` is not needed."""
-    from pydantic import TypeAdapter, ValidationError
-
     path = folder if folder.is_file() else folder / REPORT
     if not path.is_file():
-        unfinished = (folder / JOURNAL).is_file()
-        way_out = (
-            "That run did not finish: the same command resumes it"
-            if unfinished
-            else "Give the --out of compare or evaluate"
-        )
+        way_out = "Give the --out of compare or evaluate"
+        if (folder / JOURNAL).is_file():
+            way_out = "That run did not finish: the same command resumes it"
         raise InputError(f"{folder} has no {REPORT}. {way_out}.")
     content = read_json(path)
     if isinstance(version := content.get("format_version"), int) and version > FORMAT_VERSION:
@@ -67,10 +81,7 @@ def read_reports(folder: Path) -> list[Report]:
 
 def _inconsistency(report: Report) -> str | None:
     names = {row.name for row in report.variants}
-    if (
-        not names
-        or {name for row in report.variants for name in (row.plain, row.baseline, row.undrafted) if name} - names
-    ):
+    if not names or any(row.references - names for row in report.variants):
         return "a baseline's row is missing"
     missing = {"cpu", "cpu_features", "gpu", "threads", "versions"} - set(report.environment)
     return f"environment.{min(missing)} is missing" if missing else None

@@ -1,6 +1,9 @@
 """`report.html`: one file, with no script and nothing to fetch."""
 
 from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
 
 from whisperq.evaluation.reasons import FAILURE_NAMES
 from whisperq.evaluation.report import Report
@@ -9,20 +12,13 @@ from whisperq.reporting.differences import differences
 
 
 def render_html(reports: Sequence[Report]) -> str:
-    import jinja2
-
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("whisperq.reporting"),
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {
-        "charts": charts,
-        "tables": tables,
-        "differences": differences,
-        "failure_names": FAILURE_NAMES,
-    }
+    templates.globals.update(charts=charts, tables=tables, differences=differences, failure_names=FAILURE_NAMES)
     runs = list(zip(machines.labels(reports), reports, strict=True))
     return templates.get_template("page.html").render(runs=runs, reports=reports, machines=machines)

@@ -3,9 +3,12 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from whisperq.evaluation.reasons import METRIC_NAMES, money
-from whisperq.evaluation.report import Report, Row
-from whisperq.reporting.tables import COST, NONE, Table, cost_basis, hardware, mean, number, with_interval
+from whisperq.evaluation.loads import load_suffix
+from whisperq.evaluation.reasons import METRIC_NAMES
+from whisperq.evaluation.report import Report
+from whisperq.reporting.tables import COST, cost_basis, hardware, mean
+from whisperq.scoring.rows import Row
+from whisperq.system.tables import NONE, Table, money, number, with_interval
 
 
 def labels(reports: Sequence[Report]) -> list[str]:
@@ -55,11 +58,8 @@ def cautions(reports: Sequence[Report]) -> list[str]:
     unlike = [name for name, rows in _matched(reports).items() if len({row.weights_digest for _, row in rows}) > 1]
     if unlike:
         found.append(f"The weights are not the same in every run for: {', '.join(unlike)}.")
-    return found + [
-        f"{label}: {cost_basis(report)}"
-        for label, report in zip(labels(reports), reports, strict=True)
-        if report.price_per_hour
-    ]
+    named = zip(labels(reports), reports, strict=True)
+    return found + [f"{label}: {cost_basis(report)}" for label, report in named if report.price_per_hour]
 
 
 def _matched(reports: Sequence[Report]) -> dict[str, list[tuple[str, Row]]]:
@@ -67,12 +67,6 @@ def _matched(reports: Sequence[Report]) -> dict[str, list[tuple[str, Row]]]:
     found = defaultdict(list)
     for label, report in zip(labels(reports), reports, strict=True):
         for row in report.variants:
-            load = (
-                f"@c{row.concurrency}"
-                if (row.concurrency or 1) > 1
-                else f"@{row.batch_size}"
-                if row.batch_size > 1
-                else ""
-            )
+            load = load_suffix(row.batch_size, row.concurrency)
             found[row.name.removesuffix(load) + load].append((label, row))
     return found

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 
 from whisperq.evaluation.reasons import FAILURE_NAMES
-from whisperq.evaluation.report import Report, Row
+from whisperq.evaluation.report import Report
 from whisperq.reporting import machines, tables
-from whisperq.reporting.tables import Table
+from whisperq.scoring.rows import Row
+from whisperq.system.tables import Table
 
 _WORST_SHOWN = 3
 
@@ -31,9 +32,7 @@ def render_markdown(reports: Sequence[Report]) -> str:
     if not reports[1:]:
         return _run(reports[0], tables.TITLE)
     labels = machines.labels(reports)
-    advice = [
-        f"**{escape(label)}**: {escape(report.recommendation)}" for label, report in zip(labels, reports, strict=True)
-    ]
+    advice = [f"**{escape(label)}**: {escape(run.recommendation)}" for label, run in zip(labels, reports, strict=True)]
     blocks = [f"# {tables.TITLE}", bullets(advice), table(machines.side_by_side(reports))]
     blocks += map(escape, machines.cautions(reports))
     return "\n\n".join([*blocks, *map(_run, reports, labels)])
@@ -51,8 +50,8 @@ def _run(report: Report, title: str) -> str:
         "## Why",
         bullets([f"**{escape(row.name)}**, {row.verdict}. {escape(row.reason)}" for row in report.variants]),
     ]
-    if (drafts := tables.draft_table(report)).rows:
-        blocks += [f"## {tables.DRAFTING}", table(drafts)]
+    for heading, content in tables.technique_tables(report).items():
+        blocks += [f"## {heading}", table(content)]
     if (timing := tables.timing_table(report)).rows:
         blocks += ["## Time and memory", table(timing)]
     if (divergence := tables.divergence_table(report)).rows:
@@ -71,11 +70,8 @@ def _run(report: Report, title: str) -> str:
 def _worst(row: Row, unlabelled: bool) -> str:
     lines = [f"### {escape(row.name)}", ""]
     for clip in row.worst_clips[: None if unlabelled else _WORST_SHOWN]:
-        count = (
-            f"{clip.errors} of {clip.words} changed"
-            if unlabelled
-            else f"{clip.baseline_errors} to {clip.errors} errors"
-        )
+        changed, errors = f"{clip.errors} of {clip.words} changed", f"{clip.baseline_errors} to {clip.errors} errors"
+        count = changed if unlabelled else errors
         lines.append(f"- {escape(clip.clip)}: {', '.join([count, *(FAILURE_NAMES[name] for name in clip.failures)])}")
         texts = {"reference": clip.reference, "baseline": clip.baseline_text, "this variant": clip.text}
         for label, text in list(texts.items())[unlabelled:]:

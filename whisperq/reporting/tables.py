@@ -1,17 +1,17 @@
 """A report's tables as rows of plain text, for every view to share."""
 
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 
-from whisperq.evaluation.intervals import Interval
-from whisperq.evaluation.reasons import FAILURE_NAMES, METRIC_NAMES, money
-from whisperq.evaluation.report import Report, Row, Slice, Spread
+from whisperq.evaluation.reasons import FAILURE_NAMES, METRIC_NAMES
+from whisperq.evaluation.report import Report
+from whisperq.scoring.rows import Row, Slice, Spread
+from whisperq.system.tables import NONE, Table, megabytes, money, number, with_interval
+from whisperq.techniques.table import TECHNIQUES, techniques_of
 
 TITLE = "Does quantization pay off?"
-NONE = "-"
 DIVERGENCE = "Distance from the baseline, along its own transcripts"
 DIVERGENCE_NOTE = "It rests on few clips, and one token can dominate it, so it plays no part in a verdict."
-DRAFTING = "The draft, against the same row without it"
 COST = "cost of 1,000 h"
 SLICES: dict[str, Callable[[Row], tuple[Slice, ...]]] = {
     "By language": lambda row: row.by_language,
@@ -19,30 +19,8 @@ SLICES: dict[str, Callable[[Row], tuple[Slice, ...]]] = {
 }
 
 
-@dataclass(frozen=True)
-class Table:
-    header: list[str]
-    rows: list[list[str]]
-    text_columns: tuple[int, ...] = (0,)  # the others are numbers, and align to the right
-
-
-def number(value: float | None, style: str = ".2f") -> str:
-    return NONE if value is None else format(value, style)
-
-
 def mean(spread: Spread | None) -> float | None:
     return spread.mean if spread else None
-
-
-def megabytes(size: int | None) -> str:
-    return number(size and size / 1e6, ",.0f")
-
-
-def with_interval(value: float | None, interval: Interval | None, style: str, unit: str = "") -> str:
-    if value is None:
-        return NONE
-    text = f"{value:{style}}{unit}"
-    return f"{text} ({interval[0]:{style}} to {interval[1]:{style}})" if interval else text
 
 
 def metric_name(report: Report) -> str:
@@ -63,7 +41,7 @@ def amount(report: Report) -> str:
 
 def hardware(report: Report) -> str:
     environment = report.environment
-    if report.variants[0].runtime == "server":
+    if report.variants[0].served:
         return "hardware that whisperq cannot see"
     return str(environment["gpu"] or f"{environment['cpu']}, {environment['threads']} thread(s)")
 
@@ -99,7 +77,6 @@ def main_table(report: Report) -> Table:
 
 def legend(report: Report) -> str:
     scoring, header = report.scoring, main_table(report).header
-    drafts = [row.draft_size_bytes for row in report.variants if row.draft_size_bytes]
     parts = [
         f"Brackets are 95% intervals over {scoring.resampled}.",
         f"Change is in points, against {report.variants[0].name}; the budget is {scoring.budget:.2f}.",
@@ -109,7 +86,7 @@ def legend(report: Report) -> str:
         "Speed-up is against float with the same settings; total is against plain float." if "total" in header else "",
         cost_basis(report),
         "MB is the weights, with float counted as float16.",
-        f"The draft's are {megabytes(drafts[0])} MB more." if drafts else "",
+        *dict.fromkeys(technique.legend(row) for row in report.variants for technique in techniques_of(row)),
     ]
     return " ".join(part for part in parts if part)
 
@@ -165,22 +142,10 @@ def divergence_table(report: Report) -> Table:
     return Table(["variant", "KL, millinats a token", "same first choice %", "tokens"], rows)
 
 
-def draft_table(report: Report) -> Table:
-    rows = [
-        [
-            row.name,
-            number(found.acceptance_rate, ".0f"),
-            number(found.tokens_per_call),
-            with_interval(found.decoder_speedup, found.decoder_speedup_ci, ".2f", "x"),
-            with_interval(found.speedup, found.speedup_ci, ".2f", "x"),
-            f"{found.differing_clips} ({found.near_ties})",
-            found.speed,
-        ]
-        for row in report.variants
-        if (found := row.speculation)
-    ]
-    header = ["variant", "accepted %", "tokens a call", "decoder", "end to end", "clips changed (near-ties)", "draft"]
-    return Table(header, rows, (0, 6))
+def technique_tables(report: Report) -> dict[str, Table]:
+    """By title, for the techniques that have one."""
+    rows = {technique: [row for row in report.variants if technique.name in row.techniques] for technique in TECHNIQUES}
+    return {each.table_title: table for each, own in rows.items() if (table := each.table(own)) and table.rows}
 
 
 def failure_table(report: Report) -> Table:
@@ -193,7 +158,7 @@ def setup_table(report: Report) -> Table:
     rows = [
         [
             row.name,
-            row.model + (f", drafted by {row.draft}" if row.draft else ""),
+            row.model + "".join(each.beside_the_model.format(row.techniques[each.name]) for each in techniques_of(row)),
             f"{row.runtime} ({row.device})",
             row.scheme,
             row.kernels,

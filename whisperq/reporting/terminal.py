@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from whisperq.evaluation.report import Report
 from whisperq.reporting import machines, tables
-from whisperq.reporting.tables import Table
+from whisperq.system.tables import Table
 
 
 def plain_table(table: Table) -> str:
@@ -35,7 +35,7 @@ def render_evidence(report: Report) -> str:
         paragraph(tables.headline(report)),
         plain_table(tables.main_table(report)),
         paragraph(tables.legend(report)),
-        f"{tables.DRAFTING}:\n{plain_table(drafts)}" if (drafts := tables.draft_table(report)).rows else "",
+        *(f"{title}:\n{plain_table(table)}" for title, table in tables.technique_tables(report).items()),
         "\n".join(paragraph(f"{row.name}: {row.reason}", "  ") for row in report.variants if row.baseline),
         paragraph(_divergences(report)),
         "\n".join(paragraph(f"Note: {note}", "  ") for note in report.notes),

@@ -1,37 +1,80 @@
 """A bundle: a model in one runtime's own format, with its tokenizer and our record. An export is a bundle."""
 
-import hashlib
 import json
-from importlib import import_module
+import re
+from abc import abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from whisperq import __version__
-from whisperq.checkpoint import Checkpoint
-from whisperq.checkpoint.vocabulary import TOKENIZER_FILES
-from whisperq.decoding.engine import Execution
+from whisperq.checkpoint import TOKENIZER_FILES, Checkpoint, Record, Rounding, Scheme, Shape
+from whisperq.decoding import Execution, Kernels
 from whisperq.errors import InputError
-from whisperq.files import RECORD, cache_folder, write_record
-from whisperq.progress import log
-from whisperq.staging import staged_folder
+from whisperq.options import ExportOptions
+from whisperq.runtimes.base import Runtime
+from whisperq.runtimes.variant import Variant
+from whisperq.system.cache import CachedFolder
+from whisperq.system.progress import log
+from whisperq.system.version import VERSION
 
 
-def bundle_for(checkpoint: Checkpoint, target: str) -> Path:
-    """The folder itself if it is a bundle. Otherwise one from the cache, which is keyed by content."""
-    if checkpoint.export_target:
-        return checkpoint.folder
-    module = import_module(f"whisperq.runtimes.{target}")
-    key = hashlib.sha256(checkpoint.digest.encode())
-    # The builder's source is in the key, so no other release's bundles are ever reused.
-    sources = sorted(Path(__file__).with_name(target).glob("*.py"))
-    for content in (*checkpoint.side_files().values(), *map(Path.read_bytes, sources), __version__.encode()):
-        key.update(content)
-    folder = cache_folder() / target / key.hexdigest()[:24]
-    if not (folder / RECORD).is_file():
-        log.info("Converting %s for %s...", checkpoint.scheme, target)
-        with staged_folder(folder, keep_existing=True) as stage:
-            module.export(checkpoint, stage)
-    return folder
+class Exporter(Runtime):
+    """A runtime that runs bundles."""
+
+    model_file = ""  # the usual name of its one weight file, where --model-filename may change that
+    weight_pattern: str  # a regular expression for the names of its weight files, and of others' like them
+    builders: tuple[str, ...] = ()  # packages besides its own that decide a bundle's bytes
+
+    @abstractmethod
+    def export(self, checkpoint: Checkpoint, folder: Path, options: ExportOptions) -> None: ...
+
+    def check_export(self, checkpoint: Checkpoint, options: ExportOptions) -> None:
+        if (name := options.model_filename) is not None:
+            if not self.model_file:
+                raise InputError(f"A {self.name} export has fixed file names. Drop --model-filename.")
+            if not re.fullmatch(rf"\w[\w.+-]*\{Path(self.model_file).suffix}", name):
+                raise InputError(f"--model-filename must be a plain file name such as {self.model_file}, not '{name}'.")
+        if options.calibration is not None and not self.calibrates_head(checkpoint):
+            raise InputError("--calibration is only for the 4-bit head of a W4A16 model in ggml. Drop it.")
+
+    def calibrates_head(self, checkpoint: Checkpoint) -> bool:
+        return False
+
+    def prepare(self, variant: Variant) -> bool:
+        self.bundle(variant.checkpoint)
+        return True
+
+    def bundle(self, checkpoint: Checkpoint) -> Path:
+        """The folder itself if it is a bundle, and otherwise one from the cache."""
+
+        def build(stage: Path) -> None:
+            log.info("Converting %s for %s...", checkpoint.scheme, self.name)
+            self.export(checkpoint, stage, ExportOptions())
+
+        if checkpoint.export_target:
+            return checkpoint.folder
+        inputs = checkpoint.digest, *checkpoint.side_files().values()
+        return CachedFolder(self.name, *inputs, packages=(*self.packages, *self.builders)).get(build)
+
+
+class Converter(Exporter):
+    """An exporter to another project's format, which has kernels for some symmetric integers and nothing else."""
+
+    own_format = True
+    mixes_float = False  # some layers of a quantized model may stay float
+
+    @abstractmethod
+    def takes(self, weights: Rounding) -> bool: ...
+
+    def holds(self, schemes: Mapping[str, Scheme], shape: Shape) -> bool:
+        roundings = {scheme.weights for scheme in schemes.values()}
+        whole = self.mixes_float or not schemes or set(shape.linears()) <= set(schemes)
+        return whole and all(each.type == "int" and each.symmetric and self.takes(each) for each in roundings)
+
+    def obstacle(self, checkpoint: Checkpoint) -> str | None:
+        weights = checkpoint.weights
+        ordered = (weights.linear(name) for name in weights.schemes if f"{name}.weight_g_idx" in weights.tensors)
+        return "its groups are scattered (actorder)" if any(each.column_order is not None for each in ordered) else None
 
 
 def write_side_files(checkpoint: Checkpoint, folder: Path, **config: Any) -> None:
@@ -44,25 +87,26 @@ def write_side_files(checkpoint: Checkpoint, folder: Path, **config: Any) -> Non
 
 
 def write_export_record(
-    checkpoint: Checkpoint, folder: Path, target: str, weight_files: list[str], **facts: Any
+    checkpoint: Checkpoint, folder: Path, target: str, weight_files: list[str], **more: Any
 ) -> None:
-    common = {
-        "target": target,
-        "whisperq": __version__,
-        "scheme": checkpoint.scheme,
-        "weight_files": weight_files,
-        "weight_bytes": sum((folder / name).stat().st_size for name in weight_files),
-        "checkpoint_digest": checkpoint.digest,
-        "checkpoint": checkpoint.record or checkpoint.as_base(),
-    }
-    write_record(folder, "export", facts | common)
+    Record(
+        kind="export",
+        target=target,
+        whisperq=VERSION,
+        scheme=checkpoint.scheme,
+        weight_files=weight_files,
+        weight_bytes=sum((folder / name).stat().st_size for name in weight_files),
+        checkpoint_digest=checkpoint.digest,
+        checkpoint=checkpoint.record if checkpoint.record.kind else checkpoint.as_base(),
+        **more,
+    ).write(folder)
 
 
-def native_execution(record: dict[str, Any], *more: str) -> Execution:
+def native_execution(record: Record, *more: str) -> Execution:
     """For a target that refuses whatever it has no kernel for."""
-    kernels = "unknown" if record["scheme"] == "unknown" else "native"
-    return Execution(record["target"], "cpu", record["scheme"], kernels, (*record["deviations"], *more))  # type: ignore[arg-type]
+    kernels: Kernels = "unknown" if record.scheme == "unknown" else "native"
+    return Execution(str(record.target), "cpu", str(record.scheme), kernels, (*(record.deviations or ()), *more))
 
 
 def unloadable(path: Path, cause: str) -> InputError:
-    return InputError(f"{path} cannot be loaded ({cause}). Export it again or, if it is cached, delete its folder.")
+    return InputError(f"{path} cannot be loaded ({cause}). Export it again.")

@@ -6,22 +6,16 @@ from pathlib import Path
 import ctranslate2
 import numpy as np
 
-from whisperq.checkpoint import Checkpoint
-from whisperq.decoding.engine import Engine
-from whisperq.decoding.features import log_mel
-from whisperq.decoding.rules import Rules
-from whisperq.decoding.transcript import Decoded, Options, Stopwatch, Window
+from whisperq.checkpoint import Checkpoint, Record
+from whisperq.decoding import Decoded, Engine, Options, Rules, Stopwatch, Window, log_mel
 from whisperq.errors import first_line
-from whisperq.files import read_record
 from whisperq.runtimes.bundles import native_execution, unloadable
 
 
 class CTranslate2Engine(Engine):
-    keeps_time = False
-
     def __init__(self, folder: Path, checkpoint: Checkpoint, threads: int) -> None:
         self._shape, self._vocabulary = checkpoint.shape, checkpoint.vocabulary
-        self.execution = native_execution(read_record(folder), "loops are cut after decoding")
+        self.execution = native_execution(Record.read(folder), "loops are cut after decoding")
         # Named, since the default is a guess from one weight.
         precision = "float32" if self.execution.scheme == "float" else "int8_float32"
         try:

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from ctranslate2.specs import WhisperSpec
 
-from whisperq.checkpoint import Checkpoint
-from whisperq.checkpoint.shape import EMBEDDING
+from whisperq.checkpoint import EMBEDDING, Checkpoint
 from whisperq.checkpoint.weights import Linear, Weights, round_rows
-from whisperq.files import read_json
 from whisperq.runtimes.bundles import write_export_record, write_side_files
+from whisperq.system.files import read_json
 
 # Ours -> (CTranslate2's, the projections in each of its products)
 _ATTENTIONS = {

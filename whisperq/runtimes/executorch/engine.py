@@ -8,15 +8,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from whisperq.checkpoint import Checkpoint
-from whisperq.checkpoint.programs import PREPROCESSOR, Program, use_threads
-from whisperq.data.audio import Floats
+from whisperq.audio.waveform import Floats
+from whisperq.checkpoint import Checkpoint, Record
+from whisperq.decoding import Decoded, Engine, GreedyEngine, Options, Stopwatch, Window
 from whisperq.decoding.features import WINDOW_FRAMES, log_mel
-from whisperq.decoding.greedy import GreedyEngine
-from whisperq.decoding.transcript import Decoded, Options, Stopwatch, Window
-from whisperq.files import read_record
-from whisperq.machine import peak_memory_bytes
 from whisperq.runtimes.bundles import native_execution
+from whisperq.runtimes.executorch.program import PREPROCESSOR, Program, use_threads
 
 _SHORTEST = 400  # samples; the preprocessor is exported for two or more
 
@@ -24,10 +21,12 @@ _SHORTEST = 400  # samples; the preprocessor is exported for two or more
 class ProgramEngine(GreedyEngine):
     def __init__(self, folder: Path, checkpoint: Checkpoint, threads: int) -> None:
         use_threads(threads)
-        record = read_record(folder)
+        record = Record.read(folder)
         self._preprocessor = Program(folder / PREPROCESSOR) if (folder / PREPROCESSOR).is_file() else None
-        steps: Any = _Steps(Program(folder / record["weight_files"][0]), record, checkpoint.vocabulary.end)
-        super().__init__(steps, checkpoint.shape, checkpoint.vocabulary, fold=None)
+        steps: Any = _Steps(Program(folder / record.model_file), record, checkpoint.vocabulary.end)
+        super().__init__(steps, checkpoint.shape, checkpoint.vocabulary)
+
+    peak_memory_bytes = Engine.peak_memory_bytes
 
     def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
         """One at a time: a program holds one clip's caches."""
@@ -48,12 +47,9 @@ class ProgramEngine(GreedyEngine):
 class _Steps:
     """Also the batch, of one row."""
 
-    def __init__(self, program: Program, record: dict[str, Any], end: int) -> None:
+    def __init__(self, program: Program, record: Record, end: int) -> None:
         self._program, self._end = program, end
         self.execution = native_execution(record)
-
-    def peak_memory_bytes(self) -> int | None:
-        return peak_memory_bytes()
 
     def encode(self, features: torch.Tensor, _: None) -> torch.Tensor:
         return self._program.run("encoder", features).float() if self._program.has_two_methods else features
@@ -66,15 +62,10 @@ class _Steps:
         program, wanted = self._program, [*self._cached[: self._length], *tokens[0].tolist()]
         if program.has_two_methods:
             # After detecting the language, the start token is still in the cache.
-            kept = (
-                len(self._cached)
-                if len(wanted) > len(self._cached) == 1 and wanted[0] == self._cached[0]
-                else self._length
-            )
-            for position in range(kept, len(wanted)):
-                logits = program.run(
-                    "text_decoder", torch.tensor([[wanted[position]]]), self._heard, torch.tensor([position])
-                )
+            detected = len(wanted) > len(self._cached) == 1 and wanted[0] == self._cached[0]
+            for position in range(1 if detected else self._length, len(wanted)):
+                token = torch.tensor([[wanted[position]]])
+                logits = program.run("text_decoder", token, self._heard, torch.tensor([position]))
         else:
             logits = self._whole(wanted)
         self._cached, self._length = wanted, len(wanted)

@@ -11,13 +11,12 @@ from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPas
 from executorch.extension.audio.mel_spectrogram import export_processor
 from torchao.utils import unwrap_tensor_subclass
 
-from whisperq.checkpoint import Checkpoint
-from whisperq.checkpoint.programs import PREPROCESSOR
-from whisperq.checkpoint.shape import ENCODER_POSITIONS
-from whisperq.data.audio import WINDOW_SECONDS
+from whisperq.audio.waveform import WINDOW_SECONDS
+from whisperq.checkpoint import ENCODER_POSITIONS, Checkpoint
 from whisperq.decoding.features import WINDOW_FRAMES
 from whisperq.runtimes.bundles import write_export_record, write_side_files
 from whisperq.runtimes.executorch.network import Decoder, Encoder
+from whisperq.runtimes.executorch.program import PREPROCESSOR
 
 
 class _AnyRows(patterns.LinearConfig):

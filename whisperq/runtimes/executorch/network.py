@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchao.quantization import IntxUnpackedToInt8Tensor
 
-from whisperq.checkpoint.shape import EMBEDDING, ENCODER_POSITIONS
+from whisperq.checkpoint import EMBEDDING, ENCODER_POSITIONS
 from whisperq.checkpoint.weights import Linear, Weights, round_rows
 
 _FEWEST_FRAMES = 2  # a traced size cannot be 0 or 1

@@ -1,45 +1,74 @@
 """whisper.cpp, through pywhispercpp."""
 
 from pathlib import Path
-from typing import Any
 
-from whisperq.checkpoint import Checkpoint
-from whisperq.decoding.engine import Engine
-from whisperq.files import PathLike
-from whisperq.runtimes.bundles import bundle_for, write_export_record, write_side_files
-from whisperq.runtimes.settings import Settings
+from whisperq.checkpoint import Checkpoint, Rounding
+from whisperq.decoding import Engine
+from whisperq.options import ExportOptions
+from whisperq.runtimes.base import DOWNLOAD, Usage, hub_arguments
+from whisperq.runtimes.bundles import Converter, write_export_record, write_side_files
+from whisperq.runtimes.ggml.container import BLOCK, file_type, write_model
+from whisperq.runtimes.variant import Variant
 
-MODEL_FILE = "ggml-model.bin"
+# whisper.cpp works the special tokens out from the vocabulary's size: size -> (end of text, <|notimestamps|>)
+_TOKENS = {51864: (50256, 50362), 51865: (50257, 50363), 51866: (50257, 50364)}
+_SNIPPET = f"""\
+{DOWNLOAD}
+from pywhispercpp.model import Model
 
-
-def prepare(checkpoint: Checkpoint, settings: Settings) -> bool:
-    bundle_for(checkpoint, "ggml")
-    return True
-
-
-def open_engine(checkpoint: Checkpoint, settings: Settings) -> Engine:
-    from whisperq.runtimes.ggml.engine import GgmlEngine
-
-    return GgmlEngine(bundle_for(checkpoint, "ggml"), checkpoint, settings.threads)
+model = Model(snapshot_download({{where}}) + {{file!r}})  # the same file goes to whisper-cli -m
+print(" ".join(segment.text for segment in model.transcribe("speech.wav", language="{{language}}")))
+"""
 
 
-def export(
-    checkpoint: Checkpoint, folder: Path, model_filename: str = MODEL_FILE, calibration: PathLike = "demo"
-) -> None:
-    from whisperq.runtimes.ggml.container import file_type, write_model
+class GgmlRuntime(Converter):
+    name = "ggml"
+    extra_module = "pywhispercpp"
+    packages = ("pywhispercpp",)
+    weights = "float, or symmetric integers in every layer, as from w8a8 and w4a16"
+    timeout = False
+    fixed_bytes = 300e6
+    model_file = "ggml-model.bin"
+    weight_pattern = r"ggml[^/]*\.bin"
 
-    kind, table, deviations = file_type(checkpoint.weights), None, []
-    facts: dict[str, Any] = {"file_type": kind}
-    if kind == "q4_0":
-        from whisperq.runtimes.ggml.table import calibrated_table
+    def takes(self, weights: Rounding) -> bool:
+        return weights.fits_blocks(BLOCK)
 
-        table, clips = calibrated_table(checkpoint, calibration)
-        facts["head_recordings"] = sorted({clip.recording.digest for clip in clips.clips})
-        data = f"{len(clips.clips)} {'synthetic ' * clips.synthetic}clips"  # no name, since this is published
-        deviations.append(f"4-bit head and token embedding, calibrated on {data}")
-    elif kind == "q8_0":
-        deviations.append("int8 head and token embedding")
-    deviations.append("activations rounded to " + ("float16" if kind == "f16" else "int8 in blocks"))
-    deviations += write_model(checkpoint, folder / model_filename, table)
-    write_side_files(checkpoint, folder)
-    write_export_record(checkpoint, folder, "ggml", [model_filename], deviations=deviations, **facts)
+    def obstacle(self, checkpoint: Checkpoint) -> str | None:
+        shape, vocabulary = checkpoint.shape, checkpoint.vocabulary
+        if not checkpoint.weights.tied:
+            return "its head is not the token embedding"
+        if _TOKENS.get(shape.vocabulary) != (vocabulary.end, vocabulary.no_timestamps):
+            return "its tokens are not those of a stock Whisper"
+        if shape.width % BLOCK or {shape.encoder_ffn, shape.decoder_ffn} != {4 * shape.width}:
+            return "its layers do not have Whisper's proportions"
+        return super().obstacle(checkpoint)
+
+    def calibrates_head(self, checkpoint: Checkpoint) -> bool:
+        return file_type(checkpoint.weights) == "q4_0"
+
+    def open(self, variant: Variant, borrows: bool = False) -> Engine:
+        from whisperq.runtimes.ggml.engine import GgmlEngine
+
+        return GgmlEngine(self.bundle(variant.checkpoint), variant.checkpoint, variant.threads)
+
+    def export(self, checkpoint: Checkpoint, folder: Path, options: ExportOptions) -> None:
+        kind, name = file_type(checkpoint.weights), options.model_filename or self.model_file
+        table, heard, deviations = None, None, ["int8 head and token embedding"] * (kind == "q8_0")
+        if self.calibrates_head(checkpoint):
+            from whisperq.runtimes.ggml.head import calibrated_table
+
+            table, clips = calibrated_table(checkpoint, "demo" if options.calibration is None else options.calibration)
+            heard = sorted({clip.recording.digest for clip in clips.clips})
+            data = f"{len(clips.clips)} {'synthetic ' * clips.synthetic}clips"  # no name, since this is published
+            deviations.append(f"4-bit head and token embedding, calibrated on {data}")
+        deviations.append("activations rounded to " + ("float16" if kind == "f16" else "int8 in blocks"))
+        deviations += write_model(checkpoint, folder / name, table)
+        write_side_files(checkpoint, folder)
+        facts = {"deviations": deviations, "head_recordings": heard, "details": {"file_type": kind}}
+        write_export_record(checkpoint, folder, self.name, [name], **facts)
+
+    def usage(self, checkpoint: Checkpoint, repo_id: str, revision: str | None) -> Usage:
+        file, language = f"/{checkpoint.record.model_file}", checkpoint.vocabulary.default_language or "en"
+        code = _SNIPPET.format(where=hub_arguments(repo_id, revision), file=file, language=language)
+        return Usage("With whisper.cpp, through pywhispercpp:", code, library="whisper.cpp")

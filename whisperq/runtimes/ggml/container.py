@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from whisperq.checkpoint import Checkpoint
-from whisperq.checkpoint.shape import EMBEDDING, ENCODER_POSITIONS
+from whisperq.checkpoint import EMBEDDING, ENCODER_POSITIONS, Checkpoint
 from whisperq.checkpoint.weights import Linear, Weights, round_rows
 from whisperq.decoding.features import mel_matrix
-from whisperq.runtimes.capacity import BLOCK
 
+BLOCK = 32  # weights that share a scale
 _MAGIC = 0x67676D6C
 _TYPES = {"f32": (0, 0), "f16": (1, 1), "q4_0": (2002, 2), "q8_0": (2007, 8)}  # of a file, and of a tensor
 

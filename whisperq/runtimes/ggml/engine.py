@@ -10,13 +10,10 @@ from typing import Any
 import _pywhispercpp as cpp
 import numpy as np
 
-from whisperq.checkpoint import Checkpoint
-from whisperq.data.audio import SAMPLE_RATE
-from whisperq.decoding.engine import Engine
-from whisperq.decoding.rules import Rules
-from whisperq.decoding.transcript import Decoded, Options, Stopwatch, Window
+from whisperq.audio.waveform import SAMPLE_RATE
+from whisperq.checkpoint import Checkpoint, Record
+from whisperq.decoding import Decoded, Engine, Options, Rules, Stopwatch, Window
 from whisperq.errors import WhisperqError
-from whisperq.files import read_record
 from whisperq.runtimes.bundles import native_execution, unloadable
 
 _SHORTEST = SAMPLE_RATE * 11 // 10  # it passes over less
@@ -29,15 +26,13 @@ atexit.register(cpp.whisper_log_set, None)  # a callback that outlives the inter
 
 
 class GgmlEngine(Engine):
-    keeps_time = False
-
     def __init__(self, folder: Path, checkpoint: Checkpoint, threads: int) -> None:
-        record = read_record(folder)
+        record = Record.read(folder)
         self._shape, self._vocabulary, self._threads = checkpoint.shape, checkpoint.vocabulary, threads
         self.execution = native_execution(record, "whisper.cpp's own token rules", "loops are cut after decoding")
         settings = cpp.whisper_context_default_params()
         settings.use_gpu = False
-        path = folder / record["weight_files"][0]
+        path = folder / record.model_file
         _errors.clear()
         self._context = cpp.whisper_init_from_file_with_params(str(path), settings)
         if _errors:  # the context is then null, and using it would crash
@@ -58,16 +53,12 @@ class GgmlEngine(Engine):
             ids = (cpp.whisper_full_get_token_id(context, segment, place) for place in range(count))
             text = [token for token in ids if token < self._vocabulary.end]
             # Its own timestamp tokens count from wherever it last resumed. A segment's times are in 10 ms.
-            times = (
-                cpp.whisper_full_get_segment_t0(context, segment),
-                cpp.whisper_full_get_segment_t1(context, segment),
-            )
-            start, end = (zero + min(time // 2, _LAST_TIMESTAMP) for time in times)
+            clocks = cpp.whisper_full_get_segment_t0, cpp.whisper_full_get_segment_t1
+            start, end = (zero + min(clock(context, segment) // 2, _LAST_TIMESTAMP) for clock in clocks)
             tokens += [start, *text, end] if options.timestamps else text
         language = window.language or cpp.whisper_lang_str(cpp.whisper_full_lang_id(context))
-        return rules.review(
-            tokens, language, rules.max_tokens if options.timestamps else self._shape.text_positions // 2 - 4
-        )
+        limit = rules.max_tokens if options.timestamps else self._shape.text_positions // 2 - 4
+        return rules.review(tokens, language, limit)
 
     def _parameters(self, window: Window, options: Options) -> Any:
         parameters = cpp.whisper_full_default_params(cpp.whisper_sampling_strategy.WHISPER_SAMPLING_GREEDY)

@@ -27,9 +27,8 @@ class Graph:
         self.scope = ""  # starts the names of new nodes, for profiles
 
     def input(self, name: str, dtype: DTypeLike, shape: list[int | str]) -> str:
-        self._inputs.append(
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
-        )
+        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        self._inputs.append(helper.make_tensor_value_info(name, kind, shape))
         return name
 
     def output(self, value: str, name: str) -> None:

@@ -10,19 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from whisperq.checkpoint.shape import Shape
-from whisperq.data.audio import Floats
-from whisperq.decoding.engine import Execution
-from whisperq.decoding.folding import Layout
+from whisperq.audio.waveform import Floats
+from whisperq.checkpoint import Record, Shape
+from whisperq.decoding import Execution, Layout, Steps
 from whisperq.errors import InputError, first_line
-from whisperq.files import read_record
-from whisperq.machine import peak_memory_bytes
 from whisperq.runtimes.bundles import unloadable
-from whisperq.runtimes.onnx.bundle import GRAPH_VERSION
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
 import onnxruntime as ort
 
+# Names the graphs' inputs, outputs and arithmetic. Raise it when they change, and keep this able to run the old.
+GRAPH_VERSION = 1
 _MASKED = -1e30  # an attention score that softmax turns into zero
 
 
@@ -68,13 +66,13 @@ class Encoded:
     hidden: Floats  # [1, n, width]
 
 
-class OnnxSteps:
+class OnnxSteps(Steps):
     def __init__(
         self, folder: Path, shape: Shape, threads: int, profile_to: Path | None = None, borrows: bool = False
     ) -> None:
         """With `borrows`, the encoder's own layers are not loaded."""
-        record = read_record(folder)
-        if record["graph_version"] > GRAPH_VERSION:
+        record = Record.read(folder)
+        if record.details["graph_version"] > GRAPH_VERSION:
             raise InputError(f"{folder} was exported by a newer whisperq. Upgrade it, or export the model again.")
         bits = _activation_bits(folder)
         self.shape = shape
@@ -82,7 +80,7 @@ class OnnxSteps:
         self.activations = activation_inputs(bits)
         self.decoder = open_session(folder / "decoder.onnx", threads, profile_to)
         self.encoder = open_session(folder / ("cross.onnx" if borrows else "encoder.onnx"), threads, profile_to)
-        self.embed = _Embedding(folder / "decoder.data", record["embedding"], shape)
+        self.embed = _Embedding(folder / "decoder.data", record.details["embedding"], shape)
 
     def encode(self, features: Floats, layout: Layout) -> Encoded:
         heads = self.shape.encoder_heads
@@ -104,9 +102,6 @@ class OnnxSteps:
 
     def start(self, encoded: list[Encoded]) -> "OnnxBatch":
         return OnnxBatch(self, encoded)
-
-    def peak_memory_bytes(self) -> int | None:
-        return peak_memory_bytes()
 
 
 class OnnxBatch:
@@ -209,20 +204,15 @@ def _activation_bits(folder: Path) -> int:
     return int(asked)
 
 
-def _execution(record: dict[str, Any], bits: int) -> Execution:
-    kernels = record["kernels"]
+def _execution(record: Record, bits: int) -> Execution:
+    kernels = record.details["kernels"]
     deviations = {
         "7-bit activations": "int8" in kernels and bits == 7,
         "decoder activations scaled by block, not by token": "int8-fused" in kernels,
         "activations rounded to int8 in blocks": "blocks" in kernels,
-        "int8 head": record["rounded_head"],
-        "int8 token embedding": record["embedding"]["type"] == "uint8",
+        "int8 head": record.details["rounded_head"],
+        "int8 token embedding": record.details["embedding"]["type"] == "uint8",
         "quantized layers computed in float32": "emulated" in kernels,
     }
-    return Execution(
-        runtime="onnx",
-        device="cpu",
-        scheme=record["scheme"],
-        kernels="emulated" if "emulated" in kernels else "native",
-        deviations=tuple(name for name, applies in deviations.items() if applies),
-    )
+    applied = tuple(name for name, applies in deviations.items() if applies)
+    return Execution("onnx", "cpu", str(record.scheme), "emulated" if "emulated" in kernels else "native", applied)

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from whisperq.checkpoint.shape import EMBEDDING
+from whisperq.checkpoint import EMBEDDING
 from whisperq.checkpoint.weights import Weights, round_rows
 from whisperq.runtimes.onnx.graph import Graph
 from whisperq.runtimes.onnx.linear import Kernel, Linears, block_size
+
+_CACHES = ("key", "value")
 
 
 class _Builder:
@@ -128,10 +130,7 @@ def build_decoder(weights: Weights, path: Path) -> tuple[set[Kernel], dict[str, 
     for index in range(shape.decoder_layers):
         layer = f"model.decoder.layers.{index}"
         past, cross = (
-            [
-                graph.input(f"{kind}_{part}{index}", np.float32, ["batch", heads, n, head_size])
-                for part in ("key", "value")
-            ]
+            [graph.input(f"{kind}_{part}{index}", np.float32, ["batch", heads, n, head_size]) for part in _CACHES]
             for kind, n in (("past", "capacity"), ("cross", "n"))
         )
         graph.scope = "self-attention"

@@ -1,60 +1,33 @@
 """Plain torch, with the launch overhead taken out on CUDA. It is also correct on a CPU and on MPS."""
 
-import torch
-
-from whisperq.checkpoint import Checkpoint
-from whisperq.checkpoint.shape import HEAD
-from whisperq.checkpoint.vocabulary import Vocabulary
-from whisperq.checkpoint.weights import Weights
-from whisperq.decoding.engine import Execution, Kernels
-from whisperq.decoding.greedy import GreedyEngine
-from whisperq.machine import check_torch_device
-from whisperq.runtimes.settings import Settings
-from whisperq.runtimes.torch.linear import Target, kernel_for
-from whisperq.runtimes.torch.loop import DeviceEngine
-from whisperq.runtimes.torch.network import Network
-from whisperq.runtimes.torch.replay import compile_blocks
-from whisperq.runtimes.torch.steps import TorchSteps
+from whisperq.decoding import Engine
+from whisperq.runtimes.base import Runtime
+from whisperq.runtimes.variant import Variant
+from whisperq.system.machine import check_torch_device
 
 
-def prepare(checkpoint: Checkpoint, settings: Settings) -> bool:
-    check_torch_device(settings.device)
-    return describe(checkpoint.weights, Target.of(settings.device)).kernels != "emulated"
+class TorchRuntime(Runtime):
+    name = "torch"
+    devices = ("cpu", "cuda", "mps")
+    default_on = ("cuda", "mps")
+    packages = ("torch",)
+    steps = True
+    fixed_bytes = 1.5e9
 
+    def prepare(self, variant: Variant) -> bool:
+        from whisperq.runtimes.torch.engine import describe
+        from whisperq.runtimes.torch.linear import Target
 
-def open_engine(checkpoint: Checkpoint, settings: Settings, borrows: bool = False) -> GreedyEngine:
-    check_torch_device(settings.device)
-    torch.set_num_threads(settings.threads)
-    return build_engine(checkpoint.weights, checkpoint.vocabulary, Target.of(settings.device), settings.fold, borrows)
+        check_torch_device(variant.device)
+        return describe(variant.checkpoint.weights, Target.of(variant.device)).kernels != "emulated"
 
+    def open(self, variant: Variant, borrows: bool = False) -> Engine:
+        import torch
 
-def build_engine(
-    weights: Weights, vocabulary: Vocabulary, target: Target, fold: int | None, borrows: bool = False
-) -> GreedyEngine:
-    steps = TorchSteps(Network(weights, target, borrows), describe(weights, target))
-    if target.device.type != "cuda":
-        return GreedyEngine(steps, weights.shape, vocabulary, fold)
-    if steps.execution.kernels != "emulated":
-        compile_blocks(steps.network)
-    return DeviceEngine(steps, vocabulary, fold)
+        from whisperq.runtimes.torch.engine import build_engine
+        from whisperq.runtimes.torch.linear import Target
 
-
-def describe(weights: Weights, target: Target) -> Execution:
-    sizes = weights.shape.linears() | {HEAD: (weights.shape.vocabulary, weights.shape.width)}
-
-    def in_encoder_pass(name: str) -> bool:
-        return ".encoder." in name or name.endswith(("encoder_attn.k_proj", "encoder_attn.v_proj"))
-
-    used = {
-        kernel_for(scheme, sizes[name][1], target, in_encoder_pass(name)) for name, scheme in weights.schemes.items()
-    }
-    kernels: Kernels = "emulated" if "emulated" in used else "weight-only" if used == {"unpacked"} else "native"
-    deviations = {
-        "quantized layers computed in float": "emulated" in used,
-        "weights unpacked to float for each product": used == {"unpacked"},
-        "the encoder's weights unpacked to float for each product": {"unpacked", "int4"} <= used,
-        "int4 scales and activations in bfloat16": "int4" in used and target.capability is not None,
-        "FP8 products in bfloat16": "fp8" in used,
-    }
-    applied = tuple(name for name, applies in deviations.items() if applies)
-    return Execution("torch", str(target.device), weights.scheme, kernels, applied)
+        check_torch_device(variant.device)
+        torch.set_num_threads(variant.threads)
+        model = variant.checkpoint
+        return build_engine(model.weights, model.vocabulary, Target.of(variant.device), borrows=borrows)

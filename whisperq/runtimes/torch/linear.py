@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from whisperq.checkpoint.schemes import Scheme
-from whisperq.checkpoint.weights import Linear
+from whisperq.checkpoint import Linear, Scheme
 from whisperq.errors import InputError
 
 Kernel = Literal["float", "int8", "fp8", "int4", "unpacked", "emulated"]

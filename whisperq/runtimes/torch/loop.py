@@ -8,12 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from whisperq.checkpoint.shape import ENCODER_POSITIONS
-from whisperq.checkpoint.vocabulary import Vocabulary
-from whisperq.data.audio import SAMPLE_RATE, WINDOW_SAMPLES
-from whisperq.decoding.folding import lay_out
-from whisperq.decoding.greedy import GreedyEngine
-from whisperq.decoding.rules import Rules
+from whisperq.audio.waveform import SAMPLE_RATE, WINDOW_SAMPLES
+from whisperq.checkpoint import ENCODER_POSITIONS, Vocabulary
+from whisperq.decoding import GreedyEngine, Rules, lay_out
 from whisperq.decoding.transcript import SETUP, Decoded, Options, Stopwatch, Window
 from whisperq.runtimes.torch.network import Network
 from whisperq.runtimes.torch.replay import Recorder, Work

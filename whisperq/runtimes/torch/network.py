@@ -4,11 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from whisperq.checkpoint.shape import EMBEDDING
+from whisperq.audio.waveform import WINDOW_SAMPLES
+from whisperq.checkpoint import EMBEDDING
 from whisperq.checkpoint.weights import Weights, join_layers
-from whisperq.data.audio import WINDOW_SAMPLES
 from whisperq.decoding.features import HOP, N_FFT, mel_matrix
 from whisperq.runtimes.torch.linear import Target, make_linear
+
+Cache = list[Tensor]  # one for each decoder layer: [key and value, batch, heads, n, head size]
 
 
 class _Part(nn.Module):
@@ -87,8 +89,6 @@ class DecoderBlock(_Block):
 
 
 class Network(_Part):
-    """A cache is a list with one tensor for each decoder layer: [key and value, batch, heads, n, head size]."""
-
     def __init__(self, weights: Weights, target: Target, borrows: bool = False) -> None:
         """With `borrows`, the encoder's own layers are left out."""
         super().__init__()
@@ -96,16 +96,11 @@ class Network(_Part):
         self.target = target
         encoders = [f"model.encoder.layers.{index}" for index in range(0 if borrows else shape.encoder_layers)]
         decoders = [f"model.decoder.layers.{index}" for index in range(shape.decoder_layers)]
-        self.keep(
-            weights,
-            target,
-            conv1="model.encoder.conv1.weight",
-            bias1="model.encoder.conv1.bias",
-            conv2="model.encoder.conv2.weight",
-            bias2="model.encoder.conv2.bias",
-            audio_positions="model.encoder.embed_positions.weight",
-            text_positions="model.decoder.embed_positions.weight",
-        )
+        for at in (1, 2):
+            names = {f"conv{at}": f"model.encoder.conv{at}.weight", f"bias{at}": f"model.encoder.conv{at}.bias"}
+            self.keep(weights, target, **names)
+        self.keep(weights, target, audio_positions="model.encoder.embed_positions.weight")
+        self.keep(weights, target, text_positions="model.decoder.embed_positions.weight")
         self.encoder = nn.ModuleList(
             EncoderBlock(weights, target, name, shape.encoder_heads, True) for name in encoders
         )
@@ -134,9 +129,7 @@ class Network(_Part):
         level = (self.filters @ spectrum.abs().square()).clamp_min(1e-10).log10()
         return (torch.maximum(level, level.amax(dim=(1, 2), keepdim=True) - 8) + 4) / 4
 
-    def encode(
-        self, features: Tensor, rows: Tensor, positions: Tensor, bias: Tensor | None, cross: list[Tensor]
-    ) -> Tensor:
+    def encode(self, features: Tensor, rows: Tensor, positions: Tensor, bias: Tensor | None, cross: Cache) -> Tensor:
         """Fills the cross-attention cache, and returns the hidden states. `bias` is folding's ln K, as [1, 1, 1, n]."""
         x = functional.gelu(functional.conv1d(features.to(self.conv1.dtype), self.conv1, self.bias1, padding=1))
         x = functional.gelu(functional.conv1d(x, self.conv2, self.bias2, stride=2, padding=1))
@@ -147,18 +140,12 @@ class Network(_Part):
         self.project(hidden, cross)
         return hidden
 
-    def project(self, hidden: Tensor, cross: list[Tensor]) -> None:
+    def project(self, hidden: Tensor, cross: Cache) -> None:
         for projections, cache in zip(self.cross, cross, strict=True):
             cache.copy_(projections(hidden))
 
     def decode(
-        self,
-        tokens: Tensor,
-        positions: Tensor,
-        past: list[Tensor],
-        cross: list[Tensor],
-        bias: Tensor | None,
-        keep: int = 1,
+        self, tokens: Tensor, positions: Tensor, past: Cache, cross: Cache, bias: Tensor | None, keep: int = 1
     ) -> Tensor:
         """Writes the new tokens' keys and values into `past`. Returns [batch, keep, vocabulary], in float32."""
         x = functional.embedding(tokens, self.embedding) + self.text_positions.index_select(0, positions)

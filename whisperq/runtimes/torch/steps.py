@@ -6,11 +6,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from whisperq.data.audio import Floats
-from whisperq.decoding.engine import Execution
-from whisperq.decoding.folding import Layout
-from whisperq.machine import peak_memory_bytes
+from whisperq.audio.waveform import Floats
+from whisperq.decoding import Execution, Layout
 from whisperq.runtimes.torch.network import Network
+from whisperq.system.machine import peak_memory_bytes
 
 Encoded = tuple[list[Tensor], Tensor, Tensor]  # the cross-attention cache, its bias [1, 1, 1, n], hidden states
 
@@ -78,10 +77,8 @@ class TorchBatch:
         past = [cache[:, :rows, :, : self._length] for cache in self._past]
         cross = [cache[:, :rows] for cache in self._cross]
         positions = torch.arange(start, self._length, device=device)
-        logits = self._network.decode(
-            torch.tensor(tokens, device=device), positions, past, cross, self._bias[:rows], keep
-        )
-        return logits.cpu().numpy()
+        fed = torch.tensor(tokens, device=device)
+        return self._network.decode(fed, positions, past, cross, self._bias[:rows], keep).cpu().numpy()
 
     def rewind(self, length: int) -> None:
         self._length = length

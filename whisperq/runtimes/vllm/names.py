@@ -7,9 +7,8 @@ it loads the model and writes nonsense.
 import re
 from typing import Any
 
-from whisperq.checkpoint import Checkpoint
+from whisperq.checkpoint import Checkpoint, Shape
 from whisperq.checkpoint.schemes import Scheme, layer_schemes
-from whisperq.checkpoint.shape import Shape
 
 # Layers that vLLM fuses take the scheme of the first.
 _LEADERS = {

@@ -54,4 +54,4 @@ def load(request: Message) -> tuple[Message, Callable[[Message, list[Any]], Mess
 
 
 if __name__ == "__main__":
-    runpy.run_path(str(Path(__file__).parents[1] / "wire.py"))["serve"](load)
+    runpy.run_path(str(Path(__file__).parents[1] / "process" / "messages.py"))["serve"](load)

@@ -1,0 +1,96 @@
+"""A runtime and a technique, each added to a copy of the package as one module and one line in a table."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT, write_clips
+
+pytestmark = pytest.mark.xdist_group("extended")
+
+
+def add(copy, toy, module, table, after, entry):
+    shutil.copy(ROOT / "tests/support/toys" / toy, copy / "whisperq" / f"{module}.py")
+    text = (path := copy / "whisperq" / table).read_text()
+    assert text.count(after) == 1
+    named = f"from whisperq.{module.replace('/', '.')} import {entry.removesuffix('()')}\n"
+    path.write_text(named + text.replace(after, f"{after}    {entry},\n"))
+
+
+@pytest.fixture(scope="module")
+def extended(tmp_path_factory):
+    copy = tmp_path_factory.mktemp("extended")
+    for name in ("whisperq", "recipes", "calibration"):
+        shutil.copytree(ROOT / name, copy / name)
+    add(copy, "echo_runtime.py", "runtimes/echo", "runtimes/table.py", "    ExecuTorchRuntime(),\n", "EchoRuntime()")
+    add(copy, "brief_technique.py", "techniques/brief", "techniques/table.py", "    Draft,\n", "Brief")
+
+    def run(*arguments):
+        command = [sys.executable, "-m", "whisperq", *map(str, arguments)]
+        environment = os.environ | {"PYTHONPATH": str(copy)}
+        return subprocess.run(command, cwd=copy, env=environment, capture_output=True, text=True)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def run(extended, small_model, small_w8a8, tmp_path_factory):
+    """(folder, report, rows by name, lines) of one evaluation with both toys."""
+    out = tmp_path_factory.mktemp("toys")
+    clips = write_clips(out / "clips", 2)
+    toys = ["--runtime", "onnx,echo", "--fold", 16, "--brief", 3]
+    done = extended("evaluate", small_model, small_w8a8, *toys, "--data", clips, "--out", out / "run")
+    assert done.returncode == 0, done.stderr
+    report = json.loads((out / "run/report.json").read_text())
+    lines = [json.loads(line) for line in (out / "run/clips.jsonl").read_text().splitlines()]
+    return out / "run", report, {row["name"]: row for row in report["variants"]}, lines
+
+
+def test_a_toy_runtime_gets_its_rows_and_its_own_baseline(run):
+    out, report, rows, lines = run
+    assert [name for name, row in rows.items() if row["runtime"] == "echo"] == ["float-echo", "w8a8-echo"]
+    assert (rows["float-echo"]["baseline"], rows["w8a8-echo"]["baseline"]) == ("float", "float-echo")
+    assert sorted(line["text"] for line in lines if line["variant"] == "w8a8-echo") == ["e" * 10, "e" * 11]
+    assert "Echo rows are a toy." in report["notes"] and "jinja2" in report["environment"]["versions"]
+    assert "the echo runtime" not in rows["w8a8-echo"]["reason"]
+    for view in ("report.md", "report.html"):
+        assert "it does not listen" in (out / view).read_text()
+
+
+def test_a_toy_technique_gets_its_rows_baselines_and_factor(run):
+    out, _, rows, lines = run
+    suffixes = ["", "+fold16", "+brief3", "+fold16+brief3"]
+    expected = [f"{name}{suffix}" for suffix in suffixes for name in ("float", "w8a8")]
+    assert [name for name, row in rows.items() if row["runtime"] == "onnx"] == expected
+    tokens = {name: {line["generated_tokens"] for line in lines if line["variant"] == name} for name in expected}
+    assert tokens["w8a8+brief3"] == tokens["float+fold16+brief3"] == {3} and min(tokens["float"]) > 3
+
+    row = rows["w8a8+fold16+brief3"]
+    assert (row["baseline"], row["techniques"], row["fold"]) == ("float+fold16+brief3", {"fold": 16, "brief": 3}, 16)
+    fold, brief, quantization = (row["factors"][name] for name in ("fold", "brief", "quantization"))
+    assert fold * brief * quantization == pytest.approx(row["total_speedup"])
+    assert fold == rows["float+fold16"]["total_speedup"] == row["fold_speedup"]
+    assert f"{brief:.2f}x from brevity" in row["reason"] and row["estimated_floor_ms"] is None
+    assert "from brevity" in (out / "report.html").read_text()
+
+
+def test_a_toy_technique_is_on_the_card(extended, run, small_w8a8, tmp_path):
+    card = tmp_path / "card.md"
+    done = extended("publish", small_w8a8, "me/toy", "--report", run[0], "--dry-run", "--out", card)
+    assert done.returncode == 0, done.stderr
+    assert "w8a8+fold16+brief3" in card.read_text() and "padding folded by 16; cut to 3 tokens" in card.read_text()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--brief", 3], "The echo runtime cannot be brief. Drop --brief, or pass --runtime onnx or torch."),
+        (["--timestamps"], "The echo runtime has no timestamp rules."),
+    ],
+)
+def test_the_toys_refusals_derive_from_their_declarations(extended, small_model, tmp_path, flags, message):
+    done = extended("transcribe", small_model, write_clips(tmp_path, 1) / "0.wav", "--runtime", "echo", *flags)
+    assert done.returncode == 2 and message in done.stderr

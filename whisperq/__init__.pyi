@@ -1,0 +1,90 @@
+# Generated from the code by `make docs`.
+
+from collections.abc import Iterable, Sequence
+
+from whisperq.decoding.job import Audio
+from whisperq.options import PathLike
+from whisperq.commands.export import Export as Export
+from whisperq.commands.inspect import Inspection as Inspection
+from whisperq.commands.publish import Published as Published
+from whisperq.commands.report import Rendered as Rendered
+from whisperq.decoding.model import Model as Model
+from whisperq.decoding.transcript import Segment as Segment
+from whisperq.decoding.transcript import Transcript as Transcript
+from whisperq.errors import InputError as InputError
+from whisperq.errors import WhisperqError as WhisperqError
+from whisperq.evaluation.report import Report as Report
+from whisperq.profiling.summary import Profile as Profile
+from whisperq.quantization.build import Quantized as Quantized
+from whisperq.quantization.build import Search as Search
+from whisperq.roofline.estimates import Explanation as Explanation
+from whisperq.scoring.metric import ErrorRate as ErrorRate
+
+__version__: str
+__all__ = ['ErrorRate', 'Explanation', 'Export', 'InputError', 'Inspection', 'Model', 'Profile', 'Published', 'Quantized', 'Rendered', 'Report', 'Search', 'Segment', 'Transcript', 'WhisperqError', 'compare', 'evaluate', 'explain', 'export', 'inspect', 'load', 'profile', 'publish', 'quantize', 'report', 'transcribe']
+
+def compare(model: PathLike, *, data: PathLike, out: PathLike,
+    recipes: PathLike | Sequence[PathLike] = ("w8a8", "w4a16", "fp8"), calibration: PathLike = "peoples-speech",
+    samples: int = 128, calibration_text: str = "model", objective: str | None = None,
+    max_size: str | float | None = None, limit: int | None = None, language: str | None = None,
+    text_column: str | None = None, audio_column: str | None = None, seed: int = 0, skip_bad: bool = False,
+    base_model: PathLike | None = None, runtime: str | Sequence[str] | None = None, device: str | None = None,
+    threads: int | None = None, runtime_python: PathLike | None = None,
+    batch_size: int | Iterable[int] | None = None, fold: int | None = None, draft: PathLike | None = None,
+    draft_fold: int | None = None, max_wer_increase: float | None = None, max_disagreement: float | None = None,
+    price_per_hour: float | None = None, ray: str | None = None, timed_clips: int | None = None,
+    overwrite: bool = False) -> Report:
+    """Leaves a checkpoint for each recipe in `out/<recipe>`, and the report in `out`."""
+def evaluate(baseline: PathLike, *candidates: PathLike | Sequence[PathLike], data: PathLike, out: PathLike,
+    limit: int | None = None, language: str | None = None, text_column: str | None = None,
+    audio_column: str | None = None, seed: int = 0, skip_bad: bool = False, base_model: PathLike | None = None,
+    runtime: str | Sequence[str] | None = None, device: str | None = None, threads: int | None = None,
+    runtime_python: PathLike | None = None, batch_size: int | Iterable[int] = 1,
+    concurrency: int | Iterable[int] = 1, fold: int | None = None, draft: PathLike | None = None,
+    draft_fold: int | None = None, max_wer_increase: float | None = None, max_disagreement: float | None = None,
+    price_per_hour: float | None = None, ray: str | None = None, timed_clips: int | None = None,
+    overwrite: bool = False) -> Report:
+    """Each model is `[NAME=]MODEL[,runtime=R][,quantization=fp8][,served-model=M]`, where MODEL may be a URL."""
+def explain(model: PathLike, gpu: str = "this", *, measured_ms: float | None = None,
+    batch_size: int | Iterable[int] = (1, 32), tokens: int = 30, threads: int | None = None) -> Explanation:
+    """Estimates from the model's config alone, for clips that produce `tokens` each."""
+def export(model: PathLike, to: str = "onnx", *, out: PathLike, base_model: PathLike | None = None,
+    model_filename: str | None = None, calibration: PathLike | None = None, overwrite: bool = False) -> Export:
+    """Saves the model for a runtime, with the checkpoint's own integers, and proves that the result runs."""
+def inspect(src: PathLike, *, limit: int | None = None, language: str | None = None,
+    text_column: str | None = None, audio_column: str | None = None, seed: int = 0) -> Inspection:
+    """Decodes every clip, in the source's own order, or a sample of `limit`. Bad audio is a result, and no error."""
+def load(model: PathLike, runtime: str | None = None, *, base_model: PathLike | None = None,
+    device: str | None = None, threads: int | None = None, runtime_python: PathLike | None = None,
+    fold: int | None = None, draft: PathLike | None = None, draft_fold: int | None = None,
+    batch_size: int = 1) -> Model:
+    """Loads a Hub id, a checkpoint folder or an export. `batch_size` is for vLLM: the windows to make room for."""
+def profile(*models: PathLike | Sequence[PathLike], text: str | None = None, audio: PathLike | None = None,
+    language: str | None = None, max_tokens: int = 200, device: str | None = None,
+    threads: int | None = None) -> Profile:
+    """Profiles any transformers encoder-decoders on one input. They take turns, and each time is a median."""
+def publish(checkpoint: PathLike, repo_id: str, *, report: PathLike | None = None, private: bool = False,
+    revision: str | None = None, create_pr: bool = False, base_model: str | None = None,
+    license: str | None = None, dataset_name: str | None = None, dry_run: bool = False,
+    out: PathLike | None = None, overwrite: bool = False) -> Published:
+    """Uploads the folder's own files and a generated card, in one commit. Running it again is safe."""
+def quantize(model: PathLike, recipe: PathLike = "w8a8", *, out: PathLike,
+    calibration: PathLike = "peoples-speech", samples: int = 128, calibration_text: str = "model",
+    limit: int | None = None, language: str | None = None, text_column: str | None = None,
+    audio_column: str | None = None, seed: int = 0, skip_bad: bool = False, base_model: PathLike | None = None,
+    objective: str | None = None, max_size: str | float | None = None, max_wer_increase: float | None = None,
+    max_disagreement: float | None = None, data: PathLike | None = None, runtime: str | None = None,
+    device: str | None = None, threads: int | None = None, runtime_python: PathLike | None = None,
+    overwrite: bool = False) -> Quantized:
+    """Quantizes a float checkpoint, and saves it in `out` once the saved files have transcribed a clip."""
+def report(*folders: PathLike | Sequence[PathLike], out: PathLike | None = None,
+    max_wer_increase: float | None = None, max_disagreement: float | None = None,
+    price_per_hour: float | Sequence[float] | None = None, overwrite: bool = False) -> Rendered:
+    """Judges saved runs again, and measures nothing. With no `out`, one folder is rendered where it is."""
+def transcribe(model: PathLike, audio: Audio | Sequence[Audio], *, language: str | None = None,
+    task: str = "transcribe", prompt: str | None = None, timestamps: bool = False, max_tokens: int | None = None,
+    timeout: float | None = None, runtime: str | None = None, base_model: PathLike | None = None,
+    device: str | None = None, threads: int | None = None, runtime_python: PathLike | None = None,
+    fold: int | None = None, draft: PathLike | None = None, draft_fold: int | None = None,
+    batch_size: int = 1) -> list[Transcript]:
+    """Loads the model, and returns one transcript for each recording, in order."""

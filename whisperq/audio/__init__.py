@@ -1,0 +1,1 @@
+"""Decoding, resampling, voice activity and windows."""

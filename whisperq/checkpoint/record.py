@@ -1,0 +1,120 @@
+"""`whisperq.json`: how a checkpoint or an export was made, and which files belong to it.
+
+It is read with the standard library alone, since running an export needs it.
+"""
+
+from dataclasses import asdict, dataclass, field, is_dataclass, replace
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, cast, get_args, get_origin, get_type_hints
+
+from whisperq.errors import InputError
+from whisperq.system.files import read_json, write_json
+
+RECORD = "whisperq.json"
+RECORD_VERSION = 1
+_WRITTEN_AS_NULL = ("base_model", "base_revision", "calibration", "hub_id")  # other empty fields are left out
+
+
+@dataclass(frozen=True)
+class RecipeRecord:
+    name: str
+    yaml: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class CalibrationRecord:
+    source: str | None = None  # this and `recordings` are never published
+    hub_id: str | None = None
+    synthetic: bool
+    clips: int
+    seconds: float
+    languages: list[str]
+    text: str
+    fingerprint: str
+    recordings: list[str] | None = None  # digests, so that `evaluate` can tell when it is given one of them
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """Empty, with no `kind`, for a folder that someone else made."""
+
+    format_version: int | None = None
+    kind: str | None = None  # checkpoint or export
+    scheme: str | None = None
+    # Of a checkpoint
+    base_model: str | None = None
+    base_revision: str | None = None
+    base_digest: str | None = None
+    base_card: dict[str, Any] | None = None  # its licence and languages
+    recipe: RecipeRecord | None = None
+    digest: str | None = None
+    calibration: CalibrationRecord | None = None
+    seed: int | None = None
+    device: str | None = None
+    threads: int | None = None
+    versions: dict[str, str] | None = None
+    # Of an export
+    target: str | None = None
+    whisperq: str | None = None
+    weight_files: list[str] | None = None
+    weight_bytes: int | None = None
+    checkpoint_digest: str | None = None
+    checkpoint: "Record | None" = None  # the source's own record or, for a float source, the `base_` fields
+    deviations: list[str] | None = None
+    head_recordings: list[str] | None = None  # digests of the audio that a rounded head was calibrated on
+    encoder_sample: list[float] | None = None
+    details: dict[str, Any] = field(default_factory=dict)  # all other keys, which only the target runtime reads
+    files: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Record":
+        if not (path := folder / RECORD).is_file():
+            return cls()
+        content = read_json(path)
+        version = content.get("format_version")
+        if not isinstance(version, int) or version > RECORD_VERSION:
+            raise InputError(f"{path} has format version {version}, which needs a newer whisperq. Upgrade it.")
+        try:
+            record: Record = _typed(content, cls, "it")
+            needed = ("target", "scheme", "weight_files", "checkpoint_digest") if record.kind == "export" else ("kind",)
+            if missing := [name for name in needed if not getattr(record, name)]:
+                raise TypeError(f"{missing[0]} is missing")
+        except TypeError as error:
+            raise InputError(f"{path} is not a whole record ({error}). Restore it from the original.") from error
+        return record
+
+    @property
+    def model_file(self) -> str:
+        """Of an export with one weight file."""
+        assert self.weight_files
+        return self.weight_files[0]
+
+    def write(self, folder: Path) -> None:
+        """Lists the files that the folder holds by now."""
+        names = sorted({path.name for path in folder.iterdir()} | {RECORD})
+        write_json(folder / RECORD, replace(self, format_version=RECORD_VERSION, files=names).to_json())
+
+    def to_json(self) -> dict[str, Any]:
+        def written(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            own = dict(pairs)
+            nulls = () if own.get("target") else _WRITTEN_AS_NULL
+            own = own.pop("details", {}) | own | {"files": own.get("files") or None}
+            return {key: value for key, value in own.items() if value is not None or key in nulls}
+
+        return asdict(self, dict_factory=written)
+
+
+def _typed(value: Any, kind: Any, name: str) -> Any:
+    """JSON as the type that a field declares."""
+    if isinstance(kind, UnionType) or NoneType in get_args(kind):
+        return None if value is None else _typed(value, get_args(kind)[0], name)
+    plain: Any = dict if is_dataclass(kind) else (int, float) if kind is float else get_origin(kind) or kind
+    if not isinstance(value, plain):
+        raise TypeError(f"{name} has the wrong type")
+    if not is_dataclass(kind):
+        return [_typed(item, get_args(kind)[0], name) for item in value] if plain is list else value
+    hints = get_type_hints(kind)
+    known = {key: _typed(item, hints[key], key) for key, item in value.items() if key in hints}
+    others = {key: item for key, item in value.items() if key not in hints}
+    return cast(Any, kind)(**known | ({"details": others} if kind is Record else {}))

@@ -1,0 +1,127 @@
+"""The main job: quantize, evaluate, decide."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from whisperq import options as groups
+from whisperq.checkpoint import FLOAT, Shape, open_checkpoint
+from whisperq.checkpoint.output import check_output_folder
+from whisperq.data.selection import selecting
+from whisperq.data.sources import check_sources
+from whisperq.errors import InputError
+from whisperq.evaluation.judge import give_verdicts
+from whisperq.evaluation.loads import Workload, plan_loads
+from whisperq.evaluation.notes import check_languages
+from whisperq.evaluation.plan import check_some_holds, place_all, runtimes_named
+from whisperq.evaluation.ray.cluster import Cluster
+from whisperq.evaluation.report import Report
+from whisperq.evaluation.run import run_evaluation
+from whisperq.options import PathLike, listed, takes_keywords
+from whisperq.quantization.build import Quantizer, open_float
+from whisperq.quantization.recipes import AUTO, DEFAULT_RECIPES, Recipe, is_auto, load_recipe
+from whisperq.quantization.search.auto import AutoRecipe, refuse_without_auto
+from whisperq.reporting.folder import check_report_folder, finish_run, run_folder
+from whisperq.roofline.hardware import GPU_BATCH_SIZES
+from whisperq.runtimes import Runtime, Variant, runtime_of
+from whisperq.runtimes.placing import load_time_schemes
+from whisperq.system.progress import log
+from whisperq.techniques.table import Techniques
+
+
+@takes_keywords
+def compare(
+    model: PathLike,
+    *,
+    data: PathLike,
+    out: PathLike,
+    recipes: PathLike | Sequence[PathLike] = DEFAULT_RECIPES,
+    tuning: groups.CalibrationOptions,
+    search: groups.SearchOptions,
+    reading: groups.DataOptions,
+    base_model: PathLike | None = None,
+    runtime: str | Sequence[str] | None = None,
+    placement: groups.Placement,
+    batch_size: int | Iterable[int] | None = None,
+    techniques: Techniques,
+    budget: groups.Budget,
+    run: groups.RunOptions,
+    overwrite: bool = False,
+) -> Report:
+    """Leaves a checkpoint for each recipe in `out/<recipe>`, and the report in `out`.
+
+    Folding is tried where the runtime can; `fold=0` leaves it out. On a GPU the batch sizes are 1 and 32.
+    Several runtimes, as a list or with commas, each get the recipes that they can hold.
+    """
+    # All that can be refused is refused first.
+    out = Path(out)
+    check_sources(evaluation=data, calibration=tuning.calibration)
+    check_report_folder(out, overwrite)
+    base, runtimes = open_float(model, reading.language, base_model), runtimes_named(runtime)
+    asked = Variant(base, techniques=techniques, label=FLOAT)
+    floats = place_all([asked], runtimes, placement, suggest=True)
+    loads = plan_loads((GPU_BATCH_SIZES if floats[0].on_gpu else 1) if batch_size is None else batch_size)
+    for variant in floats:
+        if not runtime_of(variant).own_format:  # converting the model is long work
+            runtime_of(variant).prepare(variant)
+    given = list(dict.fromkeys(listed((recipes,))))
+    plans = _recipes_to_build(given, base.shape, runtimes, by_default=recipes is DEFAULT_RECIPES)
+    auto = AutoRecipe(floats[0], search, budget) if any(map(is_auto, given)) else None
+    if not auto:
+        refuse_without_auto(**vars(search))
+    _check_names([*(plan.name for plan in plans), *[AUTO] * bool(auto)])
+    cluster = Cluster.of(run)
+    inputs = [base.folder, model, base_model, data, tuning.calibration, *given]
+    inputs += [helper.folder for variant in floats for helper in variant.helpers]
+
+    with run_folder(out, overwrite), selecting(reading) as select:
+        if auto or any(plan.needs_data for plan in plans):
+            calibration, clips = select.both(tuning.calibration, tuning.samples, data, reading.limit)
+            check_languages(base, calibration)
+        else:
+            calibration, clips = None, select.evaluation(data, reading.limit)
+        check_languages(base, clips)
+        quantizer = Quantizer(base, calibration, tuning.calibration_text, reading.seed, placement.threads)
+
+        def is_missing(plan: Recipe) -> bool:
+            if quantizer.already_built(plan, out / plan.name):
+                log.info("Reusing %s, which was made from the same inputs.", out / plan.name)
+                return False
+            check_output_folder(out / plan.name, overwrite, inputs)
+            return True
+
+        missing = list(filter(is_missing, plans))
+        quantizer.prepare(missing)
+        if auto:
+            check_output_folder(out / AUTO, True, inputs)
+            plans.append(auto.recipe(quantizer, out / AUTO))
+            missing += filter(is_missing, plans[-1:])
+        for plan in missing:
+            quantizer.build(plan, out / plan.name)
+
+        asked = replace(asked, batch_size=loads[-1].batch_size)
+        models = [asked, *(replace(asked, model=open_checkpoint(out / plan.name), label=plan.name) for plan in plans)]
+        for scheme in runtime_of(floats[0]).load_time_schemes if floats[0].on_gpu else ():
+            models.append(replace(asked, runtime=floats[0].runtime, quantization=scheme, label=""))
+        placed = place_all(models, runtimes, placement, suggest=True)
+        measured = run_evaluation(placed, Workload(clips, loads, reading.seed), out, overwrite, cluster)
+        return finish_run(give_verdicts(measured, budget, run.price_per_hour), out)
+
+
+def _recipes_to_build(given: list[PathLike], shape: Shape, runtimes: list[Runtime], by_default: bool) -> list[Recipe]:
+    """One that no runtime can hold is refused if the user named it, and otherwise left out."""
+    plans = []
+    for plan in [load_recipe(recipe, shape) for recipe in given if not is_auto(recipe)]:
+        if by_default and runtimes and not any(runtime.holds(plan.schemes, shape) for runtime in runtimes):
+            names = " and ".join(runtime.name for runtime in runtimes)
+            log.info("%s is left out, since %s cannot hold it.", plan.name, names)
+            continue
+        check_some_holds(runtimes, f"the recipe {plan.name}", plan.schemes, shape)
+        plans.append(plan)
+    return plans
+
+
+def _check_names(recipes: list[str]) -> None:
+    names = [FLOAT, *map("-".join, load_time_schemes()), *recipes]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"Two rows would be called '{twice[0]}'. Rename the recipe's file.")

@@ -1,0 +1,42 @@
+"""The `profile` job: why is this model so slow?"""
+
+from collections.abc import Sequence
+
+from whisperq.errors import InputError, check_positive
+from whisperq.options import PathLike, listed
+from whisperq.profiling.summary import Profile, compare_profiles, profile_in_turns
+from whisperq.system.machine import check_torch_device, cpu_name, default_threads, gpu_name, torch_device
+
+
+def profile(
+    *models: PathLike | Sequence[PathLike],
+    text: str | None = None,
+    audio: PathLike | None = None,
+    language: str | None = None,
+    max_tokens: int = 200,
+    device: str | None = None,
+    threads: int | None = None,
+) -> Profile:
+    """Profiles any transformers encoder-decoders on one input. They take turns, and each time is a median."""
+    check_positive(max_tokens=max_tokens, threads=threads)
+    named = listed(models)
+    if not named or (text is not None and audio is not None):
+        raise InputError("Give at least one model, and either --text or --audio.")
+
+    import torch
+
+    from whisperq.profiling.generation import Generator, hears_audio
+
+    for model in named:
+        if (text if hears_audio(model) else audio) is not None:
+            wanted, given = ("--text", "--audio") if text is None else ("--audio", "--text")
+            raise InputError(f"{model} takes {wanted}, not {given}.")
+    device, threads = device or torch_device(), threads or default_threads()
+    check_torch_device(device)
+    torch.set_num_threads(threads)
+    generators = [Generator(model, text, audio, language, device) for model in named]
+    profiles = tuple(profile_in_turns(list(map(str, named)), generators, max_tokens))
+    fastest = min(profiles, key=lambda found: found.total_ms)
+    hardware = gpu_name(device) if device.startswith("cuda") else f"{cpu_name()}, {threads} thread(s)"
+    comparisons = tuple(compare_profiles(found, fastest) for found in profiles if found is not fastest)
+    return Profile(hardware=str(hardware) if device != "mps" else device, models=profiles, comparisons=comparisons)

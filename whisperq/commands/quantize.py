@@ -1,0 +1,63 @@
+"""The `quantize` job."""
+
+from functools import partial
+from pathlib import Path
+
+from whisperq.checkpoint.output import check_output_folder
+from whisperq.data.selection import selecting
+from whisperq.data.sources import check_sources
+from whisperq.evaluation.notes import check_languages
+from whisperq.options import Budget, CalibrationOptions, DataOptions, PathLike, Placement, SearchOptions, takes_keywords
+from whisperq.quantization.build import Quantized, Quantizer, open_float
+from whisperq.quantization.recipes import is_auto, load_recipe
+from whisperq.quantization.search.auto import CONFIRMING_CLIPS, AutoRecipe, refuse_without_auto
+from whisperq.runtimes import Variant, place, runtime_of
+
+
+@takes_keywords
+def quantize(
+    model: PathLike,
+    recipe: PathLike = "w8a8",
+    *,
+    out: PathLike,
+    tuning: CalibrationOptions,
+    reading: DataOptions,
+    base_model: PathLike | None = None,
+    search: SearchOptions,
+    budget: Budget,
+    data: PathLike | None = None,
+    runtime: str | None = None,
+    placement: Placement,
+    overwrite: bool = False,
+) -> Quantized:
+    """Quantizes a float checkpoint, and saves it in `out` once the saved files have transcribed a clip.
+
+    `limit`, and the arguments from `objective` to `runtime_python` but for `threads`, are for the recipe `auto`.
+    See its result's `search`.
+    """
+    out, source = Path(out), tuning.calibration
+    check_sources(evaluation=data, calibration=source)
+    base = open_float(model, reading.language, base_model)
+    check = partial(check_output_folder, out, overwrite, [base.folder, model, base_model, recipe, source, data])
+    check()
+    quantizer = partial(Quantizer, base, text=tuning.calibration_text, seed=reading.seed, threads=placement.threads)
+    with selecting(reading) as select:
+        if is_auto(recipe):
+            baseline = place(Variant(base, runtime or ""), placement, timed=True)
+            auto = AutoRecipe(baseline, search, budget)
+            runtime_of(baseline).prepare(baseline)
+            clips, unseen = select.both(source, tuning.samples, data or source, reading.limit or CONFIRMING_CLIPS)
+            check_languages(base, clips)
+            check_languages(base, unseen)
+            (builder := quantizer(clips)).calibration(tuning.calibration_text)
+            check()  # again, since another run may have finished meanwhile
+            return auto.build_confirmed(builder, unseen, out)
+        refuse_without_auto(**vars(search), data=data, limit=reading.limit, **vars(budget), runtime=runtime)
+        refuse_without_auto(runtime_python=placement.runtime_python, device=placement.device)
+        plan = load_recipe(recipe, base.shape)
+        if not plan.needs_data:
+            return quantizer(None).build(plan, out)
+        check_languages(base, clips := select.calibration(source, tuning.samples))
+        (builder := quantizer(clips)).prepare([plan])
+        check()
+        return builder.build(plan, out)

@@ -1,0 +1,44 @@
+"""The jobs `load` and `transcribe`. With an export, they need only its five packages."""
+
+from collections.abc import Sequence
+
+from whisperq.decoding import Transcript
+from whisperq.decoding.job import Audio
+from whisperq.decoding.model import Model, or_raise
+from whisperq.options import DecodingOptions, PathLike, Placement, takes_keywords
+from whisperq.runtimes import Variant, find_model, open_model, place
+from whisperq.techniques.table import Techniques
+
+
+@takes_keywords
+def load(
+    model: PathLike,
+    runtime: str | None = None,
+    *,
+    base_model: PathLike | None = None,
+    placement: Placement,
+    techniques: Techniques,
+    batch_size: int = 1,
+) -> Model:
+    """Loads a Hub id, a checkpoint folder or an export. `batch_size` is for vLLM: the windows to make room for."""
+    variant = Variant(find_model(model, base_model), runtime or "", batch_size=batch_size, techniques=techniques)
+    return open_model(place(variant, placement))
+
+
+@takes_keywords
+def transcribe(
+    model: PathLike,
+    audio: Audio | Sequence[Audio],
+    *,
+    decoding: DecodingOptions,
+    runtime: str | None = None,
+    base_model: PathLike | None = None,
+    placement: Placement,
+    techniques: Techniques,
+    batch_size: int = 1,
+) -> list[Transcript]:
+    """Loads the model, and returns one transcript for each recording, in order."""
+    variant = Variant(find_model(model, base_model), runtime or "", batch_size=batch_size, techniques=techniques)
+    audios = list(audio) if isinstance(audio, Sequence) and not isinstance(audio, str) else [audio]
+    results = open_model(place(variant, placement)).transcribe_many(audios, batch_size=batch_size, **vars(decoding))
+    return list(map(or_raise, results))

@@ -1,0 +1,77 @@
+"""Teacher forcing: what a model expects at each token of a transcript that is given to it.
+
+It compares two models token by token, so it needs far fewer clips than WER to tell them apart.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from whisperq.audio.waveform import WINDOW_SAMPLES, Floats
+from whisperq.decoding.features import log_mel
+from whisperq.decoding.folding import Layout, lay_out
+from whisperq.decoding.greedy import GreedyEngine
+from whisperq.decoding.model import Model
+from whisperq.decoding.transcript import RUNAWAYS
+
+RUNAWAY_TOKENS = 24  # kept from a transcript that loops, so that the loop does not fill the statistics
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """Sums over tokens."""
+
+    tokens: int = 0
+    nats: float = 0.0  # KL divergence from the teacher
+    agreeing: int = 0  # tokens at which both models' first choice is the same
+
+    def __add__(self, other: "Divergence") -> "Divergence":
+        return Divergence(self.tokens + other.tokens, self.nats + other.nats, self.agreeing + other.agreeing)
+
+    @property
+    def millinats(self) -> float:
+        """For each token"""
+        return 1000 * self.nats / self.tokens
+
+    @property
+    def agreement(self) -> float:
+        """Percent"""
+        return 100 * self.agreeing / self.tokens
+
+
+@dataclass(frozen=True)
+class ForcedTranscript:
+    """A window, with the teacher's own transcript of it and what the teacher expected along the way."""
+
+    audio: Floats
+    tokens: list[int]  # the prefix, then the text
+    expected: Floats  # [text tokens + the end, vocabulary] log probabilities
+
+    @classmethod
+    def of(cls, teacher: Model, audio: Floats, language: str | None) -> "ForcedTranscript":
+        audio = audio[:WINDOW_SAMPLES]
+        [heard] = teacher.decode_windows([audio], [language])
+        text = heard.tokens[: RUNAWAY_TOKENS if heard.stop_reason in RUNAWAYS else None]
+        tokens = [*teacher.checkpoint.vocabulary.prefix(heard.language), *text]
+        return cls(audio, tokens, _log_probabilities(teacher, audio, tokens, len(text) + 1, None))
+
+    def divergence(self, student: Model, layout: Layout | None = None) -> Divergence:
+        """`layout` replaces the student's own folding."""
+        found = _log_probabilities(student, self.audio, self.tokens, len(self.expected), layout)
+        return compare_distributions(self.expected, found)
+
+
+def compare_distributions(expected: Floats, found: Floats) -> Divergence:
+    """Both are [tokens, vocabulary] log probabilities."""
+    nats = (np.exp(expected) * (expected - found)).sum(dtype=np.float64)
+    return Divergence(len(expected), max(float(nats), 0.0), int((expected.argmax(1) == found.argmax(1)).sum()))
+
+
+def _log_probabilities(model: Model, audio: Floats, tokens: list[int], keep: int, layout: Layout | None) -> Floats:
+    engine = model.engine
+    assert isinstance(engine, GreedyEngine)
+    layout = layout or lay_out(len(audio), engine.fold)
+    encoded = engine.steps.encode(log_mel(audio, model.checkpoint.shape.mels, layout.mel_frames), layout)
+    logits = engine.steps.start([encoded]).step(np.array([tokens]), keep)[0]
+    logits = logits - logits.max(axis=1, keepdims=True)
+    return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))

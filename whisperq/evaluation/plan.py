@@ -1,0 +1,104 @@
+"""Which rows an evaluation has, and which row each is judged against."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import product
+
+from whisperq.checkpoint import FLOAT, Scheme, Shape
+from whisperq.errors import InputError
+from whisperq.evaluation.naming import labelled
+from whisperq.options import Placement
+from whisperq.runtimes import Endpoint, Runtime, Variant
+from whisperq.runtimes.placing import check_holds, choose_runtime, place
+from whisperq.runtimes.table import runtime_named, runtime_of
+from whisperq.system.progress import log
+from whisperq.techniques.table import TECHNIQUES
+
+
+def runtimes_named(names: str | Sequence[str] | None) -> list[Runtime]:
+    listed = names.split(",") if isinstance(names, str) else names or ()
+    return list(map(runtime_named, dict.fromkeys(name.strip() for name in listed)))
+
+
+def check_some_holds(runtimes: Sequence[Runtime], name: str, schemes: Mapping[str, Scheme], shape: Shape) -> None:
+    if runtimes and not any(runtime.holds(schemes, shape) for runtime in runtimes):
+        check_holds(runtimes[0], name, schemes, shape)
+
+
+def place_all(
+    models: Sequence[Variant], runtimes: Sequence[Runtime], placement: Placement, suggest: bool = False
+) -> list[Variant]:
+    """With several runtimes, a checkpoint that names none goes into each that can hold it.
+
+    A technique is left out where the runtime lacks it and another of them has it. `suggest` adds `compare`'s own.
+    """
+    spread = [] if runtimes else list(models)
+    for runtime in runtimes:
+        first = runtime is runtimes[0]
+        for index, (variant, named) in enumerate(zip(models, labelled(models), strict=True)):
+            if variant.runtime or variant.served or (model := variant.checkpoint).export_target:
+                spread += [variant] * first
+                continue
+            check_some_holds(runtimes, model.name, model.weights.schemes, model.shape)
+            if not runtime.holds(model.weights.schemes, model.shape):
+                log.info("%s has no row in %s, which cannot hold it.", named.label, runtime.name)
+                continue
+            label = variant.label if first else f"{named.label}-{runtime.name}"
+            spread.append(replace(variant, runtime=runtime.name, label=label, candidate=first or index > 0))
+
+    def suited(variant: Variant) -> Variant:
+        own = choose_runtime(variant, placement)
+        asked = [each.suggested() if suggest and own.supports(each) else each for each in variant.techniques]
+        kept = [each for each in asked if own.supports(each) or not any(other.supports(each) for other in runtimes)]
+        return replace(variant, techniques=tuple(kept))
+
+    return [place(each if each.served else suited(each), placement, timed=True) for each in labelled(spread)]
+
+
+def plan_rows(models: Sequence[Variant]) -> list[Variant]:
+    """Each model with every subset of its techniques, and the float rows that those are judged against.
+
+    The first model is the baseline, and the first row is that with no techniques.
+    """
+    base, rows = models[0], dict[str, Variant]()
+    if base.scheme not in (FLOAT, Endpoint.scheme):
+        log.warning(
+            "The baseline %s is itself quantized (%s). Every figure is relative to it.", base.model.name, base.scheme
+        )
+
+    def add(variant: Variant, against: str | None, candidate: bool) -> str:
+        if variant.name not in rows:
+            timed = runtime_of(variant).prepare(variant)
+            rows[variant.name] = replace(variant, baseline=against, candidate=candidate, timed=timed)
+        elif rows[variant.name].candidate != candidate:
+            raise InputError(f"Two rows would be called '{variant.name}'. Give the variant another name: NAME=MODEL.")
+        return variant.name
+
+    def like_baseline(variant: Variant) -> str:
+        if variant.runtime == base.runtime:
+            return add(replace(base, techniques=variant.techniques), plain, candidate=False)
+        if base.served or base.checkpoint.export_target:
+            raise InputError(
+                f"A quantized row in {variant.runtime} needs the float model in that runtime too, which cannot run "
+                f"{base.model.name}. Give the float checkpoint as the baseline."
+            )
+        label = f"{plain}-{variant.runtime}"
+        return add(replace(variant, model=base.model, quantization=None, label=label), plain, candidate=False)
+
+    plain = add(replace(base, techniques=()), None, candidate=False)
+    subsets: list[list[str]] = [[]]
+    for technique in TECHNIQUES:
+        subsets += [[*subset, technique.name] for subset in subsets]
+    for subset, model in product(subsets, models):
+        variant = replace(model, techniques=tuple(each for each in model.techniques if each.name in subset))
+        if list(variant.settings) != subset or (subset and not rows[model.label].timed):  # it has no speed to show
+            continue
+        if model is base or not model.candidate:
+            like_baseline(variant)
+            continue
+        # No gain of a plain float row can be taken for quantization's.
+        direct = model.served or (model.scheme == FLOAT and not subset)
+        add(variant, plain if direct else like_baseline(variant), candidate=True)
+        if not (subset or model.served or base.served) and model.checkpoint.shape != base.checkpoint.shape:
+            log.warning("%s is not the baseline's model: its gain or loss is not all quantization's.", model.label)
+    return list(rows.values())

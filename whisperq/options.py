@@ -1,0 +1,171 @@
+"""The options that several jobs share, each declared once, in frozen groups.
+
+A job takes a group as one parameter. `takes_keywords` shows its callers the group's fields as keywords, and the command
+line makes a flag of each.
+"""
+
+import inspect
+import os
+from collections.abc import Callable
+from dataclasses import Field, dataclass, field, fields
+from functools import wraps
+from typing import Any, TypeVar
+
+from whisperq.errors import InputError, check_not_negative, check_positive
+
+T = TypeVar("T")
+PathLike = str | os.PathLike[str]
+_BUDGET = "The accuracy budget.  [default: 0.5, or 10% of the baseline's error if larger; in report, the run's]"
+SOURCES = "peoples-speech, demo, a folder, a manifest, a Parquet file or hf:NAME[:CONFIG[:SPLIT]]"
+
+
+def option(default: Any, metavar: str, help: str, **flag: Any) -> Any:
+    """A field of a group. `flag` holds further settings of its command-line flag."""
+    return field(default=default, metadata={"metavar": metavar, "help": help, **flag})
+
+
+@dataclass(frozen=True)
+class Group:
+    @classmethod
+    def options(cls) -> list[Field[Any]]:
+        return [each for each in fields(cls) if each.metadata]
+
+
+@dataclass(frozen=True)
+class ReadingOptions(Group):
+    limit: int | None = option(None, "N", "Use a sample of N clips, across speakers.  [default: all; in quantize, 150]")
+    language: str | None = option(None, "CODE", "For audio that names no language.  [default: detect]")
+    text_column: str | None = option(None, "NAME", "The transcripts' column, if its name is unusual.")
+    audio_column: str | None = option(None, "NAME", "The audio's column, if its name is unusual.")
+    seed: int = option(0, "N", "Seeds the samples and the intervals.", min=0)
+
+    def __post_init__(self) -> None:
+        check_positive(limit=self.limit)
+
+
+@dataclass(frozen=True)
+class DataOptions(ReadingOptions):
+    skip_bad: bool = option(False, "", "Go on without audio that is missing or cannot be decoded.")
+
+
+@dataclass(frozen=True)
+class CalibrationOptions(Group):
+    calibration: PathLike = option("peoples-speech", "SRC", f"Audio to calibrate on: {SOURCES}.")
+    samples: int = option(128, "N", "Calibration clips, or windows of long audio.")
+    calibration_text: str = option("model", "model|given", "Calibrate on the model's own transcripts, or the data's.")
+
+    def __post_init__(self) -> None:
+        check_positive(samples=self.samples)
+        if self.calibration_text not in ("model", "given"):
+            raise InputError(f"--calibration-text must be model or given, not '{self.calibration_text}'.")
+
+
+@dataclass(frozen=True)
+class SearchOptions(Group):
+    objective: str | None = option(None, "speed|size", "For --recipe auto: what to gain most of.  [default: speed]")
+    max_size: str | float | None = option(None, "SIZE", "For --recipe auto: the weight file's limit, as 90MB.")
+
+
+@dataclass(frozen=True)
+class Placement(Group):
+    device: str | None = option(None, "NAME", "cpu, cuda, cuda:N or mps.")
+    threads: int | None = option(None, "N", "CPU threads.  [default: one for each core]")
+    runtime_python: PathLike | None = option(None, "PATH", "The python of an environment that has vLLM.")
+
+    def __post_init__(self) -> None:
+        check_positive(threads=self.threads)
+
+
+@dataclass(frozen=True)
+class Budget(Group):
+    """The accuracy that the user will give up. None keeps the default or, for a saved report, its own."""
+
+    max_wer_increase: float | None = option(None, "POINTS", _BUDGET)
+    max_disagreement: float | None = option(None, "PERCENT", "The budget for audio with no transcripts.  [default: 3]")
+
+    def __post_init__(self) -> None:
+        check_not_negative(**vars(self))
+
+
+@dataclass(frozen=True)
+class RunOptions(Group):
+    price_per_hour: float | None = option(None, "PRICE", "Of this hardware. Gives the cost of 1,000 hours of audio.")
+    ray: str | None = option(None, "ADDRESS", "Score on a Ray cluster: HOST:PORT, auto, or local to start one.")
+    timed_clips: int | None = option(None, "N", "With --ray: clips to time here.  [default: a quarter, up to 100]")
+
+    def __post_init__(self) -> None:
+        check_not_negative(price_per_hour=self.price_per_hour)
+        check_positive(price_per_hour=self.price_per_hour, timed_clips=self.timed_clips)
+
+
+@dataclass(frozen=True)
+class DecodingOptions(Group):
+    language: str | None = option(None, "CODE", "The language that is spoken.  [default: detect]")
+    task: str = option("transcribe", "transcribe|translate", "translate writes English.")
+    prompt: str | None = option(None, "TEXT", "Names and style to follow, in every window.")
+    timestamps: bool = option(False, "", "Time the segments of short clips too.")
+    max_tokens: int | None = option(None, "N", "Most tokens for each 30 s window.")
+    timeout: float | None = option(None, "SECONDS", "Most time for each file, or batch.")
+
+    def __post_init__(self) -> None:
+        check_positive(max_tokens=self.max_tokens, timeout=self.timeout)
+        if self.task not in ("transcribe", "translate"):
+            raise InputError(f"--task must be transcribe or translate, not '{self.task}'.")
+
+
+@dataclass(frozen=True)
+class ExportOptions(Group):
+    model_filename: str | None = option(None, "NAME", "For executorch and ggml.  [default: model.pte, ggml-model.bin]")
+    calibration: PathLike | None = option(None, "SRC", "Audio to round ggml's 4-bit head on.  [default: demo]")
+
+
+@dataclass(frozen=True)
+class PublishOptions(Group):
+    report: PathLike | None = option(None, "DIR", "An evaluation of these weights, for the card.")
+    private: bool = option(False, "", "Make the repository private.")
+    revision: str | None = option(None, "BRANCH", "Made if it is missing.  [default: main]")
+    create_pr: bool = option(False, "", "Open a pull request, and leave the branch alone.")
+    base_model: str | None = option(None, "HUB_ID", "The float model's Hub id, if it was quantized from a folder.")
+    license: str | None = option(None, "ID", "As the Hub spells it.  [default: the base model's]")
+    dataset_name: str | None = option(None, "TEXT", "What the card calls the report's audio, if that was local.")
+    dry_run: bool = option(False, "", "Write the card and list the files, with no network.")
+    out: PathLike | None = option(None, "PATH", "Where to save the card.  [default in a dry run: CHECKPOINT/README.md]")
+    overwrite: bool = option(False, "", "Replace another model on the main branch, or a card that was edited.")
+
+
+def takes_keywords(job: Callable[..., T]) -> Callable[..., T]:
+    """Replaces each parameter that is a group, or `Annotated[tuple[...], groups]`, by the groups' own options."""
+    shown: list[inspect.Parameter] = []
+    grouped: dict[str, list[type[Group]]] = {}
+    for name, own in (declared := inspect.signature(job)).parameters.items():
+        kinds = getattr(own.annotation, "__metadata__", [[own.annotation]])[0]
+        if groups := [kind for kind in kinds if type(kind) is type and issubclass(kind, Group)]:
+            grouped[name] = groups
+        shown += [keyword(each, each.type) for group in groups for each in group.options()] or [own]
+
+    @wraps(job)
+    def call(*arguments: Any, **keywords: Any) -> T:
+        signature.bind(*arguments, **keywords)  # an unknown keyword is a TypeError, as in any call
+        for name, groups in grouped.items():
+            given = ({each.name: keywords.pop(each.name, each.default) for each in group.options()} for group in groups)
+            built = tuple(group(**own) for group, own in zip(groups, given, strict=True))
+            keywords[name] = built[0] if declared.parameters[name].annotation in groups else built
+        return job(*arguments, **keywords)
+
+    signature = declared.replace(parameters=shown)
+    return with_signature(call, signature)
+
+
+def keyword(option: Field[Any], annotation: Any) -> inspect.Parameter:
+    return inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=option.default, annotation=annotation)
+
+
+def with_signature(function: Any, signature: inspect.Signature) -> Any:
+    hints = {name: own.annotation for name, own in signature.parameters.items()}
+    function.__signature__, function.__annotations__ = signature, hints | {"return": signature.return_annotation}
+    return function
+
+
+def listed(items: tuple[Any, ...]) -> list[PathLike]:
+    """Models or folders may be given one by one, or as a list."""
+    return [path for item in items for path in ([item] if isinstance(item, str | os.PathLike) else item)]

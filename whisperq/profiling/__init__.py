@@ -1,0 +1,1 @@
+"""Why a model is slow in transformers."""

@@ -1,0 +1,165 @@
+"""Building checkpoints from one float model, each with its record."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from whisperq.checkpoint import FLOAT, HEAD, Checkpoint, open_checkpoint
+from whisperq.checkpoint.output import staged_folder
+from whisperq.checkpoint.record import CalibrationRecord, RecipeRecord, Record
+from whisperq.data.clip import ClipSet
+from whisperq.errors import InputError, WhisperqError
+from whisperq.evaluation.report import Report
+from whisperq.options import PathLike, Placement
+from whisperq.quantization.calibration import Calibration, prepare_calibration
+from whisperq.quantization.recipes import Recipe
+from whisperq.runtimes import Variant, find_model, open_model, place
+from whisperq.system.files import sample_clip
+from whisperq.system.machine import default_threads, package_versions, torch_device
+from whisperq.system.progress import log
+
+# Of the accuracy budget: the whole interval is within it, only the estimate is, or not even that.
+Outcome = Literal["confirmed", "unconfirmed", "missed"]
+
+
+@dataclass(frozen=True)
+class Search:
+    """What the recipe `auto` found."""
+
+    outcome: Outcome
+    text: str
+    variant: str  # the saved checkpoint's row in `report`
+    bits: dict[str, int]  # for each block
+    report: Report
+
+
+@dataclass(frozen=True)
+class Quantized:
+    folder: Path
+    recipe: str
+    scheme: str
+    size_bytes: int
+    float16_bytes: int  # of the base model
+    calibration_clips: int
+    sample_text: str  # what the reloaded folder heard in a demo clip
+    search: Search | None = None
+
+
+def open_float(model: PathLike, language: str | None, base_model: PathLike | None) -> Checkpoint:
+    base = find_model(model, base_model)
+    if base.weights.scheme != FLOAT:
+        raise InputError(f"{model} is already quantized ({base.scheme}). Give the float model that it was made from.")
+    base.vocabulary.language(language)
+    for name in base.weights.tensors:
+        if (peak := np.abs(base.weights.floats(name)).max(initial=0)) > np.finfo(np.float16).max:
+            raise InputError(
+                f"{model}: {name} reaches {peak:.3g}, and the checkpoint is saved in float16, which ends at 65504. "
+                "Such weights come from training that diverged: use an earlier checkpoint."
+            )
+    if not base.weights.tied:
+        log.warning("%s has its own %s, which is kept. vLLM would drop it, so serve it elsewhere.", model, HEAD)
+    return base
+
+
+@dataclass
+class Quantizer:
+    """One float model and its calibration clips, for any number of recipes."""
+
+    base: Checkpoint
+    clips: ClipSet | None  # None where no recipe needs data
+    text: str = "model"  # what --calibration-text asks for
+    seed: int = 0
+    threads: int | None = None
+    _prepared: dict[str, Calibration] = field(default_factory=dict)
+
+    def calibration(self, text: str) -> Calibration:
+        assert self.clips
+        if text not in self._prepared:
+            self._prepared[text] = prepare_calibration(self.base, self.clips, text, self.threads)
+        return self._prepared[text]
+
+    def prepare(self, recipes: Iterable[Recipe]) -> None:
+        """The data's own text comes first, so that a missing transcript is refused before any transcribing."""
+        for text in sorted({recipe.text_source(self.text) for recipe in recipes if recipe.needs_data}):
+            self.calibration(text)
+
+    def already_built(self, recipe: Recipe, folder: Path) -> bool:
+        """Whether an interrupted run left a whole checkpoint from these very inputs."""
+        record, base = Record.read(folder), self.base
+        wanted = self.clips and (self.clips.fingerprint, recipe.text_source(self.text))
+        if recipe.needs_data and not (
+            record.calibration and (record.calibration.fingerprint, record.calibration.text) == wanted
+        ):
+            return False
+        made_from = record.base_digest, record.recipe and record.recipe.yaml, record.seed, record.versions
+        with suppress(InputError):
+            if made_from == (base.digest, recipe.text, self.seed, _versions()):
+                saved = open_checkpoint(folder)
+                same_rules = saved.vocabulary.generation_config == base.vocabulary.generation_config
+                return record.digest == saved.digest and same_rules
+        return False
+
+    def build(self, recipe: Recipe, out: Path) -> Quantized:
+        import torch
+
+        from whisperq.quantization.oneshot import run_oneshot
+        from whisperq.quantization.saving import save_checkpoint
+
+        calibration = self.calibration(recipe.text_source(self.text)) if recipe.needs_data else None
+        base, examples = self.base, calibration.examples if calibration else ()
+        torch.set_num_threads(threads := self.threads or default_threads())
+        with staged_folder(out) as stage:
+            save_checkpoint(run_oneshot(base, recipe, examples, self.seed), base, stage)
+            (stage / "recipe.yaml").write_text(recipe.text, encoding="utf-8")
+            saved = open_checkpoint(stage)
+            replace(
+                base.as_base(),
+                kind="checkpoint",
+                recipe=RecipeRecord(recipe.name, recipe.text),
+                scheme=saved.scheme,
+                digest=saved.digest,
+                calibration=_recorded(calibration) if calibration else None,
+                seed=self.seed,
+                device=torch_device(),
+                threads=threads,
+                versions=_versions(),
+            ).write(stage)
+            size, text = saved.size_bytes, _reload_and_transcribe(open_checkpoint(stage), threads)
+        torch.cuda.empty_cache()  # the workers that follow need the card
+        log.info("Made %s (%.0f MB). Reloaded, it hears: %r", out.name, size / 1e6, text)
+        return Quantized(out, recipe.name, saved.scheme, size, base.shape.float16_bytes, len(examples), text)
+
+
+def _versions() -> dict[str, str]:
+    return package_versions("llmcompressor", "compressed-tensors", "transformers", "torch")
+
+
+def _reload_and_transcribe(saved: Checkpoint, threads: int) -> str:
+    try:
+        model = open_model(place(Variant(saved, "onnx"), Placement("cpu", threads)))
+    except InputError as error:
+        log.warning("%s The saved folder is checked in transformers.", error)
+        model = open_model(place(Variant(saved, "transformers"), Placement(torch_device(), threads)))
+    try:
+        return model.transcribe(sample_clip(), "en", max_tokens=64).text
+    except Exception as error:
+        raise WhisperqError(f"The quantized model does not run ({error}), so it was not kept.") from error
+
+
+def _recorded(calibration: Calibration) -> CalibrationRecord:
+    clips = calibration.clips
+    return CalibrationRecord(
+        source=clips.source,
+        hub_id=clips.hub_id,
+        synthetic=clips.synthetic,
+        clips=len(calibration.examples),
+        seconds=round(clips.seconds, 1),
+        languages=sorted({example.language for example in calibration.examples}),
+        text=calibration.text,
+        fingerprint=clips.fingerprint,
+        recordings=sorted({clip.recording.digest for clip in clips.clips}),
+    )

@@ -1,0 +1,1 @@
+"""The recipe `auto`: a width for each block."""

@@ -1,0 +1,116 @@
+"""`--recipe auto`, from its refusals to a checkpoint."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from whisperq.checkpoint import FLOAT, Record, open_checkpoint
+from whisperq.checkpoint.output import staged_folder
+from whisperq.data.clip import ClipSet
+from whisperq.errors import InputError
+from whisperq.evaluation.judge import give_verdicts
+from whisperq.evaluation.loads import Workload, plan_loads
+from whisperq.evaluation.report import Report
+from whisperq.evaluation.run import run_evaluation
+from whisperq.options import Budget, SearchOptions
+from whisperq.quantization.build import Outcome, Quantized, Quantizer, Search
+from whisperq.quantization.recipes import AUTO, Recipe, parse_recipe
+from whisperq.quantization.search.plans import Goal, Plan, choose, trade_offs
+from whisperq.roofline.hardware import GPUS, hardware_of
+from whisperq.runtimes import Variant, runtime_of
+from whisperq.scoring.rows import Row
+from whisperq.system.progress import log
+from whisperq.system.tables import with_interval
+
+CONFIRMING_CLIPS = 150
+_SEARCH_CLIPS = 8
+_MORE_CLIPS = " More clips (--data, --limit) would settle it."
+_MORE_BUDGET = " Raise the budget or --max-size, or keep float."
+_CAUTION = 4  # the second choice may diverge this many times less
+
+
+def refuse_without_auto(**options: object) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise InputError(f"--{given[0].replace('_', '-')} steers the search. Pass --recipe auto, or drop it.")
+
+
+class AutoRecipe:
+    """`compare` takes its `recipe`, and judges it among the other rows. `quantize` has it `build_confirmed`."""
+
+    def __init__(self, baseline: Variant, options: SearchOptions, budget: Budget) -> None:
+        """`baseline` is the float model, placed where the result is to run."""
+        if runtime_of(baseline).own_format:
+            raise InputError(
+                f"--recipe auto cannot search in {baseline.runtime}. Put onnx first in --runtime, or name a recipe."
+            )
+        self._baseline, self._budget, self._shape = baseline, budget, baseline.checkpoint.shape
+        self._goal = Goal.of(baseline.checkpoint, options, budget)
+
+    def recipe(self, quantizer: Quantizer, folder: Path) -> Recipe:
+        """A resumed run takes the one that `folder` was built from, and need not search again."""
+        heading, earlier = self._goal.heading(self._baseline.device), Record.read(folder).recipe
+        if earlier and earlier.yaml.startswith(heading):
+            recipe = parse_recipe(AUTO, earlier.yaml, self._shape, str(folder))
+            if quantizer.already_built(recipe, folder):
+                return recipe
+        return self._search(quantizer)[AUTO].recipe(self._shape, heading)
+
+    def build_confirmed(self, quantizer: Quantizer, unseen: ClipSet, out: Path) -> Quantized:
+        """The plans are frozen before any is scored, and are scored once: retrying until one passes proves nothing."""
+        plans, baseline = self._search(quantizer), replace(self._baseline, label=FLOAT)
+        # The work is done beside `out`, which has room for checkpoints where the temporary folder may not.
+        with staged_folder(out) as stage, TemporaryDirectory(dir=stage) as work:
+            built = {name: quantizer.build(plan.recipe(self._shape), Path(work, name)) for name, plan in plans.items()}
+            models = [replace(baseline, model=open_checkpoint(own.folder), label=name) for name, own in built.items()]
+            measured = run_evaluation([baseline, *models], Workload(unseen, plan_loads(1), quantizer.seed), Path(work))
+            report = give_verdicts(measured, self._budget)
+            row, outcome = pick([report[name] for name in built], report)
+            for path in built[row.name].folder.iterdir():
+                shutil.move(path, stage)
+        widths = {block.name: bits for block, bits in plans[row.name].widths.items()}
+        text = _describe(row, outcome, plans[row.name].summary, report)
+        return replace(built[row.name], folder=out, search=Search(outcome, text, row.name, widths, report))
+
+    def _search(self, quantizer: Quantizer) -> dict[str, Plan]:
+        """The best plan for the goal, and then a more cautious one where there is one."""
+        import torch
+
+        from whisperq.quantization.search.sensitivity import measure_sensitivity
+
+        base, goal, examples = quantizer.base, self._goal, quantizer.calibration(quantizer.text).examples
+        torch.set_num_threads(self._baseline.threads)
+        sensitivity = measure_sensitivity(base, examples[:: max(1, len(examples) // _SEARCH_CLIPS)][:_SEARCH_CLIPS])
+        hardware = hardware_of(self._baseline.device, self._baseline.threads) or GPUS["a100"]
+        plans = trade_offs(base, sensitivity, hardware)
+        best = choose(plans, goal, goal.max_millinats)
+        cautious = choose(plans, goal, best.estimated_millinats / _CAUTION)
+        log.info("The search chose %s.", best.summary)
+        safer = cautious.estimated_millinats < best.estimated_millinats
+        return {AUTO: best} | ({f"{AUTO}-cautious": cautious} if safer else {})
+
+
+def pick(rows: Sequence[Row], report: Report) -> tuple[Row, Outcome]:
+    """The first row whose accuracy holds, or else the one that lost least."""
+    if held := next((row for row in rows if row.accuracy == "holds"), None):
+        return held, "confirmed"
+    near = [row for row in rows if row.accuracy != "hurts" and (row.error_delta or 0) <= report.scoring.budget]
+    if near:
+        return near[0], "unconfirmed"
+    return min(rows, key=lambda row: row.error_delta or 0), "missed"
+
+
+def _describe(row: Row, outcome: Outcome, summary: str, report: Report) -> str:
+    scoring = report.scoring
+    change = "unknown" if row.error_delta is None else with_interval(row.error_delta, row.error_delta_ci, "+.2f")
+    metric = "disagreement" if scoring.metric == "disagreement" else f"change in {scoring.metric.upper()}"
+    opening, advice = {
+        "confirmed": (f"Saved {row.name}, which meets the budget", ""),
+        "unconfirmed": (f"Saved {row.name}, but these clips cannot confirm that it meets the budget", _MORE_CLIPS),
+        "missed": (f"No recipe that was found meets the budget. Saved the nearest, {row.name}", _MORE_BUDGET),
+    }[outcome]
+    return (
+        f"{opening}. It has {summary}. Its {metric} on {scoring.clips} unseen clips is {change} points, "
+        f"against a budget of {scoring.budget:.3g}.{advice}"
+    )

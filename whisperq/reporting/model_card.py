@@ -1,0 +1,168 @@
+"""The model card. It is given only what may be published."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+
+from huggingface_hub import EvalResult, ModelCardData
+from huggingface_hub.repocard_data import eval_results_to_model_index
+
+from whisperq.checkpoint import Checkpoint, Record
+from whisperq.evaluation.reasons import METRIC_NAMES
+from whisperq.evaluation.report import Report
+from whisperq.reporting import tables
+from whisperq.reporting.markdown import bullets, escape, table
+from whisperq.runtimes import EXPORTERS, RUNTIMES
+from whisperq.runtimes.base import DOWNLOAD, Usage, hub_arguments
+from whisperq.scoring.rows import Row
+from whisperq.system.files import signed
+from whisperq.system.tables import Table
+from whisperq.techniques.table import techniques_of
+
+_SNIPPET = f"""\
+import whisperq
+{DOWNLOAD}
+
+model = whisperq.load(snapshot_download({{where}}))
+print(model.transcribe("speech.wav").text)
+"""
+_WITH_WHISPERQ = "With whisperq, on real low-precision kernels where the machine has them:"
+_TASK = "automatic-speech-recognition"
+_LANGUAGE_CODE = re.compile("[a-z]{2,3}|multilingual")
+
+
+def measures(row: Row, model: Checkpoint) -> bool:
+    """Whether the row ran these very weights. An export runs in one runtime only."""
+    same_weights = (row.weights_digest, row.scheme) == (model.digest, model.scheme)
+    return same_weights and model.export_target in (None, row.runtime)
+
+
+def render_card(
+    model: Checkpoint, provenance: Record, runs: Sequence[Report] | None, repo_id: str, revision: str | None
+) -> str:
+    target = model.export_target  # a checkpoint is read by the runtimes that have no export
+    readers = [own for name, own in RUNTIMES.items() if (name == target if target else name not in EXPORTERS)]
+    usages = [usage for runtime in readers if (usage := runtime.usage(model, repo_id, revision))]
+    library, name = next((usage.library for usage in usages if usage.library), None), repo_id.partition("/")[2]
+    header = _metadata(model, provenance, runs or (), name, library, usages).to_yaml()
+    blocks = [f"---\n{header}\n---", f"# {escape(name)}", _summary(model, provenance, library), "## Results"]
+    for run in runs or ():
+        blocks += _results(run, model)
+    if not runs:
+        blocks.append("**Not evaluated.** Nothing is claimed about the accuracy or the speed of these weights.")
+    ours = Usage(_WITH_WHISPERQ, _SNIPPET.format(where=hub_arguments(repo_id, revision)))
+    blocks.append("## Use it")
+    for usage in (ours, *usages):
+        blocks += [usage.lead, usage.code and _code(usage.language, usage.code)]
+    if model.record.deviations:
+        blocks.append(escape(f"Beyond the checkpoint, this format has: {'; '.join(model.record.deviations)}."))
+    blocks += ["## How it was made", *_history(model, provenance)]
+    return signed("\n\n".join(block for block in blocks if block) + "\n\n")
+
+
+def _metadata(
+    model: Checkpoint, provenance: Record, runs: Sequence[Report], name: str, library: str | None, usages: list[Usage]
+) -> ModelCardData:
+    card, vocabulary, quantized = provenance.base_card or {}, model.vocabulary, model.scheme != "float"
+    known = [vocabulary.default_language] if vocabulary.default_language else list(vocabulary.languages) or ["en"]
+    calibrated_on = provenance.calibration and provenance.calibration.hub_id
+    tags = ["whisper", "whisperq", *(["quantized", model.scheme] if quantized else [])]
+    results = [own for run in runs if (own := _indexed(run, model))]
+    metadata = ModelCardData(
+        base_model=provenance.base_model,
+        base_model_relation="quantized" if quantized and provenance.base_model else None,
+        **{key: card[key] for key in ("license", "license_name", "license_link") if card.get(key)},
+        language=[code for code in card.get("language") or () if _LANGUAGE_CODE.fullmatch(code)] or known,
+        library_name=library or "whisperq",
+        pipeline_tag=_TASK,
+        tags=[*tags, model.export_target or "compressed-tensors", *(tag for usage in usages for tag in usage.tags)],
+        datasets=[calibrated_on.partition(":")[0]] if calibrated_on else None,
+        metrics=sorted({result.metric_type for own in results for result in own}) or None,
+    )
+    if results:  # run by run: given all at once, two folders of audio would be merged into one data set
+        indexed = [entry for own in results for entry in eval_results_to_model_index(name, own)[0]["results"]]
+        metadata["model-index"] = [{"name": name, "results": indexed}]
+    return metadata
+
+
+def _indexed(run: Report, model: Checkpoint) -> list[EvalResult]:
+    """Leaderboards read these with no context. So: one for each runtime, plainly decoded, on unseen transcripts."""
+    plain: dict[str, Row] = {}
+    for row in run.variants:
+        if measures(row, model) and not (row.techniques or row.calibration_overlap):
+            plain.setdefault(row.runtime, row)
+    data = run.data
+    name, config, split = (*(data.hub_id or "").split(":"), "", "")[:3]
+    kind = name or ("synthetic" if data.synthetic else "custom")
+    title = f"{data.source} ({run.scoring.clips} {'synthetic ' * data.synthetic}clips)"
+    result = partial(EvalResult, _TASK, kind, title, dataset_config=config or None, dataset_split=split or None)
+    return [
+        result(row.metric, round(row.error_rate, 2), metric_name=f"{METRIC_NAMES[row.metric]} ({_how(row)})")
+        for row in plain.values()
+        if row.error_rate is not None and row.metric != "disagreement"
+    ]
+
+
+def _how(row: Row) -> str:
+    """The runtime, and all that it did beyond the checkpoint."""
+    extras = [*row.deviations, *(each.on_a_card.format(row.techniques[each.name]) for each in techniques_of(row))]
+    return "; ".join([f"{row.runtime} on {row.device}", *extras])
+
+
+def _summary(model: Checkpoint, provenance: Record, library: str | None) -> str:
+    base = f"`{provenance.base_model}`" if provenance.base_model else "A Whisper model"
+    made = {"float": "in float", "mixed": "quantized with a mixed scheme"}.get(model.scheme)
+    made = made or f"quantized with {model.scheme.upper()}"
+    form = f"an export for whisperq's {model.export_target} runtime" if model.export_target else "compressed-tensors"
+    if model.export_target and library:
+        form = f"an export for {library}"
+    return (
+        f"{base}, {made}, as {form}. The weights are {model.size_bytes / 1e6:,.0f} MB, "
+        f"against {model.shape.float16_bytes / 1e6:,.0f} MB for the model in float16."
+    )
+
+
+def _results(run: Report, model: Checkpoint) -> list[str]:
+    data, scoring, own = run.data, run.scoring, [row for row in run.variants if measures(row, model)]
+    main = tables.main_table(run)
+    header = [*main.header, "runtime, and deviations from the checkpoint"]
+    lines = [[*cells, _how(row)] for cells, row in zip(main.rows, run.variants, strict=True)]
+    notes = list(run.notes)
+    if overlap := max(row.calibration_overlap for row in own):
+        notes.insert(0, f"These weights were calibrated on {overlap} of the evaluated recordings, which flatters them.")
+    notes.append(f"Only {', '.join(scoring.languages)} was measured. Other languages, audio and hardware may differ.")
+    return [
+        f"### {escape(tables.hardware(run))}",
+        bullets([f"**{escape(row.name)}: {row.verdict}.** {escape(row.reason)}" for row in own]),
+        escape(f"Measured on {data.source}: {tables.amount(run)}."),
+        table(Table(header, lines, (*main.text_columns, len(main.header)))),
+        escape(tables.legend(run)),
+        bullets([escape(note) for note in notes]),
+        escape(tables.provenance(run)),
+    ]
+
+
+def _history(model: Checkpoint, provenance: Record) -> list[str]:
+    facts = []
+    if provenance.base_revision:
+        facts.append(f"Base model: {provenance.base_model} at {provenance.base_revision}.")
+    if (card := provenance.base_card or {}).get("license"):
+        facts.append(f"Licence: {card.get('license_name') or card['license']}.")
+    if data := provenance.calibration:
+        source = data.hub_id or ("synthetic speech" if data.synthetic else "the publisher's own audio")
+        text = "the float model's own transcripts" if data.text == "model" else "the data's transcripts"
+        facts.append(
+            f"Calibration: {data.clips} clips ({data.seconds / 60:.1f} minutes) of {source}, "
+            f"in {', '.join(data.languages)}, with {text}. Seed {provenance.seed}."
+        )
+    if versions := provenance.versions:
+        facts.append(f"Made with {', '.join(map(' '.join, versions.items()))}.")
+    facts.append(f"Digest of the checkpoint's weights: {model.digest[:16]}.")
+    recipe = provenance.recipe
+    listing = [f"The llm-compressor recipe ({recipe.name}):", _code("yaml", recipe.yaml)] if recipe else []
+    return [bullets([escape(fact) for fact in facts]), *listing]
+
+
+def _code(language: str, text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"

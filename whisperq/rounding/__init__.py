@@ -1,0 +1,1 @@
+"""GPTQ's arithmetic, on plain tensors."""

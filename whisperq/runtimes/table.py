@@ -1,0 +1,46 @@
+"""The table of runtimes."""
+
+from collections.abc import Callable
+
+from whisperq.errors import InputError, did_you_mean
+from whisperq.runtimes.base import Runtime
+from whisperq.runtimes.bundles import Exporter
+from whisperq.runtimes.ctranslate2 import CTranslate2Runtime
+from whisperq.runtimes.executorch import ExecuTorchRuntime
+from whisperq.runtimes.ggml import GgmlRuntime
+from whisperq.runtimes.onnx import OnnxRuntime
+from whisperq.runtimes.server import ServerRuntime
+from whisperq.runtimes.torch import TorchRuntime
+from whisperq.runtimes.transformers import TransformersRuntime
+from whisperq.runtimes.variant import Variant
+from whisperq.runtimes.vllm import VllmRuntime
+
+_LOCAL: tuple[Runtime, ...] = (
+    OnnxRuntime(),
+    TorchRuntime(),
+    VllmRuntime(),
+    TransformersRuntime(),
+    CTranslate2Runtime(),
+    GgmlRuntime(),
+    ExecuTorchRuntime(),
+)
+RUNTIMES = {runtime.name: runtime for runtime in _LOCAL}
+EXPORTERS = {name: runtime for name, runtime in RUNTIMES.items() if isinstance(runtime, Exporter)}
+SERVER = ServerRuntime()
+
+
+def runtime_named(name: str) -> Runtime:
+    if name not in RUNTIMES:
+        raise InputError(
+            f"There is no runtime '{name}'.{did_you_mean(name, RUNTIMES)} Choose from: {', '.join(RUNTIMES)}."
+        )
+    return RUNTIMES[name]
+
+
+def runtime_of(variant: Variant) -> Runtime:
+    return SERVER if variant.served else RUNTIMES[variant.runtime]
+
+
+def those_that(can: Callable[[Runtime], object]) -> str:
+    """For a refusal's way out."""
+    return " or ".join(name for name, runtime in RUNTIMES.items() if can(runtime))

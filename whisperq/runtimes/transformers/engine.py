@@ -1,0 +1,121 @@
+"""transformers' generic greedy loop, under our token rules."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import replace
+from io import StringIO
+from typing import Any
+
+import torch
+import transformers
+
+from whisperq.audio.waveform import SAMPLE_RATE
+from whisperq.checkpoint import FLOAT, Checkpoint
+from whisperq.decoding import Decoded, Engine, Execution, Kernels, Options, Rules, Stopwatch, Window
+from whisperq.runtimes.variant import Variant
+from whisperq.system.machine import peak_memory_bytes
+
+
+@contextmanager
+def quiet_libraries() -> Iterator[None]:
+    """transformers and compressed-tensors draw bars and log to standard output, where our results go."""
+    names = "transformers", "torch.fx", "torch.utils._pytree"
+    levels = {logger: logger.level for logger in map(logging.getLogger, names)}
+    for logger in levels:
+        logger.setLevel(logging.ERROR)
+    try:
+        with redirect_stdout(StringIO()), redirect_stderr(StringIO()):
+            yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)
+
+
+def load_pretrained(checkpoint: Checkpoint, dtype: torch.dtype, decoder_only: bool = False) -> Any:
+    with quiet_libraries():
+        extra = {}
+        if checkpoint.scheme != FLOAT:  # left compressed, the layers crash in `generate`
+            extra["quantization_config"] = transformers.CompressedTensorsConfig(dequantize=True)
+        kind = transformers.WhisperForCausalLM if decoder_only else transformers.WhisperForConditionalGeneration
+        model = kind.from_pretrained(checkpoint.folder, dtype=dtype, **extra)
+    return model.eval()
+
+
+class TransformersEngine(Engine):
+    def __init__(self, variant: Variant) -> None:
+        checkpoint, native = variant.checkpoint, variant.scheme == FLOAT
+        torch.set_num_threads(variant.threads)
+        self.device = variant.device
+        self.dtype = torch.float32 if variant.device == "cpu" else torch.float16
+        self._checkpoint = checkpoint
+        self._features = transformers.WhisperFeatureExtractor(feature_size=checkpoint.shape.mels)
+        self.model = load_pretrained(checkpoint, self.dtype).to(self.device)
+        # Only the token rules: beams or sampling saved with a checkpoint would make this a different decoder.
+        keys = ["decoder_start_token_id", "eos_token_id", "pad_token_id", "no_timestamps_token_id", "lang_to_id"]
+        keys += ["suppress_tokens", "begin_suppress_tokens", "max_initial_timestamp_index"]
+        saved = {"max_initial_timestamp_index": 50} | checkpoint.vocabulary.generation_config
+        self.model.generation_config = transformers.GenerationConfig(
+            **{key: saved[key] for key in keys if saved.get(key)}
+        )
+        precision = str(self.dtype).removeprefix("torch.")
+        deviations = () if native else (f"quantized layers computed in {precision}",)
+        kernels: Kernels = "native" if native else "emulated"
+        self.execution = Execution("transformers", variant.device, checkpoint.scheme, kernels, deviations)
+
+    def peak_memory_bytes(self) -> int | None:
+        return peak_memory_bytes() if self.device == "cpu" else int(torch.cuda.max_memory_reserved(self.device))
+
+    @torch.inference_mode()
+    def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
+        with watch.stage("features"):
+            batch = self._features([window.audio for window in windows], sampling_rate=SAMPLE_RATE, return_tensors="pt")
+            features = batch.input_features.to(self.device, self.dtype)
+        with watch.stage("encoder"):
+            encoded = self.model.get_encoder()(features)
+            if self.device != "cpu":
+                torch.cuda.synchronize(self.device)
+        with watch.stage("decoder"), quiet_libraries():
+            return self.generate(encoded, features, windows, options)
+
+    def _languages(self, encoded: Any, windows: Sequence[Window]) -> list[str]:
+        if all(window.language for window in windows):
+            return [str(window.language) for window in windows]
+        codes = {index: code for code, index in self._checkpoint.vocabulary.languages.items()}
+        detected = self.model.detect_language(encoder_outputs=encoded).tolist()
+        return [window.language or codes[index] for window, index in zip(windows, detected, strict=True)]
+
+    def generate(self, encoded: Any, features: Any, windows: Sequence[Window], options: Options) -> list[Decoded]:
+        return self.run_generate(encoded, windows, options)[0]
+
+    def run_generate(
+        self, encoded: Any, windows: Sequence[Window], options: Options, **extra: Any
+    ) -> tuple[list[Decoded], Any, int]:
+        """(results, transformers' own output, the prefix's length)"""
+        vocabulary, model = self._checkpoint.vocabulary, self.model
+        languages, positions = self._languages(encoded, windows), self._checkpoint.shape.text_positions
+        rules = Rules(vocabulary, positions, options, windows[0])
+        prefix = torch.tensor(list(map(rules.prefix, windows, languages)), device=self.device)
+        begin = prefix.shape[1]
+
+        def stop(sequences: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+            # It keeps nothing, since assisted generation also asks it about tokens that are then rejected.
+            rows = sequences[:, begin:].tolist()
+            return torch.tensor([bool(row and rules.ending(row, len(row) - 1)) for row in rows], device=self.device)
+
+        timestamps = transformers.WhisperTimeStampLogitsProcessor
+        # The generic loop, because Whisper's own wrapper adds a second pass after any timestamp.
+        output = transformers.GenerationMixin.generate(
+            model,
+            encoder_outputs=encoded,
+            decoder_input_ids=prefix,
+            max_new_tokens=rules.max_tokens,
+            logits_processor=[timestamps(model.generation_config, begin)] if options.timestamps else [],
+            stopping_criteria=transformers.StoppingCriteriaList([stop]),
+            **extra,
+        )
+        written = getattr(output, "sequences", output)[:, begin:].tolist()
+        # Only the time limit cannot be found again from the tokens.
+        timeless = Rules(vocabulary, positions, replace(options, deadline=float("inf")), windows[0])
+        ends = [timeless.ending(tokens, 0) or (tuple(tokens), "timeout") for tokens in written]
+        return [Decoded(end[0], code, end[1]) for end, code in zip(ends, languages, strict=True)], output, begin

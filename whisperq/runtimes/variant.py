@@ -1,0 +1,138 @@
+"""A variant: a model, where it runs, and its techniques. It is the one description of a row until the row is stored."""
+
+import hashlib
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+from urllib.parse import urlsplit
+
+from whisperq.checkpoint import Checkpoint
+from whisperq.decoding import GreedyEngine
+from whisperq.errors import InputError
+from whisperq.options import Group
+
+KEY_VARIABLES = ("WHISPERQ_API_KEY", "VLLM_API_KEY", "OPENAI_API_KEY")
+_ROUTE = "/v1/audio/transcriptions"
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    served_model: str | None
+    scheme: ClassVar[str] = "unknown"
+
+    @classmethod
+    def parse(cls, url: str, served_model: str | None) -> "Endpoint":
+        """Takes the server's address, its `/v1`, or the whole route."""
+        try:
+            parts = urlsplit(url)
+            parts.port  # noqa: B018 (it raises for a bad port)
+        except ValueError as error:
+            raise InputError(f"A server's URL cannot be read ({error}). Write it as http://HOST:PORT.") from error
+        if parts.username or parts.password or not parts.hostname:
+            raise InputError(f"A server's URL needs a host, and no password: put the key in {KEY_VARIABLES[0]}.")
+        path = parts.path.rstrip("/")
+        path = path if path.endswith("/audio/transcriptions") else path.removesuffix("/v1") + _ROUTE
+        return cls(parts._replace(path=path, fragment="").geturl(), served_model)
+
+    @property
+    def name(self) -> str:
+        """Without the query, which may hold a token."""
+        return self.url.partition("?")[0]
+
+    @property
+    def digest(self) -> str:
+        """Equal for two spellings of one served model."""
+        return hashlib.sha256(f"{self.url} {self.served_model}".encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Technique(Group):
+    """Anything besides quantization that changes the time or the text. Its fields are its options."""
+
+    name: ClassVar[str]  # also that of the option that turns it on
+    lossy: ClassVar[bool]  # it may change the text
+    lacking: ClassVar[str]  # ends the sentence "The vllm runtime ..."
+
+    @property
+    def setting(self) -> int | str | None:
+        """What a row stores. None where the technique is off."""
+        return getattr(self, self.name) or None
+
+    @property
+    def helpers(self) -> tuple[Checkpoint, ...]:
+        """Further models that it loads."""
+        return ()
+
+    def suggested(self) -> Self:
+        """What `compare` tries where the runtime can, and the user has not said."""
+        return self
+
+    def placed(self, variant: "Variant") -> Self:
+        """With its defaults filled in. It refuses a variant that it cannot work for."""
+        return self
+
+    @abstractmethod
+    def apply(self, engine: GreedyEngine, variant: "Variant") -> GreedyEngine:
+        """In a runtime that offers steps. Any other runtime that has the technique reads it from the variant."""
+
+    def encoder_frames(self, samples: int) -> int | None:
+        """For the hardware's floor. None: the floor cannot allow for this technique, and is left out."""
+        return None
+
+    def row_fields(self, without: str) -> dict[str, Any]:
+        """What else a row stores. `without` names the same row without this technique."""
+        return {}
+
+
+def suffix_of(settings: Mapping[str, int | str | None]) -> str:
+    """The end of a row's name. Only a number is shown, as in `+fold16+draft`."""
+    return "".join(f"+{name}{setting if type(setting) is int else ''}" for name, setting in settings.items())
+
+
+@dataclass(frozen=True)
+class Variant:
+    model: Checkpoint | Endpoint
+    # `place` fills in these three.
+    runtime: str = ""
+    device: str = ""
+    threads: int = 0
+    runtime_python: str | None = None
+    quantization: str | None = None  # done by the runtime as it loads
+    batch_size: int = 1  # the largest that will be asked for
+    techniques: tuple[Technique, ...] = ()
+    # Its part in an evaluation
+    label: str = ""  # its name, less the techniques
+    candidate: bool = True  # a model under test, and not the baseline with other settings
+    baseline: str | None = None  # the name of the variant that it is judged against
+    timed: bool = True  # its kernels are real, and not emulated
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {technique.name: technique.setting for technique in self.techniques}
+
+    @property
+    def name(self) -> str:
+        return self.label + suffix_of(self.settings)
+
+    @property
+    def served(self) -> bool:
+        return isinstance(self.model, Endpoint)
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        assert isinstance(self.model, Checkpoint), "a server shows no files"
+        return self.model
+
+    @property
+    def helpers(self) -> list[Checkpoint]:
+        return [model for technique in self.techniques for model in technique.helpers]
+
+    @property
+    def scheme(self) -> str:
+        return self.quantization or self.model.scheme
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.startswith("cuda")

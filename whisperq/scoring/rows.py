@@ -1,0 +1,224 @@
+"""The lines of `clips.jsonl` and the rows of `report.json`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import MISSING, dataclass, field, fields, replace
+from typing import Any
+
+from whisperq.decoding import Kernels
+from whisperq.decoding.transcript import Drafting, StopReason
+from whisperq.scoring.intervals import Interval
+from whisperq.scoring.verdict import Accuracy, Metric, Speed, Verdict
+
+FORMAT_VERSION = 1
+PERCENTILES = (0, 5, 25, 50, 75, 95, 100)
+# Fields that version 1 has of its own, by their keys in `techniques` and `factors`
+_OWN_FIELDS = {
+    "techniques": {"fold": "fold", "draft": "draft"},
+    "factors": {"fold": "fold_speedup", "draft": "draft_speedup", "quantization": "quantization_speedup"},
+}
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Line:
+    """One clip through one variant. Times are null where the kernels are emulated, and where it ran on a cluster."""
+
+    format_version: int = FORMAT_VERSION
+    variant: str
+    clip: str
+    speaker: str | None
+    recording: str
+    seconds: float
+    silent: bool
+    given_language: str | None
+    reference: str | None
+    text: str
+    language: str | None  # the one given, or else the one detected
+    generated_tokens: int | None
+    stop_reason: StopReason | None
+    windows: int = 1
+    unfolded_windows: int = 0
+    retried_windows: int = 0  # looped, and were decoded again in shorter pieces
+    drafting: Drafting | None = None
+    choices: tuple[int, ...] | None = None  # every token picked; kept only in a run with a draft
+    retries: int = 0  # of a request to a server; they are in no time
+    # Along the baseline's transcript, on a sample of the clips: tokens, and sums over them
+    forced_tokens: int | None = None
+    kl_nats: float | None = None
+    agreeing_tokens: int | None = None
+    round: int  # each round has new processes
+    call: int  # clips that were decoded together share it
+    latency_ms: float | None  # of the call
+    busy_ms: float | None  # this clip's share of the wall time
+    stages_ms: dict[str, float] | None  # of the call
+
+
+@dataclass(frozen=True)
+class Spread:
+    mean: float
+    min: float
+    max: float
+    std: float
+    p50: float
+    p95: float
+
+
+@dataclass(frozen=True)
+class Failures:
+    """Numbers of clips. An average hides them."""
+
+    empty: int
+    runaway: int
+    changed_language: int
+    invented_on_silence: int
+
+
+@dataclass(frozen=True)
+class WorseClip:
+    clip: str
+    language: str | None
+    errors: int
+    baseline_errors: int
+    words: int
+    reference: str  # the baseline's text, where the metric is disagreement
+    baseline_text: str
+    text: str
+    failures: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The result on some of the clips: one language, or one range of lengths."""
+
+    name: str
+    clips: int
+    words: int
+    metric: Metric
+    error_rate: float | None
+    error_delta: float | None
+    error_delta_ci: Interval | None
+    rtfx: float | None
+
+
+@dataclass(frozen=True)
+class Speculation:
+    """A drafted row against the same row with no draft."""
+
+    against: str
+    acceptance_rate: float | None  # percent of the drafted tokens; None where none was drafted
+    tokens_per_call: float | None  # of the target
+    speedup: float | None
+    speedup_ci: Interval | None
+    decoder_speedup: float | None  # drafting included; the draft's encoder is in the encoder stage
+    decoder_speedup_ci: Interval | None
+    speed: Speed
+    differing_clips: int
+    near_ties: int  # of those, the clips whose first difference is at a near-tie
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    """What was run, and how it did. Rates are in percent, and their differences in points."""
+
+    name: str
+    model: str
+    baseline: str | None  # the row that its speed and size are judged against
+    plain: str  # the float row with no techniques and the same batch size
+    candidate: bool  # one of the models under test, and not the baseline with other settings
+    runtime: str
+    device: str
+    scheme: str
+    techniques: dict[str, bool | int | str] = field(default_factory=dict)  # name -> setting
+    fold: int | None = None  # this and `draft` repeat `techniques`
+    draft: str | None = None
+    draft_fold: int | None = None
+    draft_size_bytes: int | None = None
+    undrafted: str | None = None  # the same row with no draft
+    batch_size: int
+    concurrency: int | None = None
+    kernels: Kernels
+    deviations: tuple[str, ...]
+    weights_digest: str | None
+    size_bytes: int | None  # of the weight files
+    float16_bytes: int | None  # of the same model in float16
+    peak_memory_bytes: int | None  # in vLLM, the weights alone
+    estimated_floor_ms: float | None = None  # for a call, at the hardware's peak rates; not a measurement
+    calibration_overlap: int = 0  # evaluated recordings that these weights were calibrated on
+    metric: Metric
+    error_rate: float | None
+    error_delta: float | None
+    error_delta_ci: Interval | None
+    # Against the plain float row of the same runtime, where that is not the plain baseline
+    runtime_error_delta: float | None = None
+    runtime_error_delta_ci: Interval | None = None
+    breakage_ci: Interval | None  # the part of the change that comes from new runaways and empty outputs
+    kl_millinats: float | None = None  # a token, from the plain baseline
+    top1_agreement: float | None = None  # percent of tokens
+    forced_tokens: int | None = None  # how many tokens those two rest on
+    by_language: tuple[Slice, ...]
+    by_length: tuple[Slice, ...]
+    failures: Failures
+    worst_clips: tuple[WorseClip, ...]
+    unfolded_again: int = 0  # clips that went wrong folded, and were decoded twice
+    timed_clips: int | None = None  # fewer than all, where a cluster did the rest
+    latency_ms: Spread | None
+    latency_percentiles_ms: tuple[float, ...] | None  # at PERCENTILES
+    rtf: Spread | None
+    ms_per_token: Spread | None
+    rtfx: float | None
+    stages_ms: dict[str, float | None] | None
+    speedup: float | None
+    speedup_ci: Interval | None
+    total_speedup: float | None
+    total_speedup_ci: Interval | None
+    size_ratio: float | None
+    speculation: Speculation | None = None
+    factors: dict[str, float] = field(default_factory=dict)  # of `total_speedup`: by technique, and `quantization`
+    fold_speedup: float | None = None  # this and the next two repeat `factors`
+    draft_speedup: float | None = None
+    quantization_speedup: float | None = None
+    cost_per_1000_hours: float | None = None  # of audio, in the currency of `price_per_hour`
+    accuracy: Accuracy | None = None
+    speed: Speed | None = None
+    verdict: Verdict = "baseline"
+    reason: str = ""
+
+    def __post_init__(self) -> None:
+        """An earlier release stored only the fields of their own, and programs still read those."""
+        for table, names in _OWN_FIELDS.items():
+            values = getattr(self, table) or {key: own for key, name in names.items() if (own := getattr(self, name))}
+            for name, value in ((table, values), *((name, values.get(key)) for key, name in names.items())):
+                object.__setattr__(self, name, value)
+
+    @classmethod
+    def unscored(cls, **facts: Any) -> "Row":
+        """What was run. `judge` fills in how it did."""
+        blank: dict[str, Any] = {each.name: None for each in fields(cls) if each.default is MISSING}
+        return cls(**blank | facts)
+
+    @property
+    def served(self) -> bool:
+        return self.device == "remote"
+
+    @property
+    def compared_bytes(self) -> int | None:
+        """A float model counts at its float16 size, so that saving in float32 never makes another look small."""
+        return self.float16_bytes if self.scheme == "float" else self.size_bytes
+
+    @property
+    def references(self) -> set[str]:
+        """The rows that it names."""
+        return {name for name in (self.baseline, self.plain, self.undrafted) if name}
+
+    def renamed(self, names: Mapping[str | None, str]) -> "Row":
+        speculation = self.speculation and replace(self.speculation, against=names[self.undrafted])
+        row = replace(self, name=names[self.name], plain=names[self.plain], baseline=names.get(self.baseline))
+        return replace(row, undrafted=names.get(self.undrafted), speculation=speculation)
+
+
+def grouping(lines: Sequence[Line]) -> list[tuple[str, list[str]]]:
+    """Ways to group clips that are not independent of each other, the coarsest first."""
+    recordings = [line.recording for line in lines]
+    ways = [("recordings", recordings)] if len(set(recordings)) < len(lines) else []
+    if any(line.speaker for line in lines):
+        ways.insert(0, ("speakers", [line.speaker or line.recording for line in lines]))
+    return ways

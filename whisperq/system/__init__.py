@@ -1,0 +1,1 @@
+"""The cache, atomic writes, locks, limits, the machine and progress."""

@@ -1,0 +1,48 @@
+"""Progress with a time estimate, on standard error. It shows when the `whisperq` logger is at INFO."""
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+log = logging.getLogger("whisperq")
+
+_LOG_EVERY_S = 15
+
+
+@contextmanager
+def progress(label: str, total: float) -> Iterator[Callable[[float], None]]:
+    """Yields a function that adds to the work done. Draws a bar on a terminal, and writes lines elsewhere."""
+    if log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import Progress
+
+        # No refresh thread: it would wake up inside timed runs.
+        plain: dict[str, Any] = {"auto_refresh": False, "redirect_stdout": False, "redirect_stderr": False}
+        with Progress(console=Console(file=sys.stderr), speed_estimate_period=3600, **plain) as bar:
+            task = bar.add_task(label, total=total)
+            yield lambda amount: bar.update(task, advance=amount, refresh=True)
+            bar.update(task, completed=total)
+        return
+
+    done = first = started = next_line = 0.0
+
+    def advance(amount: float) -> None:
+        nonlocal done, first, started, next_line
+        now = time.monotonic()
+        if not done:  # the rate is taken from here on, since the first step also pays for the set-up
+            first, started, next_line = amount, now, now + _LOG_EVERY_S / 3
+        done += amount
+        if now >= next_line and first < done < total:
+            next_line = now + _LOG_EVERY_S
+            left = (now - started) * (total - done) / (done - first)
+            log.info("%s: %.0f%%, about %s left", label, 100 * done / total, _span(left))
+
+    log.info("%s...", label)
+    yield advance
+
+
+def _span(seconds: float) -> str:
+    return f"{max(seconds, 1):.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"

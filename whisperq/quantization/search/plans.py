@@ -18,7 +18,7 @@ from whisperq.scoring.verdict import default_budget
 
 OBJECTIVES = ("speed", "size")
 
-# Plain rounding's divergence that the search allows for each point of the WER budget. docs/recipes.md has the basis.
+# Plain rounding's divergence that the search allows for each point of the WER budget: a rule of thumb.
 _MILLINATS_A_POINT = 20
 _SCHEMES = {4: "w4a16", 8: "w8a8", 16: "float"}
 _TOKENS = 30  # of a typical clip

@@ -117,25 +117,28 @@ class OnnxBatch:
         heads = shape.decoder_heads
         size = (len(self._cross), self._rows, heads, shape.text_positions, shape.width // heads)
         self._past = np.frombuffer(mmap.mmap(-1, 4 * prod(size)), np.float32).reshape(size)
-        self._binding: ort.IOBinding | None = None
+        self._bindings: dict[tuple[int, int], ort.IOBinding] = {}  # by first row and end
 
     def step(self, tokens: NDArray[np.int64], keep: int = 1) -> Floats:
         rows, new = tokens.shape
-        binding = self._binding = self._binding or self._bind()
         start, self._length = self._length, self._length + new
-        inputs = {
-            "embeddings": self._steps.embed(tokens),
-            "positions": np.arange(start, self._length, dtype=np.int64),
-            "last_position": np.full(rows, self._length - 1, np.int32),
-            "length": np.array(self._length, np.int32),
-            "kept": np.arange(new - keep, new, dtype=np.int64),
-            "cross_bias": np.repeat(self._bias[:rows], new, axis=2),
-        }
-        for name, array in inputs.items():
-            binding.bind_cpu_input(name, array)
         logits = np.empty((rows, keep, self._steps.shape.vocabulary), np.float32)
-        binding.bind_output("logits", "cpu", 0, np.float32, logits.shape, logits.ctypes.data)
-        self._steps.decoder.run_with_iobinding(binding)
+        # GroupQueryAttention appends several tokens to a filled cache for only one row at a time.
+        for span in [(row, row + 1) for row in range(rows)] if start and new > 1 else [(0, rows)]:
+            own = slice(*span)
+            binding = self._bindings[span] = self._bindings.get(span) or self._bind(own)
+            inputs = {
+                "embeddings": self._steps.embed(tokens[own]),
+                "positions": np.arange(start, self._length, dtype=np.int64),
+                "last_position": np.full(len(tokens[own]), self._length - 1, np.int32),
+                "length": np.array(self._length, np.int32),
+                "kept": np.arange(new - keep, new, dtype=np.int64),
+                "cross_bias": np.repeat(self._bias[own], new, axis=2),
+            }
+            for name, array in inputs.items():
+                binding.bind_cpu_input(name, array)
+            binding.bind_output("logits", "cpu", 0, np.float32, logits[own].shape, logits[own].ctypes.data)
+            self._steps.decoder.run_with_iobinding(binding)
         return logits
 
     def rewind(self, length: int) -> None:
@@ -147,15 +150,14 @@ class OnnxBatch:
             for array in (*self._cross, self._bias):
                 array[row] = array[last]
             self._past[:, row, :, : self._length] = self._past[:, last, :, : self._length]
-        self._binding = None
 
-    def _bind(self) -> ort.IOBinding:
+    def _bind(self, rows: slice) -> ort.IOBinding:
         binding = self._steps.decoder.io_binding()
         for name, array in self._steps.activations.items():
             binding.bind_cpu_input(name, array)
-        for index, (cross, past) in enumerate(zip(self._cross, self._past[:, : self._rows], strict=True)):
+        for index, (cross, past) in enumerate(zip(self._cross, self._past[:, rows], strict=True)):
             name = f"{('key', 'value')[index % 2]}{index // 2}"
-            binding.bind_cpu_input(f"cross_{name}", cross[: self._rows])
+            binding.bind_cpu_input(f"cross_{name}", cross[rows])
             binding.bind_cpu_input(f"past_{name}", past)
             binding.bind_output(f"present_{name}", "cpu", 0, np.float32, past.shape, past.ctypes.data)
         return binding

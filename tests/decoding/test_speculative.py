@@ -166,6 +166,8 @@ def test_real_networks_roll_back(small_model, tmp_path, confident, runtime, kind
         assert (found.tokens, found.stop_reason) == (wanted.tokens, wanted.stop_reason)
         total += found.drafting
     assert least <= total.accepted / total.proposed <= most
+    wanted, found = (model.transcribe_batch([babble(0, 2), babble(1, 3)], "en") for model in (plain, drafted))
+    assert [each.tokens for each in found] == [each.tokens for each in wanted]
 
 
 def test_tokens_are_mapped_across_the_added_language(small_model, tmp_path):

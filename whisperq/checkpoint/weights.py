@@ -63,12 +63,9 @@ def join_layers(layers: Sequence[Linear]) -> list[Linear]:
     kinds = {(layer.scheme, layer.input_scale, layer.input_zero_point) for layer in layers}
     if len(kinds) > 1 or any(layer.column_order is not None for layer in layers):
         return list(layers)
-
-    def stacked(field: str) -> Any:
-        return None if getattr(first, field) is None else np.concatenate([getattr(layer, field) for layer in layers])
-
     biases = [np.zeros(len(layer.values), np.float32) if layer.bias is None else layer.bias for layer in layers]
-    fields = {field: stacked(field) for field in ("values", "scales", "zero_points")}
+    stored = [field for field in ("values", "scales", "zero_points") if getattr(first, field) is not None]
+    fields: dict[str, Any] = {field: np.concatenate([getattr(layer, field) for layer in layers]) for field in stored}
     return [replace(first, bias=np.concatenate(biases), **fields)]
 
 

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -13,9 +13,7 @@ from whisperq.options import SOURCES, Placement, ReadingOptions
 from whisperq.roofline.hardware import GPUS
 
 _CARDS = f"{', '.join(GPUS)}; or, measured here, this or cpu."
-
-
-Style = Annotated[o.Style, Option("--format", metavar="text|json", help="For people, or for programs.")]
+Style = Annotated[Literal["text", "json"], Option("--format", metavar="text|json", help="For people, or for programs.")]
 
 
 @o.flags(Placement, only=["threads"])
@@ -27,7 +25,7 @@ def explain(
     ] = None,
     batch_size: Annotated[str, Option(metavar="N[,N]", help="Clips decoded together.")] = "1,32",
     tokens: Annotated[int, Option(metavar="N", help="Tokens written for each clip.")] = 30,
-    style: Style = o.Style.TEXT,
+    style: Style = "text",
     **options: Any,
 ) -> None:
     """Estimate what quantization could save on a card."""
@@ -35,7 +33,7 @@ def explain(
 
     sizes = o.numbers(batch_size, "--batch-size") or ()
     result = whisperq.explain(model, gpu, measured_ms=measured_ms, batch_size=sizes, tokens=tokens, **options)
-    print(json.dumps(asdict(result), indent=2) if style == o.Style.JSON else render_explanation(result))
+    print(json.dumps(asdict(result), indent=2) if style == "json" else render_explanation(result))
 
 
 @o.flags(ReadingOptions, Placement, only=["language", "device", "threads"])
@@ -46,26 +44,26 @@ def profile(
         Path | None, Option(metavar="FILE", help="The input of a speech model.  [default: a demo clip]")
     ] = None,
     max_tokens: Annotated[int, Option(metavar="N", help="The token limit. Use your own script's.")] = 200,
-    style: Style = o.Style.TEXT,
+    style: Style = "text",
     **options: Any,
 ) -> None:
     """Find out why a model is slow in transformers."""
     from whisperq.reporting.diagnoses import render_profile
 
     result = whisperq.profile(models, text=text, audio=audio, max_tokens=max_tokens, **options)
-    print(json.dumps(asdict(result), indent=2) if style == o.Style.JSON else render_profile(result))
+    print(json.dumps(asdict(result), indent=2) if style == "json" else render_profile(result))
 
 
 @o.flags(ReadingOptions)
 def inspect(
     src: Annotated[str, Argument(metavar="SRC", help=f"{SOURCES}.")],
-    style: Style = o.Style.TEXT,
+    style: Style = "text",
     **options: Any,
 ) -> None:
     """Show what whisperq understands of some data, and what is wrong with it. Its JSON is one line a clip."""
     found = whisperq.inspect(src, **options)
     as_json = (json.dumps(asdict(clip), ensure_ascii=False) for clip in found.clips)
-    for line in as_json if style == o.Style.JSON else _summary(found):
+    for line in as_json if style == "json" else _summary(found):
         print(line)
 
 

@@ -83,7 +83,7 @@ def evaluate(
     show(report, out, require)
 
 
-def show(report: Report, out: Path, require: o.Gate | None) -> None:
+def show(report: Report, out: Path, require: str | None) -> None:
     from whisperq.reporting.terminal import render_terminal
 
     log.info("The full report is in %s\n", out / "report.html")

@@ -3,9 +3,8 @@
 import inspect
 from collections.abc import Callable, Container
 from dataclasses import Field
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from typer import Argument, BadParameter, Option
 
@@ -13,16 +12,6 @@ from whisperq.options import SOURCES, Group, keyword, with_signature
 from whisperq.runtimes import RUNTIMES
 
 Command = Callable[..., None]
-
-
-class Style(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
-class Gate(StrEnum):
-    PAYS_OFF = "pays-off"
-
 
 _REQUIRE = "Exit with status 3 unless a candidate pays off at every batch size."
 _RUNTIMES = f"{', '.join(RUNTIMES)}.  [default: an export's own; onnx; on a GPU, vllm or else torch]"
@@ -36,7 +25,7 @@ Runtimes = Annotated[str | None, Option(metavar="NAME[,NAME]", help=_RUNTIMES)]
 BatchSizes = Annotated[
     str | None, Option(metavar="N[,N]", help="Each size gets its own verdicts.  [default: 1; compare on a GPU: 1,32]")
 ]
-Require = Annotated[Gate | None, Option(metavar="|".join(Gate), help=_REQUIRE)]
+Require = Annotated[Literal["pays-off"] | None, Option(metavar="pays-off", help=_REQUIRE)]
 
 
 def flags(*groups: type[Group], only: Container[str] | None = None) -> Callable[[Command], Command]:

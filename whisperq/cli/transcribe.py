@@ -3,9 +3,8 @@
 import json
 from collections import Counter
 from dataclasses import replace
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args
 
 from typer import Argument, Exit, Option
 
@@ -25,20 +24,14 @@ _CUT_SHORT = {
     "repetition_guard": "began to loop, and the repetition guard stopped it",
     "timeout": "ran out of time",
 }
-
-
-class Format(StrEnum):
-    TXT = "txt"
-    JSON = "json"
-    SRT = "srt"
-    VTT = "vtt"
+Format = Literal["txt", "json", "srt", "vtt"]
 
 
 @o.flags(DecodingOptions, Placement, *TECHNIQUES)
 def transcribe(
     model: o.Model,
     audio: Annotated[list[Path], Argument(metavar="AUDIO...", help="Audio files of any length.")],
-    style: Annotated[Format, Option("--format", metavar="|".join(Format), help=_FORMATS)] = Format.TXT,
+    style: Annotated[Format, Option("--format", metavar="|".join(get_args(Format)), help=_FORMATS)] = "txt",
     out: Annotated[
         Path | None, Option(metavar="PATH", help="A file to write, or a folder for several files' subtitles.")
     ] = None,
@@ -54,7 +47,7 @@ def transcribe(
     from whisperq.audio.decode import SUFFIXES
 
     models = {Path(name).resolve() for name in (model, base_model, *options.values()) if name and type(name) is str}
-    subtitles = style in (Format.SRT, Format.VTT)
+    subtitles = style in ("srt", "vtt")
     places = _subtitle_files(audio, out, style) if subtitles else [out] * len(audio)
     for path in filter(None, dict.fromkeys(places)):
         check_output_file(path, overwrite, audio if path == out else ())
@@ -93,11 +86,10 @@ def transcribe(
 
 
 def _render(result: Transcript, style: Format) -> str:
-    if style in (Format.SRT, Format.VTT):
-        return result.to_srt() if style == Format.SRT else result.to_vtt()
-    return (
-        json.dumps(result.to_json(), ensure_ascii=False) if style == "json" else " ".join(result.text.split())
-    ) + "\n"
+    if style in ("srt", "vtt"):
+        return result.to_srt() if style == "srt" else result.to_vtt()
+    line = json.dumps(result.to_json(), ensure_ascii=False) if style == "json" else " ".join(result.text.split())
+    return line + "\n"
 
 
 def _subtitle_files(audio: list[Path], out: Path | None, style: Format) -> list[Path | None]:

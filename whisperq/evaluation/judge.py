@@ -48,16 +48,12 @@ def give_verdicts(report: Report, budget: Budget, price: float | None = None) ->
     """Needs only the rows, so a saved report can be judged again, with another budget or price for an hour."""
     price = price or report.price_per_hour
     scoring = replace(report.scoring, **{name: value for name, value in vars(budget).items() if value is not None})
-    rows = [_with_verdict(_priced(row, price), report, scoring) for row in report.variants]
+    rows = [_with_verdict(row, report, scoring, price) for row in report.variants]
     plains = dict.fromkeys(row.plain for row in rows)
     choices = tuple(recommend([row for row in rows if row.plain == plain], scoring) for plain in plains)
     text = "\n".join(f"At {choice.load}: {choice.text}" if choices[1:] else choice.text for choice in choices)
     report = replace(report, scoring=scoring, price_per_hour=price, variants=tuple(rows))
     return replace(report, recommendation=text, choices=choices)
-
-
-def _priced(row: Row, price: float | None) -> Row:
-    return replace(row, cost_per_1000_hours=1000 * price / row.rtfx if price and row.rtfx else None)
 
 
 def _with_believable_floors(rows: Sequence[Row]) -> tuple[Row, ...]:
@@ -108,7 +104,8 @@ def _scored(
     )
 
 
-def _with_verdict(row: Row, report: Report, scoring: Scoring) -> Row:
+def _with_verdict(row: Row, report: Report, scoring: Scoring, price: float | None) -> Row:
+    row = replace(row, cost_per_1000_hours=1000 * price / row.rtfx if price and row.rtfx else None)
     if row.baseline is None:
         return replace(row, reason=explain_baseline(row))
     baseline, plain = report[row.baseline], report[row.plain]

@@ -14,8 +14,6 @@ from whisperq.runtimes.process.messages import Audios, Handler, Message, millise
 from whisperq.techniques.table import TECHNIQUES
 
 _RESULT_FIELDS = "text language generated_tokens stop_reason windows unfolded_windows retried_windows choices".split()
-
-
 _PLAIN_FIELDS = "runtime device threads runtime_python quantization batch_size".split()
 
 

@@ -20,11 +20,10 @@ def open_model(variant: Variant, bare_clips: bool = False) -> Model:
         assert isinstance(engine, GreedyEngine)
         engine = technique.apply(engine, variant)
     refusals, kind = {}, variant.device.partition(":")[0]
+    able = those_that(lambda other: other.steps and kind in other.devices)  # our own loop has both
     if not runtime.timestamps:
-        able = those_that(lambda other: other.timestamps and other.steps and kind in other.devices)
         refusals["timestamps"] = f"The {runtime.name} runtime has no timestamp rules. Use --runtime {able}."
     if not runtime.timeout:
-        able = those_that(lambda other: other.timeout and other.steps and kind in other.devices)
         refusals["timeout"] = f"The {runtime.name} runtime has no time limit. Drop --timeout, or use --runtime {able}."
     return Model(engine, variant.checkpoint, bare_clips, refusals)
 

@@ -31,9 +31,8 @@ SERVER = ServerRuntime()
 
 def runtime_named(name: str) -> Runtime:
     if name not in RUNTIMES:
-        raise InputError(
-            f"There is no runtime '{name}'.{did_you_mean(name, RUNTIMES)} Choose from: {', '.join(RUNTIMES)}."
-        )
+        hint = did_you_mean(name, RUNTIMES)
+        raise InputError(f"There is no runtime '{name}'.{hint} Choose from: {', '.join(RUNTIMES)}.")
     return RUNTIMES[name]
 
 

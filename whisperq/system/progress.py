@@ -38,11 +38,8 @@ def progress(label: str, total: float) -> Iterator[Callable[[float], None]]:
         if now >= next_line and first < done < total:
             next_line = now + _LOG_EVERY_S
             left = (now - started) * (total - done) / (done - first)
-            log.info("%s: %.0f%%, about %s left", label, 100 * done / total, _span(left))
+            span = f"{max(left, 1):.0f} s" if left < 100 else f"{left / 60:.0f} min"
+            log.info("%s: %.0f%%, about %s left", label, 100 * done / total, span)
 
     log.info("%s...", label)
     yield advance
-
-
-def _span(seconds: float) -> str:
-    return f"{max(seconds, 1):.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"

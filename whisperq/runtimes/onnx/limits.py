@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,15 +16,9 @@ _SIDE = 1024  # large enough to be bound by arithmetic, small enough to stay in 
 _STREAMED_BYTES = 1 << 29  # well past any last-level cache
 
 
-class Limits(NamedTuple):
-    int8_ops: float  # a second
-    float32_ops: float
-    bytes_read: float
-
-
 @contextmanager
-def measuring_limits(threads: int) -> Iterator[Callable[[], Limits]]:
-    """Yields a function that measures all three in about a tenth of a second."""
+def measuring_limits(threads: int) -> Iterator[Callable[[], tuple[float, float, float]]]:
+    """Yields a function that measures (int8 operations, float32 operations, bytes read) a second, in about 0.1 s."""
     rng = np.random.default_rng(0)
     with TemporaryDirectory() as scratch:
 
@@ -46,7 +40,7 @@ def measuring_limits(threads: int) -> Iterator[Callable[[], Limits]]:
         )
         streamed = np.ones((_STREAMED_BYTES // 4 // 65536, 65536), np.float32)
         read = timer("read", streamed, lambda graph, x: graph.op("ReduceMax", x, graph.ints(1)))
-        yield lambda: Limits(2 * _SIDE**3 / int8(), 2 * _SIDE**3 / floats(), _STREAMED_BYTES / read())
+        yield lambda: (2 * _SIDE**3 / int8(), 2 * _SIDE**3 / floats(), _STREAMED_BYTES / read())
 
 
 def _fastest(session: Any, x: np.ndarray) -> float:

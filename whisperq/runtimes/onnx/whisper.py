@@ -56,9 +56,6 @@ class _Builder:
         """[batch, n, width] -> [batch, n, heads, head size]"""
         return self.graph.op("Reshape", x, self.graph.ints(0, 0, heads, self.shape.width // heads))
 
-    def head_major(self, x: str) -> str:
-        return self.graph.op("Transpose", x, perm=[0, 2, 1, 3])
-
 
 def build_encoder(weights: Weights, path: Path) -> set[Kernel]:
     """One window in; every decoder layer's cross-attention keys and values out, each [1, heads, n, head size].
@@ -104,7 +101,8 @@ def build_encoder(weights: Weights, path: Path) -> set[Kernel]:
     for index in range(shape.decoder_layers):
         for part, name in (("k", "key"), ("v", "value")):
             projected = build.linear("hidden", f"model.decoder.layers.{index}.encoder_attn.{part}_proj")
-            graph.output(build.head_major(build.by_head(projected, shape.decoder_heads)), f"cross_{name}{index}")
+            by_head = build.by_head(projected, shape.decoder_heads)
+            graph.output(graph.op("Transpose", by_head, perm=[0, 2, 1, 3]), f"cross_{name}{index}")
     graph.save()
     graph.save_after("hidden", path.with_name("cross.onnx"))
     return build.linears.kernels

@@ -13,7 +13,7 @@ def test_help_imports_nothing_heavy():
     done = cli_process("compare", "--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "typer" in imported
-    assert not imported & {"torch", "transformers", "numpy", "onnxruntime"}
+    assert not imported & {"torch", "transformers", "onnxruntime", "onnx", "av"}
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
-from whisperq.decoding import speculative
+from whisperq.decoding.speculative import engine as speculative
 from whisperq.decoding.engine import Execution
 from whisperq.decoding.greedy import GreedyEngine
 from whisperq.decoding.speculative.pairing import Pairing

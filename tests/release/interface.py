@@ -10,6 +10,7 @@ import whisperq
 from whisperq.cli import app
 
 _BY_POSITION = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD", "VAR_POSITIONAL")
+_DEEPEST = 4
 _BY_NAME = ("POSITIONAL_OR_KEYWORD", "KEYWORD_ONLY")
 
 
@@ -29,6 +30,8 @@ def _describe(path, value, public):
 
 
 def _members(path, cls, public):
+    if path.count(".") >= _DEEPEST:  # a class may lead back to itself
+        return
     fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
     for name in fields:
         if not name.startswith("_"):

@@ -19,4 +19,4 @@ def test_two_runs_share_a_new_cache(small_w8a8, tmp_path, monkeypatch):
     monkeypatch.setenv("WHISPERQ_CACHE", str(tmp_path / "cache"))
     runs = [start("transcribe", small_w8a8, write_wav(tmp_path / f"{at}.wav", babble(0))) for at in range(3)]
     assert len({run.communicate()[0] for run in runs}) == 1 and [run.returncode for run in runs] == [0] * 3
-    assert len(list((tmp_path / "cache" / "onnx").iterdir())) == 1
+    assert len(list((tmp_path / "cache" / "onnx").glob("*/"))) == 1

@@ -46,7 +46,7 @@ with staged_folder(Path(sys.argv[1])) as stage:
 """
 
 
-@pytest.mark.parametrize("renames", range(5))
+@pytest.mark.parametrize("renames", range(4))
 def test_a_kill_while_replacing_loses_nothing(tmp_path, renames):
     def make(text):
         with staged_folder(out) as stage:

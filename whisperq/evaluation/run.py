@@ -72,7 +72,7 @@ def _inputs(variants: Sequence[Variant], workload: Workload, environment: dict[s
         options = [getattr(technique, each.name) for technique in variant.techniques for each in technique.options()]
         return variant.name, to_message(variant)["plain"], options
 
-    models = [model for variant in variants for model in (variant.model, *variant.helpers)]
+    models = {id(model): model for variant in variants for model in (variant.model, *variant.helpers)}.values()
     parts = {
         "the models": [
             model.digest if isinstance(model, Endpoint) else ModelFiles.of(model).digests for model in models

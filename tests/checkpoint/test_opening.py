@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
+from whisperq.checkpoint.tensors import Tensors
 
 
 @pytest.fixture
@@ -77,3 +78,14 @@ def test_a_language_fixed_by_fine_tuning_is_the_default(folder):
 
 def test_the_float16_size_counts_every_parameter_once():
     assert open_checkpoint(TINY).shape.float16_bytes == 2 * 37_760_640
+
+
+@pytest.mark.parametrize(("dtype", "bits"), [("bfloat16", "int16"), ("float8_e4m3fn", "int8")])
+def test_every_narrow_float_is_read_as_torch_reads_it(tmp_path, dtype, bits):
+    import torch
+    from safetensors.torch import save_file
+
+    limits = torch.iinfo(getattr(torch, bits))
+    stored = torch.arange(limits.min, limits.max + 1).to(getattr(torch, bits)).view(getattr(torch, dtype))
+    save_file({"all": stored}, tmp_path / "model.safetensors")
+    torch.testing.assert_close(torch.tensor(Tensors(tmp_path)["all"]), stored.float(), rtol=0, atol=0, equal_nan=True)

@@ -1,4 +1,4 @@
-"""Weight files as NumPy arrays. safetensors' own NumPy reader has no bfloat16 or FP8."""
+"""Weight files as NumPy arrays. safetensors' own NumPy reader has no bfloat16 or FP8; here they become float32."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -17,8 +17,8 @@ _TYPES: dict[str, Any] = {
     "F64": np.float64,
     "F32": np.float32,
     "F16": np.float16,
-    "BF16": "bfloat16",
-    "F8_E4M3": "float8_e4m3fn",
+    "BF16": np.uint16,
+    "F8_E4M3": np.uint8,
     "I64": np.int64,
     "I32": np.int32,
     "I8": np.int8,
@@ -27,11 +27,19 @@ _TYPES: dict[str, Any] = {
 _LONGEST_HEADER = 100_000_000  # the format's own limit
 
 
+def _fp8_values() -> NDArray[np.float32]:
+    """What each byte stands for in E4M3: a sign, 4 bits of exponent and 3 of mantissa."""
+    exponent, mantissa = np.divmod(np.arange(128), 8)
+    values = np.where(exponent, 8 + mantissa, 2 * mantissa) * 2.0 ** (exponent - 10)
+    values[-1] = np.nan
+    return np.concatenate([values, -values]).astype(np.float32)
+
+
 @dataclass(frozen=True)
 class _Stored:
     path: Path
     offset: int
-    dtype: Any
+    kind: str  # a key of _TYPES
     shape: tuple[int, ...]
 
 
@@ -46,11 +54,12 @@ class Tensors(Mapping[str, NDArray[Any]]):
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         found = self._tensors[name]
-        if isinstance(found, _Stored):
-            import ml_dtypes  # noqa: F401 (it teaches NumPy the two names above)
-
-            return np.fromfile(found.path, found.dtype, prod(found.shape), offset=found.offset).reshape(found.shape)
-        return found
+        if not isinstance(found, _Stored):
+            return found
+        values = np.fromfile(found.path, _TYPES[found.kind], prod(found.shape), offset=found.offset)
+        if found.kind == "BF16":  # the upper half of a float32
+            values = (values.astype(np.uint32) << 16).view(np.float32)
+        return (_fp8_values()[values] if found.kind == "F8_E4M3" else values).reshape(found.shape)
 
     def __contains__(self, name: object) -> bool:
         return name in self._tensors
@@ -63,6 +72,9 @@ class Tensors(Mapping[str, NDArray[Any]]):
 
     def shape(self, name: str) -> tuple[int, ...]:
         return self._tensors[name].shape
+
+    def has_8_bits(self, name: str) -> bool:
+        return isinstance(found := self._tensors[name], _Stored) and found.kind.endswith(("8", "8_E4M3"))
 
 
 def _weight_files(folder: Path) -> list[Path]:
@@ -87,8 +99,10 @@ def _index(path: Path) -> dict[str, _Stored]:
         header.pop("__metadata__", None)
         if 8 + length + max(about["data_offsets"][1] for about in header.values()) > path.stat().st_size:
             raise ValueError("it is cut short")
+        if unknown := {about["dtype"] for about in header.values()} - _TYPES.keys():
+            raise ValueError(f"it holds the type {min(unknown)}")
         return {
-            name: _Stored(path, 8 + length + about["data_offsets"][0], _TYPES[about["dtype"]], tuple(about["shape"]))
+            name: _Stored(path, 8 + length + about["data_offsets"][0], about["dtype"], tuple(about["shape"]))
             for name, about in header.items()
         }
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

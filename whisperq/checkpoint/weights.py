@@ -122,10 +122,9 @@ class Weights:
         if f"{name}.weight_packed" in tensors:
             values = _unpack(tensors[f"{name}.weight_packed"], rounding.bits, columns)
         else:
-            values = tensors[f"{name}.weight"]
-            if values.dtype.itemsize != 1:
+            if not tensors.has_8_bits(f"{name}.weight"):
                 raise InputError(f"{name} was saved uncompressed. Save the model with save_compressed=True.")
-            values = values.astype(np.float32) if rounding.type == "float" else values
+            values = tensors[f"{name}.weight"]
 
         def per_row(parameter: NDArray[Any]) -> NDArray[Any]:
             table = parameter.reshape(len(parameter) if parameter.ndim else 1, -1)

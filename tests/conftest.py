@@ -19,7 +19,12 @@ FIRST = ["evaluation", "cli", "commands", "hub", "benchmarks", "runtimes", "quan
 
 def pytest_configure(config):
     if config.option.markexpr != "gpu":  # a card changes the defaults that the other tests check
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        os.environ |= {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
+    else:
+        import torch
+
+        if not torch.cuda.is_available():
+            raise pytest.UsageError("torch sees no CUDA card here, so the GPU tests cannot run.")
     # Parallel workers get cores of their own, or each one's threads would spin against the other's.
     if worker := getattr(config, "workerinput", None):
         if hasattr(os, "sched_setaffinity"):
@@ -42,20 +47,18 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton reports its own objects as leaks
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if config.option.markexpr != "gpu":  # left out, since a skipped test would look like a pass
+        items[:] = [item for item in items if not item.get_closest_marker("gpu")]
     for item in items:
         if "tiny_run" in item.fixturenames:  # so that only one worker makes it
             item.add_marker(pytest.mark.xdist_group("tiny_run"))
     items.sort(key=lambda item: [*FIRST, item.path.parent.name].index(item.path.parent.name))
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
-        import torch
-
-        if not torch.cuda.is_available():
-            pytest.skip("needs a CUDA card, and `pytest -m gpu`")
 
 
 @pytest.fixture(scope="session", autouse=True)

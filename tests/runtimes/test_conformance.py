@@ -6,7 +6,7 @@ import shlex
 import sys
 
 import pytest
-from helpers import ROOT, TINY, babble, write_program
+from helpers import ROOT, TINY, babble, slow, write_program
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
@@ -33,7 +33,11 @@ def variant(runtime, small_model, tmp_path):
     return make
 
 
-@pytest.mark.parametrize("runtime", RUNTIMES.values(), ids=RUNTIMES)
+# An ExecuTorch export takes half a minute, and its own tests already make one.
+CASES = [slow(runtime) if name == "executorch" else runtime for name, runtime in RUNTIMES.items()]
+
+
+@pytest.mark.parametrize("runtime", CASES, ids=RUNTIMES)
 def test_a_runtime_does_what_it_declares(runtime, variant, small_model, quantized, tmp_path):
     name, audio, plain = runtime.name, babble(0), variant()
     model = open_model(plain)

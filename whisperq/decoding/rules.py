@@ -37,12 +37,12 @@ class Rules:
 
     def pick(self, logits: Floats, tokens: Sequence[int]) -> int:
         """The token that follows `tokens`. Overwrites `logits`."""
-        self._mask(logits, tokens)
+        self.mask(logits, tokens)
         return int(logits.argmax())
 
     def pick_with_lead(self, logits: Floats, tokens: Sequence[int]) -> tuple[int, float]:
         """Also returns by how many nats the pick won."""
-        lead = self._mask(logits, tokens)
+        lead = self.mask(logits, tokens)
         token = int(logits.argmax())
         best, logits[token] = logits[token], -np.inf
         return token, min(lead, float(best - logits.max()))
@@ -81,8 +81,8 @@ class Rules:
         kept, reason = self.ending(tokens, 0) or (tuple(tokens), "max_tokens" if len(tokens) >= limit else "eos")
         return Decoded(kept, language, reason)
 
-    def _mask(self, logits: Floats, tokens: Sequence[int]) -> float:
-        """Returns the lead in the choice between text and a timestamp, where there is one to make."""
+    def mask(self, logits: Floats, tokens: Sequence[int]) -> float:
+        """Rules tokens out, in place. Returns the lead in the choice between text and a timestamp, if there is one."""
         logits[self._suppress] = -np.inf
         if not tokens:
             logits[self._suppress_first] = -np.inf

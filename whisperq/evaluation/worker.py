@@ -9,6 +9,7 @@ from pathlib import Path
 
 from whisperq.checkpoint import Checkpoint, open_checkpoint
 from whisperq.decoding.transcript import SETUP
+from whisperq.errors import WhisperqError
 from whisperq.runtimes import Endpoint, Variant, open_model, runtime_of
 from whisperq.runtimes.process.messages import Audios, Handler, Message, milliseconds, serve
 from whisperq.techniques.table import TECHNIQUES
@@ -40,6 +41,8 @@ def load(request: Message) -> tuple[Message, Handler]:
             results = model.transcribe_batch(audios, request["languages"], batch_size=request["batch_size"])
             if SETUP not in results[0].stages_s:
                 break
+        else:
+            raise WhisperqError(f"{variant.runtime} still compiles on its third try at a batch, so it cannot be timed.")
         times = {
             "latency_ms": milliseconds(results[0].elapsed_s),
             "busy_ms": milliseconds(results[0].elapsed_s / len(audios)),

@@ -1,23 +1,46 @@
 """Putting a checkpoint's network, its kernels and the right loop together."""
 
+import os
+from dataclasses import replace
+from operator import call
+
+import torch
+
 from whisperq.checkpoint import HEAD, Vocabulary, Weights
 from whisperq.decoding import Execution, GreedyEngine, Kernels
-from whisperq.runtimes.torch.linear import Target, kernel_for
+from whisperq.runtimes.torch.linear import EightBit, Int8Weights, Product, Target, kernel_for
 from whisperq.runtimes.torch.loop import DeviceEngine
 from whisperq.runtimes.torch.network import Network
-from whisperq.runtimes.torch.replay import compile_blocks
+from whisperq.runtimes.torch.racing import choose_kernels
+from whisperq.runtimes.torch.replay import Compiler
 from whisperq.runtimes.torch.steps import TorchSteps
 
 
 def build_engine(
     weights: Weights, vocabulary: Vocabulary, target: Target, fold: int | None = None, borrows: bool = False
 ) -> GreedyEngine:
-    steps = TorchSteps(Network(weights, target, borrows), describe(weights, target))
+    network, execution = Network(weights, target, borrows), describe(weights, target)
     if target.device.type != "cuda":
-        return GreedyEngine(steps, weights.shape, vocabulary, fold)
-    if steps.execution.kernels != "emulated":
-        compile_blocks(steps.network)
-    return DeviceEngine(steps, vocabulary, fold)
+        return GreedyEngine(TorchSteps(network, execution), weights.shape, vocabulary, fold)
+    compiles = execution.kernels != "emulated" and os.environ.get("WHISPERQ_COMPILE") != "0"
+    if compiles:
+        choose_kernels(network, weights)
+        torch.cuda.empty_cache()  # what the races took is no part of the model's peak memory
+        torch.cuda.reset_peak_memory_stats(target.device)
+    steps = TorchSteps(network, with_kernel_names(execution, network))
+    return DeviceEngine(steps, vocabulary, fold, Compiler("inductor") if compiles else call)
+
+
+def with_kernel_names(execution: Execution, network: Network) -> Execution:
+    layers = [layer for layer in network.modules() if isinstance(layer, Product)]
+    names = {"whisperq's Triton product" if isinstance(at, EightBit) and at.fused else at.kernel for at in layers} - {
+        ""
+    }
+    deviations = {
+        "the head's weights in int8": isinstance(network.head, Int8Weights),
+        f"kernels: {', '.join(sorted(names))}": bool(names),
+    }
+    return replace(execution, deviations=(*execution.deviations, *filter(deviations.get, deviations)))
 
 
 def describe(weights: Weights, target: Target) -> Execution:
@@ -35,7 +58,6 @@ def describe(weights: Weights, target: Target) -> Execution:
         "weights unpacked to float for each product": used == {"unpacked"},
         "the encoder's weights unpacked to float for each product": {"unpacked", "int4"} <= used,
         "int4 scales and activations in bfloat16": "int4" in used and target.capability is not None,
-        "FP8 products in bfloat16": "fp8" in used,
     }
     applied = tuple(name for name, applies in deviations.items() if applies)
     return Execution("torch", str(target.device), weights.scheme, kernels, applied)

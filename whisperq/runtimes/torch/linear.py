@@ -1,6 +1,8 @@
 """Linear layers on torch's own low-precision kernels, from the checkpoint's integers and scales."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -16,7 +18,7 @@ Kernel = Literal["float", "int8", "fp8", "int4", "unpacked", "emulated"]
 # Outputs are padded to this: CUDA's kernels refuse, or slow down on, a vocabulary of 51,865.
 _OUTPUT_MULTIPLE = 16
 # CUDA's int8 product refuses 16 rows or fewer, and a decoder step has one.
-_INT8_ROW_MULTIPLE = 32
+_INT8_SPARE_ROWS = 16
 _INT4_TILES = 8
 _FP8_MAX = 448.0
 
@@ -67,17 +69,19 @@ def kernel_for(scheme: Scheme | None, inputs: int, target: Target, many_rows: bo
 def make_linear(layer: Linear, target: Target, many_rows: bool) -> "Product":
     kernel = kernel_for(layer.scheme, layer.values.shape[1], target, many_rows)
     kinds = {"float": Float, "emulated": Emulated, "int8": Int8, "fp8": Fp8, "int4": Int4, "unpacked": Unpacked}
-    return kinds[kernel](layer, target)
+    return kinds[kernel](layer, target, many_rows)
 
 
 class Product(nn.Module):
     """Pads the outputs, flattens the rows and adds the bias. A subclass multiplies."""
 
-    def __init__(self, layer: Linear, target: Target) -> None:
+    kernel = ""  # as a report names it
+
+    def __init__(self, layer: Linear, target: Target, many_rows: bool = False) -> None:
         super().__init__()
         self.outputs, self.inputs = layer.values.shape
         self.input_scale = layer.input_scale
-        self._target = target
+        self.target, self.many_rows = target, many_rows
         self.keep("bias", layer.bias, target.dtype)
         order = None if isinstance(self, Float) else layer.column_order
         self.register_buffer("order", None if order is None else target.put(order))
@@ -94,7 +98,7 @@ class Product(nn.Module):
         return torch.from_numpy(np.pad(values, widths))
 
     def keep(self, name: str, values: np.ndarray | None, dtype: torch.dtype) -> None:
-        self.register_buffer(name, None if values is None else self.padded(values).to(dtype).to(self._target.device))
+        self.register_buffer(name, None if values is None else self.padded(values).to(dtype).to(self.target.device))
 
     def forward(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, self.inputs)
@@ -149,37 +153,89 @@ def _round_to_fp8(x: Tensor) -> Tensor:
     return (x / spacing).round() * spacing
 
 
-class Int8(Product):
+class EightBit(Product):
+    """Once compiled, the rounding is part of the kernel that makes the input, which is most often a norm."""
+
+    stored = torch.int8
+    fused = False  # whisperq's Triton kernel has won its race
+
     def load(self, layer: Linear, target: Target) -> None:
         assert layer.scales is not None
-        self.keep("weight", layer.values, torch.int8)
+        self.keep("weight", layer.values, self.stored)
         self.keep("scales", layer.scales[:, 0], torch.float32)
-        self.row_multiple = _INT8_ROW_MULTIPLE if target.capability else 1
+
+    def round(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        """(the product's input, the scale of each row)"""
+        raise NotImplementedError
+
+    def in_torch(self, rounded: Tensor, row_scales: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def rival(self, rounded: Tensor, row_scales: Tensor | None) -> Callable[[], Tensor]:
+        """What the Triton kernel has to beat: the part of `in_torch` that the compiler cannot fuse away."""
+        return partial(self.in_torch, rounded, row_scales)
+
+    def in_triton(self, rounded: Tensor, row_scales: Tensor | None) -> Tensor:
+        from whisperq.runtimes.torch.triton_product import launch, scaled_product
+
+        product = scaled_product if torch.compiler.is_compiling() else launch
+        return product(rounded, row_scales, self.weight, self.scales, self.bias, self.target.dtype)
 
     def multiply(self, x: Tensor) -> Tensor:
-        rows, scales = x.shape[0], self.row_scales(x, 127.5)
-        rounded = (x / scales).round().clamp(-128, 127).to(torch.int8)
-        rounded = functional.pad(rounded, (0, 0, 0, -rows % self.row_multiple))
-        return self.biased(torch._int_mm(rounded, self.weight.t())[:rows] * scales * self.scales)
+        return self.in_triton(*self.round(x)) if self.fused else self.in_torch(*self.round(x))
 
 
-class Fp8(Product):
+class Int8(EightBit):
+    kernel = "torch._int_mm"
+
+    def round(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        scales = self.row_scales(x, 127.5)
+        return (x / scales).round().clamp(-128, 127).to(torch.int8), scales
+
+    def in_torch(self, rounded: Tensor, row_scales: Tensor) -> Tensor:
+        sums = torch._int_mm(self._enough_rows(rounded), self.weight.t())
+        return self.biased(sums[: rounded.shape[0]] * row_scales * self.scales)
+
+    def rival(self, rounded: Tensor, row_scales: Tensor | None) -> Callable[[], Tensor]:
+        return partial(torch._int_mm, self._enough_rows(rounded), self.weight.t())
+
+    def _enough_rows(self, rounded: Tensor) -> Tensor:
+        short = self.target.capability and not self.many_rows
+        return functional.pad(rounded, (0, 0, 0, _INT8_SPARE_ROWS)) if short else rounded
+
+
+class Fp8(EightBit):
+    kernel = "torch._scaled_mm"
+    stored = torch.float8_e4m3fn
+
     def load(self, layer: Linear, target: Target) -> None:
-        assert layer.scales is not None
-        self.keep("weight", layer.values, torch.float8_e4m3fn)
-        self.keep("scales", layer.scales[:, 0], torch.float32)
+        super().load(layer, target)
+        if layer.bias is None:  # the kernel takes its output's type from the bias
+            self.keep("bias", np.zeros(self.outputs), target.dtype)
 
-    def multiply(self, x: Tensor) -> Tensor:
+    def round(self, x: Tensor) -> tuple[Tensor, Tensor]:
         scales = self.row_scales(x, _FP8_MAX)
-        rounded = (x / scales).clamp(-_FP8_MAX, _FP8_MAX).to(torch.float8_e4m3fn)
-        # With a scale for each row, the kernel writes bfloat16.
-        return self.biased(
-            torch._scaled_mm(rounded, self.weight.t(), scales, self.scales[None], out_dtype=torch.bfloat16)
-        )
+        return (x / scales).clamp(-_FP8_MAX, _FP8_MAX).to(self.stored), scales
+
+    def in_torch(self, rounded: Tensor, row_scales: Tensor) -> Tensor:
+        given = rounded, self.weight.t(), row_scales, self.scales[None], self.bias
+        return torch._scaled_mm(*given, out_dtype=self.target.dtype, use_fast_accum=True)
+
+
+class Int8Weights(EightBit):
+    """For the head, whose input has outliers and stays float. torch has no fast kernel for that."""
+
+    def round(self, x: Tensor) -> tuple[Tensor, None]:
+        return x, None
+
+    def rival(self, rounded: Tensor, row_scales: Tensor | None) -> Callable[[], Tensor]:
+        return partial(functional.linear, rounded, self.weight.to(rounded.dtype))
 
 
 class Int4(Product):
     """The kernel computes (nibble - 8) x scale + offset. On CUDA it takes only bfloat16."""
+
+    kernel = "torch._weight_int4pack_mm"
 
     def load(self, layer: Linear, target: Target) -> None:
         assert layer.scales is not None
@@ -206,14 +262,17 @@ class Unpacked(Product):
     def load(self, layer: Linear, target: Target) -> None:
         assert layer.scheme and layer.scales is not None
         self.halves = layer.scheme.weights.bits == 4
-        values = layer.values
-        self.keep("weight", (values[:, 0::2] << 4) | (values[:, 1::2] & 15) if self.halves else values, torch.int8)
+        if self.halves:
+            nibbles = (layer.values + 8).astype(np.uint8)
+            self.keep("weight", nibbles[:, 0::2] << 4 | nibbles[:, 1::2], torch.uint8)
+            self.register_buffer("shifts", target.put(np.array([4, 0], np.uint8)))
+        else:
+            self.keep("weight", layer.values, torch.int8)
         self.keep("scales", layer.scales[:, :, None], target.dtype)
         self.keep("zero_points", None if layer.zero_points is None else layer.zero_points[:, :, None], target.dtype)
 
     def multiply(self, x: Tensor) -> Tensor:
-        # Shifting a signed byte right keeps its sign.
-        values = torch.stack([self.weight >> 4, self.weight << 4 >> 4], dim=-1) if self.halves else self.weight
+        values = (self.weight[:, :, None] >> self.shifts & 15).to(x.dtype) - 8 if self.halves else self.weight
         values = values.reshape(*self.scales.shape[:2], -1).to(x.dtype)
         values = values if self.zero_points is None else values - self.zero_points
         return functional.linear(x, (values * self.scales).flatten(1), self.bias)

@@ -1,147 +1,132 @@
-"""The greedy loop kept on the device, so that the host never waits for a single token."""
+"""The greedy loop kept on the device, so that the host never waits for a single token.
+
+A graph has one shape, so every size here is rounded up to one of a few.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from math import prod
+from functools import partial
+from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from whisperq.audio.waveform import SAMPLE_RATE, WINDOW_SAMPLES
-from whisperq.checkpoint import ENCODER_POSITIONS, Vocabulary
+from whisperq.checkpoint import Vocabulary
 from whisperq.decoding import GreedyEngine, Rules, lay_out
 from whisperq.decoding.transcript import SETUP, Decoded, Options, Stopwatch, Window
-from whisperq.runtimes.torch.network import Network
+from whisperq.runtimes.torch.network import Run
+from whisperq.runtimes.torch.picking import Picker
+from whisperq.runtimes.torch.program import DETECT, Program, Store
 from whisperq.runtimes.torch.replay import Recorder, Work
-from whisperq.runtimes.torch.steps import TorchSteps, layout_tensors, wait_for
+from whisperq.runtimes.torch.steps import TorchSteps, wait_for
 
-# A graph has one shape. So folded windows are lengthened to a multiple of this, and keep more of their padding.
-BUCKET_SAMPLES = 5 * SAMPLE_RATE // 2
+_BUCKET_SAMPLES = 5 * SAMPLE_RATE // 2  # a folded window keeps its padding whole up to a multiple of this
+_PREFIX_MULTIPLE = 4
+_SHORTEST_SPAN = 64  # of the positions that self-attention reads; it doubles as the text grows
 _STEPS_BETWEEN_CHECKS = 8
-_DETECT = -1  # in a prefix, where the model is to choose the language
+
+Piece = tuple[Any, ...]  # a method of Program, and its arguments
 
 
-class Program:
-    """The buffers for one batch size and one bucket, and the two pieces of work on them."""
-
-    def __init__(
-        self, network: Network, vocabulary: Vocabulary, store: Tensor, rows: int, samples: int, fold: int | None
-    ) -> None:
-        shape, device = network.shape, network.target.device
-        self._network = network
-        layout = lay_out(samples, fold)
-        self._rows, self._positions, bias = layout_tensors(layout, network)
-        self._bias = bias if layout.folded else None
-        self.features = torch.zeros(rows, shape.mels, layout.mel_frames, device=device)
-        self.tokens = torch.zeros(rows, shape.text_positions, dtype=torch.int64, device=device)
-        self.position = torch.zeros(1, dtype=torch.int64, device=device)
-
-        # Programs run one at a time, so all of them lay their caches over the same memory.
-        own, cross = (network.cache_shape(rows, n) for n in (shape.text_positions, len(layout.positions)))
-        self._past = [layer[: prod(own)].view(own) for layer in store]
-        self._cross = [layer[-prod(cross) :].view(cross) for layer in store]
-
-        # The token rules as data: a row of `masks` for each position says which tokens may follow it.
-        self._begin = len(vocabulary.prefix(next(iter(vocabulary.languages), "en")))
-        masks = np.zeros((3, shape.vocabulary), np.float32)
-        masks[:2, list(vocabulary.suppress)] = -np.inf
-        masks[1, list(vocabulary.suppress_first)] = -np.inf
-        masks[2] = np.where(np.isin(np.arange(shape.vocabulary), list(vocabulary.languages.values())), 0, -np.inf)
-        kinds = [2] * (self._begin - 1) + [1] + [0] * (shape.text_positions - self._begin)
-        self._masks, self._kinds = network.target.put(masks), network.target.put(np.array(kinds))
-
-    def encode(self) -> None:
-        self._network.encode(self.features, self._rows, self._positions, self._bias, self._cross)
-
-    def step(self) -> None:
-        """Reads the token at `position`, and writes the next one unless the prefix has fixed it."""
-        position = self.position
-        logits = self._network.decode(
-            self.tokens.index_select(1, position), position, self._past, self._cross, self._bias
-        )
-        best = (logits + self._masks.index_select(0, self._kinds.index_select(0, position))).argmax(dim=-1)
-        position.add_(1)
-        fixed = self.tokens.index_select(1, position)
-        self.tokens.index_copy_(1, position, torch.where((position < self._begin) & (fixed != _DETECT), fixed, best))
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
 
 
-@dataclass(frozen=True)
-class _Ready:
-    program: Program
-    encode: Work
-    step: Work
+def bucket_samples(windows: Sequence[Window], fold: int | None) -> int:
+    return round_up(max(len(window.audio) for window in windows), _BUCKET_SAMPLES) if fold else WINDOW_SAMPLES
+
+
+def bucket_rows(count: int) -> int:
+    """1 to 8, then 10, 12, 14, 16, 20 and so on."""
+    return round_up(count, 1 << max(0, count.bit_length() - 3))
 
 
 class DeviceEngine(GreedyEngine):
     """A batch keeps its shape, so here a finished sequence costs until the batch ends."""
 
-    def __init__(self, steps: TorchSteps, vocabulary: Vocabulary, fold: int | None) -> None:
+    def __init__(self, steps: TorchSteps, vocabulary: Vocabulary, fold: int | None, run: Run) -> None:
         super().__init__(steps, steps.network.shape, vocabulary, fold)
-        self._network = steps.network
-        self._record = Recorder(steps.network.target.device)
-        self._ready: dict[tuple[int, int], _Ready] = {}
-        self._store, self._store_rows = torch.empty(0), 0
+        self._network, self.run, self._device = steps.network, run, steps.network.target.device
+        self._pickers = {timestamps: Picker(steps.network, vocabulary, timestamps) for timestamps in (False, True)}
+        self._store: Store | None = None
+        self._programs: dict[tuple[int, int], tuple[Program, dict[Piece, Work]]] = {}  # by rows and samples
 
     @torch.no_grad()
     def decode_once(
         self, windows: Sequence[Window], fold: int | None, options: Options, watch: Stopwatch
     ) -> list[Decoded]:
-        # Timestamp rules look back over the tokens, and a prompt moves the place where the text begins.
-        if options.timestamps or windows[0].prompt:
-            return super().decode_once(windows, fold, options, watch)
-        device = self._network.target.device
-        longest = max(len(window.audio) for window in windows)
-        samples = -(-longest // BUCKET_SAMPLES) * BUCKET_SAMPLES if fold else WINDOW_SAMPLES
-        if (len(windows), samples) not in self._ready:
+        rules = Rules(self.vocabulary, self.shape.text_positions, options, windows[0])
+        prefixes = torch.tensor([self._prefix(rules, window) for window in windows])
+        begin, picker = prefixes.shape[1], self._pickers[options.timestamps]
+        count = min(round_up(begin, _PREFIX_MULTIPLE), self.shape.text_positions)
+        detect: list[Piece] = [(Program.detect,)] * any(window.language is None for window in windows)
+        # One piece for each token that may be written
+        writes: list[Piece] = [(Program.prefill, picker, count, self._span(count))]
+        writes += [(Program.step, picker, self._span(begin + at)) for at in range(1, rules.max_tokens)]
+        key = bucket_rows(len(windows)), bucket_samples(windows, fold)
+        needed = dict.fromkeys([(Program.encode,), *detect, *writes])
+        if key not in self._programs or not needed.keys() <= self._programs[key][1].keys():
             with watch.stage(SETUP):
-                self._prepare(len(windows), samples, fold)
-        ready = self._ready[len(windows), samples]
+                self._set_up(*key, fold, list(needed))
+        program, recorded = self._programs[key]
+
         with watch.stage("features"):
-            audio = torch.from_numpy(
-                np.stack([np.pad(window.audio, (0, longest - len(window.audio))) for window in windows])
-            )
-            features = ready.program.features
-            features.copy_(self._network.features(audio.to(device))[:, :, : features.shape[2]])
-            wait_for(device)
+            self._fill_features(program, windows)
+            wait_for(self._device)
         with watch.stage("encoder"):
-            ready.encode()
-            wait_for(device)
+            recorded[Program.encode,]()
+            wait_for(self._device)
         with watch.stage("decoder"):
-            return self._run(ready, windows, options)
+            program.start(prefixes)
+            for piece in detect:
+                recorded[piece]()
+            return self._write(program, [recorded[piece] for piece in writes], windows, rules, begin)
 
-    def _prepare(self, rows: int, samples: int, fold: int | None) -> None:
-        network, shape = self._network, self.shape
-        if rows > self._store_rows:
-            self._ready.clear()
-            self._record = Recorder(network.target.device)  # a memory pool ends with its last graph
-            size = (shape.decoder_layers, prod(network.cache_shape(rows, shape.text_positions + ENCODER_POSITIONS)))
-            self._store = torch.zeros(size, dtype=network.target.dtype, device=network.target.device)
-            self._store_rows = rows
-        program = Program(network, self.vocabulary, self._store, rows, samples, fold)
-        self._ready[rows, samples] = _Ready(program, self._record(program.encode), self._record(program.step))
+    def _prefix(self, rules: Rules, window: Window) -> list[int]:
+        prefix = rules.prefix(window, window.language or next(iter(self.vocabulary.languages)))
+        if window.language is None:
+            prefix[len(window.prompt) + 1] = DETECT
+        return prefix
 
-    def _run(self, ready: _Ready, windows: Sequence[Window], options: Options) -> list[Decoded]:
-        vocabulary, program = self.vocabulary, ready.program
-        rules = Rules(vocabulary, self.shape.text_positions, options, windows[0])
-        codes = {index: code for code, index in vocabulary.languages.items()}
-        prefixes = torch.tensor(
-            [rules.prefix(window, window.language or next(iter(codes.values()))) for window in windows]
-        )
-        prefixes[[window.language is None for window in windows], 1] = _DETECT
-        begin = prefixes.shape[1]
-        program.tokens[:, :begin].copy_(prefixes)
-        program.position.zero_()
-        for _ in range(begin - 1):
-            ready.step()
+    def _span(self, length: int) -> int:
+        return min(max(_SHORTEST_SPAN, 1 << (length - 1).bit_length()), self.shape.text_positions)
 
+    def _set_up(self, rows: int, samples: int, fold: int | None, pieces: Sequence[Piece]) -> None:
+        layout, old = lay_out(samples, fold), (self._store.rows, self._store.widened) if self._store else (0, False)
+        if self._store is None or rows > old[0] or layout.folded > old[1]:
+            self._programs, self._store = {}, None  # first, so that two stores are never held at once
+            torch.cuda.empty_cache()
+            self._record = Recorder(self._device)  # a memory pool ends with its last graph
+            self._store = Store.of(self._network, max(rows, old[0]), bool(fold) or old[1])
+        if (rows, samples) not in self._programs:
+            program = Program(self._network, self.vocabulary, self._store, rows, layout, self.run)
+            self._fill_features(program, [])  # the FFT plans for each batch size
+            self._programs[rows, samples] = program, {}
+        program, recorded = self._programs[rows, samples]
+        for piece in pieces:
+            if piece not in recorded:
+                program.tokens.zero_()
+                program.start(torch.zeros(1, 1, dtype=torch.int64))
+                recorded[piece] = self._record(partial(piece[0], program, *piece[1:]))
+        wait_for(self._device)
+
+    def _fill_features(self, program: Program, windows: Sequence[Window]) -> None:
+        audio = torch.zeros(len(program.features), WINDOW_SAMPLES, device=self._device)
+        for row, window in zip(audio, windows, strict=False):
+            row[: len(window.audio)].copy_(torch.tensor(window.audio))
+        program.features.copy_(self._network.features(audio)[:, :, : program.features.shape[2]])
+
+    def _write(
+        self, program: Program, writes: Sequence[Work], windows: Sequence[Window], rules: Rules, begin: int
+    ) -> list[Decoded]:
+        codes = {token: code for code, token in self.vocabulary.languages.items()}
         results: dict[int, Decoded] = {}
         written = 0
         while len(results) < len(windows):
-            checked, written = written, min(written + _STEPS_BETWEEN_CHECKS, rules.max_tokens)
-            for _ in range(written - checked):
-                ready.step()
-            for row, sequence in enumerate(program.tokens[:, : begin + written].tolist()):
+            checked, written = written, min(written + _STEPS_BETWEEN_CHECKS, len(writes))
+            for write in writes[checked:written]:
+                write()
+            sequences = program.tokens[: len(windows), : begin + written].tolist()
+            for row, (window, sequence) in enumerate(zip(windows, sequences, strict=True)):
                 if row not in results and (end := rules.ending(sequence[begin:], checked)):
-                    results[row] = Decoded(end[0], windows[row].language or codes[sequence[1]], end[1])
+                    results[row] = Decoded(end[0], window.language or codes[sequence[len(window.prompt) + 1]], end[1])
         return [results[row] for row in range(len(windows))]

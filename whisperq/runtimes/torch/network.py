@@ -1,8 +1,15 @@
 """Whisper as torch modules whose shapes never change from one token to the next."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from math import sqrt
+from operator import call
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from whisperq.audio.waveform import WINDOW_SAMPLES
 from whisperq.checkpoint import EMBEDDING
@@ -11,6 +18,10 @@ from whisperq.decoding.features import HOP, N_FFT, mel_matrix
 from whisperq.runtimes.torch.linear import Target, make_linear
 
 Cache = list[Tensor]  # one for each decoder layer: [key and value, batch, heads, n, head size]
+Embedded = tuple[Tensor, Tensor, Tensor, Tensor]  # of the tokens, of their positions, the positions, the causal mask
+Run = Callable[..., Any]  # calls a function with some arguments, as it is or compiled
+
+FOLD_CHANNELS = 8  # the fast attention kernels take heads whose size is a multiple of this
 
 
 class _Part(nn.Module):
@@ -45,11 +56,30 @@ class Projections(nn.Module):
         return joined.unflatten(-1, self.split).permute(2, 0, 3, 1, 4)
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
-    return functional.scaled_dot_product_attention(query, key, value, bias).transpose(1, 2).flatten(2)
+def widen(projected: Tensor, log_weights: Tensor | None) -> Tensor:
+    """Keys and values with folding's ln K [n] in further channels, since a mask would rule out Flash attention."""
+    if log_weights is None:
+        return projected
+    further = functional.pad(log_weights[:, None].expand(-1, FOLD_CHANNELS), (projected.shape[-1], 0))
+    return functional.pad(projected, (0, FOLD_CHANNELS)) + further  # unlike a concatenation, it compiles to one kernel
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+    size = query.shape[-1]
+    if key.shape[-1] > size:  # once scaled, the further channels add ln K to each score
+        query = functional.pad(query, (0, FOLD_CHANNELS), value=size**0.5 / FOLD_CHANNELS)
+    mixed = functional.scaled_dot_product_attention(query, key, value, mask, scale=1 / sqrt(size))
+    return mixed[..., :size].transpose(1, 2).flatten(2)
+
+
+def without_cudnn_attention() -> AbstractContextManager[None]:
+    """cuDNN plans anew for each length, and is built for long queries."""
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
 class _Block(nn.Module):
+    """It takes and gives the residual stream as two terms, so that their sum is one kernel with the next norm."""
+
     def __init__(self, weights: Weights, target: Target, layer: str, heads: int, many_rows: bool) -> None:
         super().__init__()
         self.attention_norm = Norm(weights, target, f"{layer}.self_attn_layer_norm")
@@ -60,15 +90,23 @@ class _Block(nn.Module):
             for name in ("self_attn.out_proj", "fc1", "fc2")
         )
 
-    def feed_forward(self, x: Tensor) -> Tensor:
-        return x + self.fc2(functional.gelu(self.fc1(self.final_norm(x))))
+    def feed_forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return x, self.fc2(functional.gelu(self.fc1(self.final_norm(x))))
+
+
+def _clamped_sum(x: Tensor, update: Tensor) -> Tensor:
+    x = x + update
+    return x.clamp(-64_000, 64_000) if x.dtype == torch.float16 else x  # the large encoders can overflow it
 
 
 class EncoderBlock(_Block):
-    def forward(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        query, key, value = self.qkv(self.attention_norm(x))
-        x = self.feed_forward(x + self.out(attend(query, key, value, bias)))
-        return x.clamp(-64_000, 64_000) if x.dtype == torch.float16 else x  # the large models can overflow it
+    def forward(
+        self, x: Tensor, update: Tensor, mask: Tensor | None, log_weights: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        x = _clamped_sum(x, update)
+        projected = self.qkv(self.attention_norm(x))
+        key, value = widen(projected[1:], log_weights)
+        return self.feed_forward(x + self.out(attend(projected[0], key, value, mask)))
 
 
 class DecoderBlock(_Block):
@@ -79,13 +117,26 @@ class DecoderBlock(_Block):
         self.cross_out = make_linear(weights.linear(f"{layer}.encoder_attn.out_proj"), target, many_rows=False)
 
     def forward(
-        self, x: Tensor, positions: Tensor, past: Tensor, seen: Tensor, cross: Tensor, bias: Tensor | None
-    ) -> Tensor:
+        self,
+        x: Tensor,
+        update: Tensor,
+        positions: Tensor,
+        past: Tensor,
+        seen: Tensor,
+        cross: Tensor,
+        mask: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        x = x + update
         projected = self.qkv(self.attention_norm(x))
         past.index_copy_(3, positions, projected[1:])
-        x = x + self.out(attend(projected[0], past[0], past[1], seen))
-        x = x + self.cross_out(attend(self.cross_query(self.cross_norm(x))[0], cross[0], cross[1], bias))
+        key, value = past[:, :, :, : seen.shape[1]]
+        x = x + self.out(attend(projected[0], key, value, seen))
+        x = x + self.cross_out(attend(self.cross_query(self.cross_norm(x))[0], cross[0], cross[1], mask))
         return self.feed_forward(x)
+
+
+def _project(projections: Projections, hidden: Tensor, log_weights: Tensor | None) -> Tensor:
+    return widen(projections(hidden), log_weights)
 
 
 class Network(_Part):
@@ -119,8 +170,9 @@ class Network(_Part):
         self.register_buffer("filters", target.put(mel_matrix(shape.mels)))
         self.register_buffer("hann", torch.hann_window(N_FFT, device=target.device))
 
-    def cache_shape(self, rows: int, length: int) -> tuple[int, ...]:
-        return (2, rows, self.shape.decoder_heads, length, self.shape.width // self.shape.decoder_heads)
+    def cache_shape(self, rows: int, length: int, widened: bool = False) -> tuple[int, ...]:
+        heads = self.shape.decoder_heads
+        return (2, rows, heads, length, self.shape.width // heads + FOLD_CHANNELS * widened)
 
     def features(self, audio: Tensor) -> Tensor:
         """[batch, samples] -> [batch, mels, 3000]"""
@@ -129,27 +181,45 @@ class Network(_Part):
         level = (self.filters @ spectrum.abs().square()).clamp_min(1e-10).log10()
         return (torch.maximum(level, level.amax(dim=(1, 2), keepdim=True) - 8) + 4) / 4
 
-    def encode(self, features: Tensor, rows: Tensor, positions: Tensor, bias: Tensor | None, cross: Cache) -> Tensor:
-        """Fills the cross-attention cache, and returns the hidden states. `bias` is folding's ln K, as [1, 1, 1, n]."""
+    def encode(
+        self,
+        features: Tensor,
+        rows: Tensor,
+        positions: Tensor,
+        mask: Tensor | None = None,
+        log_weights: Tensor | None = None,
+        run: Run = call,
+    ) -> Tensor:
+        """The hidden states. Folding's ln K comes as a `mask` [1, 1, 1, n], or as `log_weights` [n] for `widen`."""
         x = functional.gelu(functional.conv1d(features.to(self.conv1.dtype), self.conv1, self.bias1, padding=1))
         x = functional.gelu(functional.conv1d(x, self.conv2, self.bias2, stride=2, padding=1))
-        x = x.transpose(1, 2).index_select(1, rows) + self.audio_positions.index_select(0, positions)
+        x = x.transpose(1, 2).index_select(1, rows)
+        update = functional.embedding(positions.expand(len(x), -1), self.audio_positions)
         for block in self.encoder:
-            x = block(x, bias)
-        hidden = self.encoder_norm(x)
-        self.project(hidden, cross)
-        return hidden
+            x, update = run(EncoderBlock.forward, block, x, update, mask, log_weights)
+        return self.encoder_norm(_clamped_sum(x, update))
 
-    def project(self, hidden: Tensor, cross: Cache) -> None:
+    def project(self, hidden: Tensor, cross: Cache, log_weights: Tensor | None = None, run: Run = call) -> None:
+        """Fills the cross-attention cache."""
         for projections, cache in zip(self.cross, cross, strict=True):
-            cache.copy_(projections(hidden))
+            cache.copy_(run(_project, projections, hidden, log_weights))
 
     def decode(
-        self, tokens: Tensor, positions: Tensor, past: Cache, cross: Cache, bias: Tensor | None, keep: int = 1
-    ) -> Tensor:
-        """Writes the new tokens' keys and values into `past`. Returns [batch, keep, vocabulary], in float32."""
-        x = functional.embedding(tokens, self.embedding) + self.text_positions.index_select(0, positions)
-        seen = torch.arange(past[0].shape[3], device=x.device).unsqueeze(0) <= positions.unsqueeze(1)
-        for block, own, theirs in zip(self.decoder, past, cross, strict=True):
-            x = block(x, positions, own, seen, theirs, bias)
-        return self.head(self.decoder_norm(x.narrow(1, -keep, keep))).float()
+        self, inputs: Embedded, past: Cache, cross: Cache, mask: Tensor | None = None, run: Run = call
+    ) -> tuple[Tensor, Tensor]:
+        """Writes the new tokens' keys and values into `past`. The result is for `logits`."""
+        x, update, positions, seen = inputs
+        with without_cudnn_attention():
+            for block, own, theirs in zip(self.decoder, past, cross, strict=True):
+                x, update = run(DecoderBlock.forward, block, x, update, positions, own, seen, theirs, mask)
+        return x, update
+
+    def embed(self, tokens: Tensor, positions: Tensor, span: Tensor) -> Embedded:
+        """`tokens` [batch, n] stand at `positions` [n], and attend to those of `span` that are not after them."""
+        placed = functional.embedding(positions.expand_as(tokens), self.text_positions)
+        seen = torch.where(span <= positions[:, None], 0, -torch.inf).to(placed.dtype)
+        return functional.embedding(tokens, self.embedding), placed, positions, seen
+
+    def logits(self, x: Tensor, update: Tensor) -> Tensor:
+        """[batch, n, vocabulary], in float32"""
+        return self.head(self.decoder_norm(x + update)).float()

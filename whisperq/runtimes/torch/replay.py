@@ -1,43 +1,58 @@
-"""The only code that needs a CUDA card: compiling the blocks, and recording CUDA graphs."""
+"""Compiling the network's parts, and recording work as CUDA graphs. Both happen only while a shape is set up."""
 
-import os
 from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
 
 import torch
 
-from whisperq.runtimes.torch.network import Network
-
 Work = Callable[[], None]
 
-_RECOMPILES = 64  # a mixed recipe has several kinds of block, each at several shapes
+# torch counts by function, over every model in the process. Each kind of block compiles at most 8 times:
+# for one row and for several, folded and not, and for one token and for several.
+_RECOMPILES = 1024
 
 
-def compile_blocks(network: Network) -> None:
-    """Fuses each layer's rounding and scaling. Blocks share their code, so 32 layers compile as one."""
-    if os.environ.get("WHISPERQ_COMPILE") != "0":
-        for block in (*network.encoder, *network.cross, *network.decoder):
-            block.compile(fullgraph=True)
+class Compiler:
+    """A `Run` for the network. Blocks share their code, so 32 layers compile as one."""
+
+    def __init__(self, backend: str) -> None:
+        self._compiled = cache(partial(torch.compile, backend=backend, fullgraph=True, dynamic=False))
+
+    def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        for tensor in filter(torch.is_tensor, arguments):
+            # Sizes of 1, and those that the weights fix, are compiled in all the same.
+            torch._dynamo.maybe_mark_dynamic(tensor, list(range(tensor.ndim)))
+        return self._compiled(function)(*arguments)
 
 
 class Recorder:
-    """Turns work on fixed buffers into one launch. On other devices it returns the work as it is."""
+    """Turns work on fixed buffers into one launch, which can never compile."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
         # Graphs run one at a time and keep nothing of their own, so they share their scratch memory.
         self._pool = torch.cuda.graph_pool_handle() if device.type == "cuda" else None
+        self._side = torch.cuda.Stream(device) if device.type == "cuda" else None  # memory is reused within a stream
 
     def __call__(self, work: Work) -> Work:
-        if self._pool is None:
-            return work
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.device(self._device), torch._dynamo.config.patch(recompile_limit=_RECOMPILES):
-            side = torch.cuda.Stream()
-            side.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(side):  # compiling and tuning must be over before the recording starts
+        """Also runs the work twice, since compiling and tuning must be over before the recording starts."""
+        with torch._dynamo.config.patch(recompile_limit=_RECOMPILES, accumulated_recompile_limit=_RECOMPILES):
+            if self._side is None:  # a rehearsal, with no card
                 work()
-                work()
-            torch.cuda.current_stream().wait_stream(side)
-            with torch.cuda.graph(graph, pool=self._pool):
-                work()
+                return partial(_without_compiling, work)
+            graph, side = torch.cuda.CUDAGraph(), self._side
+            with torch.cuda.device(self._device):
+                side.wait_stream(torch.cuda.current_stream())
+                with torch.cuda.stream(side):
+                    work()
+                    work()
+                torch.cuda.current_stream().wait_stream(side)
+                with torch.cuda.graph(graph, pool=self._pool, stream=side):
+                    work()
         return graph.replay
+
+
+def _without_compiling(work: Work) -> None:
+    with torch.compiler.set_stance("fail_on_recompile"):
+        work()

@@ -1,4 +1,4 @@
-"""The network driven one step at a time by the shared greedy loop."""
+"""The network driven one step at a time by the shared greedy loop. Nothing here is compiled."""
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from whisperq.audio.waveform import Floats
 from whisperq.decoding import Execution, Layout
-from whisperq.runtimes.torch.network import Network
+from whisperq.runtimes.torch.network import Network, without_cudnn_attention
 from whisperq.system.machine import peak_memory_bytes
 
 Encoded = tuple[list[Tensor], Tensor, Tensor]  # the cross-attention cache, its bias [1, 1, 1, n], hidden states
@@ -30,11 +30,11 @@ class TorchSteps:
     def encode(self, features: Floats, layout: Layout) -> Encoded:
         network = self.network
         rows, positions, bias = layout_tensors(layout, network)
-        cross = [bias.new_empty(network.cache_shape(1, len(positions))) for _ in network.decoder]
         given = network.target.put(features[None])
-        hidden = network.encode(given, rows, positions, bias if layout.folded else None, cross)
-        wait_for(bias.device)
-        return cross, bias, hidden
+        # Each folded window has a length of its own, and cuDNN would plan for each.
+        with without_cudnn_attention(), torch.backends.cudnn.flags(enabled=False):
+            hidden = network.encode(given, rows, positions, bias if layout.folded else None)
+        return self.borrow(([], bias, hidden))
 
     @torch.no_grad()
     def borrow(self, encoded: Encoded) -> Encoded:
@@ -63,6 +63,7 @@ class TorchBatch:
         self._bias = torch.cat(
             [functional.pad(bias, (0, longest - bias.shape[3]), value=-torch.inf) for bias in biases]
         )
+        self._masked = bool(self._bias.any())
         self._cross = [
             torch.cat([functional.pad(cache, (0, 0, 0, longest - cache.shape[3])) for cache in layer], dim=1)
             for layer in zip(*caches, strict=True)
@@ -74,11 +75,11 @@ class TorchBatch:
     def step(self, tokens: NDArray[np.int64], keep: int = 1) -> Floats:
         rows, device = self._rows, self._bias.device
         start, self._length = self._length, self._length + tokens.shape[1]
-        past = [cache[:, :rows, :, : self._length] for cache in self._past]
-        cross = [cache[:, :rows] for cache in self._cross]
-        positions = torch.arange(start, self._length, device=device)
-        fed = torch.tensor(tokens, device=device)
-        return self._network.decode(fed, positions, past, cross, self._bias[:rows], keep).cpu().numpy()
+        past, cross = ([cache[:, :rows] for cache in caches] for caches in (self._past, self._cross))
+        network, span = self._network, torch.arange(self._length, device=device)
+        inputs = network.embed(torch.tensor(tokens, device=device), span[start:], span)
+        x, update = network.decode(inputs, past, cross, self._bias[:rows] if self._masked else None)
+        return network.logits(x[:, -keep:], update[:, -keep:]).cpu().numpy()
 
     def rewind(self, length: int) -> None:
         self._length = length

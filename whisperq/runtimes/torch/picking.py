@@ -1,0 +1,46 @@
+"""The token rules of `decoding.rules` as tensor arithmetic, so that the host need not see the logits."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from whisperq.checkpoint import Vocabulary
+from whisperq.decoding import Options, Rules, Window
+from whisperq.runtimes.torch.network import Network
+
+_PART = 1024  # the compiler gives one search to one block of threads, so a vocabulary is searched in parts
+
+
+class Picker(nn.Module):
+    def __init__(self, network: Network, vocabulary: Vocabulary, timestamps: bool) -> None:
+        super().__init__()
+        self.timestamps, self.end, self.first_time = timestamps, vocabulary.end, vocabulary.no_timestamps + 1
+        later, first = masks = np.zeros((2, network.shape.vocabulary), np.float32)
+        later[[*vocabulary.suppress, *[vocabulary.no_timestamps] * timestamps]] = -np.inf
+        Rules(vocabulary, network.shape.text_positions, Options(timestamps), Window(first, None)).mask(first, [])
+        self.register_buffer("masks", network.target.put(masks))
+
+    def forward(self, logits: Tensor, written: Tensor, last: Tensor, before: Tensor, highest: Tensor) -> Tensor:
+        """[rows, 1], from `logits` [rows, vocabulary], after `written` [1] tokens.
+
+        The rest are [rows, 1]: the last two tokens, and the highest so far, which is the latest timestamp.
+        """
+        scores = logits + torch.where(written == 0, self.masks[1], self.masks[0])
+        if not self.timestamps:
+            return _best(scores)[1]
+        zero, ids = self.first_time, torch.arange(scores.shape[1], device=scores.device)
+        after_time = (written > 0) & (last >= zero)
+        ended = after_time & (written > 1) & (before < zero)
+        earliest = torch.where(ended, highest, torch.where(after_time, len(ids), highest + 1))
+        text_score, text = _best(scores[:, :zero].masked_fill(ended & (ids[:zero] < self.end), -torch.inf))
+        times = scores[:, zero:].masked_fill(ids[zero:] < earliest, -torch.inf)
+        return torch.where(times.logsumexp(1, keepdim=True) > text_score, zero + times.argmax(1, keepdim=True), text)
+
+
+def _best(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """(score, token), each [rows, 1]"""
+    parts = functional.pad(scores, (0, -scores.shape[1] % _PART), value=-torch.inf).unflatten(1, (-1, _PART))
+    leaders, places = parts.max(dim=2)
+    score, part = leaders.max(dim=1, keepdim=True)
+    return score, part * _PART + places.gather(1, part)

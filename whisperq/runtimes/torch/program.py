@@ -1,0 +1,124 @@
+"""The work of one batch, on buffers that never move, so that each piece can be recorded and replayed."""
+
+from dataclasses import dataclass
+from math import prod
+
+import torch
+from torch import Tensor
+
+from whisperq.checkpoint import ENCODER_POSITIONS, Vocabulary
+from whisperq.decoding import Layout
+from whisperq.decoding.features import WINDOW_FRAMES
+from whisperq.runtimes.torch.network import Embedded, Network, Run
+from whisperq.runtimes.torch.picking import Picker
+from whisperq.runtimes.torch.steps import layout_tensors
+
+DETECT = -1  # in a prefix, where the model is to choose the language
+
+
+@dataclass(frozen=True)
+class Store:
+    """Programs run one at a time, so all of them lay their large buffers over this memory."""
+
+    rows: int
+    widened: bool
+    features: Tensor
+    # A tensor for each cache, as the compiler would copy inputs that share one and are written to
+    past: list[Tensor]
+    cross: list[Tensor]
+
+    @classmethod
+    def of(cls, network: Network, rows: int, widened: bool) -> "Store":
+        def flat(shape: tuple[int, ...]) -> Tensor:
+            return torch.zeros(prod(shape), dtype=network.target.dtype, device=network.target.device)
+
+        past = [flat(network.cache_shape(rows, network.shape.text_positions)) for _ in network.decoder]
+        cross = [flat(network.cache_shape(rows, ENCODER_POSITIONS, widened)) for _ in network.decoder]
+        return cls(rows, widened, flat((rows, network.shape.mels, WINDOW_FRAMES)), past, cross)
+
+
+def _view(memory: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return memory[: prod(shape)].view(shape).detach()  # or the compiler would guard on the whole memory's size
+
+
+class Program:
+    """For one batch size and one layout."""
+
+    def __init__(
+        self, network: Network, vocabulary: Vocabulary, store: Store, rows: int, layout: Layout, run: Run
+    ) -> None:
+        shape, device = network.shape, network.target.device
+        self._network, self._run, self._start = network, run, vocabulary.start
+        self._rows, self._positions, bias = layout_tensors(layout, network)
+        self._log_weights = bias.flatten().detach() if layout.folded else None
+        self._languages = torch.tensor(list(vocabulary.languages.values()), dtype=torch.int64, device=device)
+        self._past = [_view(memory, network.cache_shape(rows, shape.text_positions)) for memory in store.past]
+        cross = network.cache_shape(rows, len(layout.positions), layout.folded)
+        self._cross = [_view(memory, cross) for memory in store.cross]
+        self.features = _view(store.features, (rows, shape.mels, layout.mel_frames))
+        self._places = torch.arange(shape.text_positions, device=device)
+        self.tokens, self._highest, self._position, self._begin = (
+            torch.zeros(size, dtype=torch.int64, device=device)
+            for size in ((rows, shape.text_positions), (rows, 1), 1, 1)
+        )
+
+    def start(self, prefixes: Tensor) -> None:
+        """[up to as many as there are rows, n]. The other rows repeat the last, and nobody reads them."""
+        rows, length = prefixes.shape
+        self.tokens[:, :length].copy_(prefixes[torch.arange(len(self.tokens)).clamp_max(rows - 1)])
+        self._begin.fill_(length)
+        self._position.fill_(length - 1)
+        self._highest.zero_()
+
+    def encode(self) -> None:
+        network, log_weights = self._network, self._log_weights
+        hidden = network.encode(self.features, self._rows, self._positions, None, log_weights, self._run)
+        network.project(hidden, self._cross, log_weights, self._run)
+        torch._foreach_zero_(self._past)  # a masked NaN from an earlier batch would still spread
+
+    def detect(self) -> None:
+        network = self._network
+        inputs = network.embed(torch.full_like(self._highest, self._start), self._span(1), self._span(16))
+        logits = network.logits(*network.decode(inputs, self._past, self._cross, None, self._run))
+        languages = self._languages[logits[:, :, self._languages].argmax(dim=2)]
+        self.tokens.copy_(torch.where(self.tokens == DETECT, languages, self.tokens))
+
+    def prefill(self, picker: Picker, count: int, span: int) -> None:
+        """Feeds the prefix in one pass, and writes the first token. What `count` has beyond it is masked."""
+        inputs = self._network.embed(self.tokens[:, :count], self._span(count), self._span(span))
+        stream = self._network.decode(inputs, self._past, self._cross, None, self._run)
+        self._write(picker, *(term.index_select(1, self._position) for term in stream))
+
+    def step(self, picker: Picker, span: int) -> None:
+        """Feeds the latest token, and writes the next."""
+        inputs = self._run(_embed_latest, self._network, self.tokens, self._position, self._span(span))
+        self._write(picker, *self._network.decode(inputs, self._past, self._cross, None, self._run))
+
+    def _span(self, length: int) -> Tensor:
+        return self._places[:length].detach()
+
+    def _write(self, picker: Picker, x: Tensor, update: Tensor) -> None:
+        state = self.tokens, self._position, self._begin, self._highest
+        self._run(_write_next, self._network, picker, x, update, *state)
+
+
+def _embed_latest(network: Network, tokens: Tensor, position: Tensor, span: Tensor) -> Embedded:
+    return network.embed(tokens.index_select(1, position), position, span)
+
+
+def _write_next(
+    network: Network,
+    picker: Picker,
+    x: Tensor,
+    update: Tensor,
+    tokens: Tensor,
+    position: Tensor,
+    begin: Tensor,
+    highest: Tensor,
+) -> None:
+    last, before = tokens.index_select(1, position), tokens.index_select(1, (position - 1).clamp_min(0))
+    token = picker(network.logits(x, update)[:, 0], position + 1 - begin, last, before, highest)
+    if picker.timestamps:
+        highest.copy_(torch.maximum(highest, token))
+    tokens.index_copy_(1, position + 1, token)
+    position.add_(1)

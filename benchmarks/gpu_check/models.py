@@ -82,7 +82,7 @@ def load_model(model: Shape | Path, scheme: str) -> tuple[Weights, Vocabulary]:
 
 
 def never_ending(vocabulary: Vocabulary) -> Vocabulary:
-    """So that every scheme writes the same number of tokens."""
+    """So that every scheme writes the same number of tokens, and a real model writes enough of them to check."""
     return replace(vocabulary, suppress=(*vocabulary.suppress, vocabulary.end))
 
 

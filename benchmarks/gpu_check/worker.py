@@ -30,20 +30,20 @@ def load(request: Message) -> tuple[Message, Handler]:
     assert isinstance(steps, TorchSteps)
     rehearsed = call if steps.execution.kernels == "emulated" else Compiler(request["backend"])
     compiler = built.run if isinstance(built, DeviceEngine) else rehearsed
-    checked, timed = (DeviceEngine(steps, own, None, compiler) for own in (vocabulary, never_ending(vocabulary)))
+    engine = DeviceEngine(steps, never_ending(vocabulary), None, compiler)
 
     def handle(asked: Message, audios: Audios) -> Message:
         match asked["job"], asked.get("detail"):
             case "kernels", _:
                 return check_kernels(weights, steps.network)
             case "tokens", str(kind):
-                return check_tokens(checked, audios[0], kind)
+                return check_tokens(engine, audios[0], kind)
             case "warm", int(rows):
-                return run(timed, audios[0], rows)
+                return run(engine, audios[0], rows)
             case "time", int(rows):
-                return timed_run(timed, audios[0], rows)
+                return timed_run(engine, audios[0], rows)
             case "profile", int(rows):
-                return count_launches(timed, audios[0], rows)
+                return count_launches(engine, audios[0], rows)
         return {"alive": bool(torch.ones(1, device=target.device))}  # after some faults, a card refuses all work
 
     return asdict(steps.execution), handle

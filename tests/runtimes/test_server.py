@@ -8,6 +8,7 @@ import time
 import wave
 from functools import cache
 
+import httpx2
 import numpy as np
 import pytest
 from command_line import cli
@@ -15,6 +16,7 @@ from helpers import TINY
 from loopback import Handler, serving
 
 import whisperq
+from whisperq.runtimes.server.access import is_this_machine, key_for
 from whisperq.runtimes.server.client import Client
 from whisperq.runtimes.variant import Endpoint
 from whisperq.system import retries
@@ -128,3 +130,67 @@ def test_a_server_that_will_not_answer_is_explained(monkeypatch, script, message
 def test_what_a_server_cannot_do_is_refused_before_any_request(tmp_path, options, message):
     with serving(Handler) as url, pytest.raises(whisperq.InputError, match=message):
         whisperq.evaluate(url, data="demo", limit=2, out=tmp_path, **options)
+
+
+@pytest.fixture
+def other_keys(monkeypatch):
+    monkeypatch.delenv("WHISPERQ_API_KEY", raising=False)
+    monkeypatch.setenv("OPENAI_API_KEY", "openai's")
+    monkeypatch.setenv("VLLM_API_KEY", "vllm's")
+
+
+@pytest.mark.parametrize(
+    ("url", "key"),
+    [
+        ("https://api.openai.com/v1", "openai's"),
+        ("https://EU.api.openai.com", "openai's"),
+        ("http://api.openai.com", "vllm's"),
+        ("https://api.openai.com.example", "vllm's"),
+        ("https://notapi.openai.com", "vllm's"),
+        ("https://host.example/api.openai.com", "vllm's"),
+    ],
+)
+def test_another_programs_key_goes_only_to_its_own_kind_of_server(other_keys, monkeypatch, url, key):
+    assert key_for(httpx2.URL(url))[1] == key
+    monkeypatch.setenv("WHISPERQ_API_KEY", "ours")
+    assert key_for(httpx2.URL(url))[1] == "ours"
+
+
+def test_a_refusal_says_which_key_was_sent_or_withheld(other_keys, monkeypatch):
+    sent = []
+
+    class Locked(Handler):
+        def do_POST(self):
+            self.body()
+            sent.append(self.headers["Authorization"])
+            self.reply({}, 401)
+
+    with serving(Locked) as url:
+        for message in ("sent the key in VLLM_API_KEY", r"in WHISPERQ_API_KEY\. OPENAI_API_KEY is sent only to"):
+            with pytest.raises(whisperq.InputError, match=message):
+                Client(Endpoint.parse(url, None)).transcribe(b"audio", "en")
+            monkeypatch.delenv("VLLM_API_KEY", raising=False)
+    assert sent == ["Bearer vllm's", None]
+
+
+def test_a_proxy_is_used_for_other_machines_only(monkeypatch):
+    def saying(text):
+        class Fixed(Handler):
+            def do_POST(self):
+                self.body()
+                self.reply({"text": text})
+
+        return serving(Fixed)
+
+    with saying("direct") as url, saying("proxied") as proxy:
+        for name, value in (("http_proxy", proxy), ("all_proxy", proxy), ("no_proxy", "")):
+            monkeypatch.setenv(name, value)
+        urls = url, url.replace("127.0.0.1", "localhost"), "http://speech.invalid"  # the last ends at our proxy
+        texts = [Client(Endpoint.parse(each, None)).transcribe(b"audio", "en").text for each in urls]
+    assert texts == ["direct", "direct", "proxied"]
+
+
+def test_every_name_of_this_machine_is_known():
+    own = ["LOCALHOST", "asr.localhost", "127.0.0.2", "0.0.0.0", "[::1]", "[::ffff:127.0.0.1]"]
+    others = ["localhost.example", "192.0.2.1", "[2001:db8::1]"]
+    assert [host for host in own + others if is_this_machine(httpx2.URL(f"http://{host}"))] == own

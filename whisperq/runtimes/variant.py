@@ -12,7 +12,7 @@ from whisperq.decoding import GreedyEngine
 from whisperq.errors import InputError
 from whisperq.options import Group
 
-KEY_VARIABLES = ("WHISPERQ_API_KEY", "VLLM_API_KEY", "OPENAI_API_KEY")
+KEY_VARIABLE = "WHISPERQ_API_KEY"
 _ROUTE = "/v1/audio/transcriptions"
 
 
@@ -31,7 +31,7 @@ class Endpoint:
         except ValueError as error:
             raise InputError(f"A server's URL cannot be read ({error}). Write it as http://HOST:PORT.") from error
         if parts.username or parts.password or not parts.hostname:
-            raise InputError(f"A server's URL needs a host, and no password: put the key in {KEY_VARIABLES[0]}.")
+            raise InputError(f"A server's URL needs a host, and no password: put the key in {KEY_VARIABLE}.")
         path = parts.path.rstrip("/")
         path = path if path.endswith("/audio/transcriptions") else path.removesuffix("/v1") + _ROUTE
         return cls(parts._replace(path=path, fragment="").geturl(), served_model)

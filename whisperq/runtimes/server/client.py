@@ -1,7 +1,6 @@
 """Timed requests to a server, with retries that are in no time."""
 
 import io
-import os
 import time
 import wave
 from collections.abc import Sequence
@@ -17,7 +16,8 @@ from whisperq.data.languages import UNSPACED
 from whisperq.decoding.engine import Execution
 from whisperq.errors import InputError, WhisperqError, first_line
 from whisperq.runtimes.process.messages import Audios, Handler, Message, milliseconds
-from whisperq.runtimes.variant import KEY_VARIABLES, Endpoint
+from whisperq.runtimes.server.access import is_this_machine, key_advice, key_for
+from whisperq.runtimes.variant import Endpoint
 from whisperq.system.retries import ATTEMPTS, is_transient, request_timeout, retrying
 
 _GREEDY_JSON = {"temperature": "0", "response_format": "json"}
@@ -37,12 +37,15 @@ class Client:
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._key = next(filter(None, map(os.environ.get, KEY_VARIABLES)), "").strip()
-        timeout = request_timeout(_DEFAULT_TIMEOUT_S)
+        url, timeout = httpx2.URL(endpoint.url), request_timeout(_DEFAULT_TIMEOUT_S)
+        self._key_variable, self._key = key_for(url)
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=None)
         self._http = httpx2.Client(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=httpx2.Timeout(timeout, connect=min(timeout, 5)),
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=None),
+            limits=limits,
+            # Given a transport, the client ignores the proxy variables.
+            transport=httpx2.HTTPTransport(limits=limits) if is_this_machine(url) else None,
         )
 
     def transcribe(self, wav: bytes, language: str | None) -> Answer:
@@ -69,7 +72,7 @@ class Client:
     def _text(self, response: httpx2.Response) -> str:
         where, status = self._endpoint.name, response.status_code
         if status in (401, 403):
-            raise InputError(f"{where} refused the request (HTTP {status}). Put its key in {KEY_VARIABLES[0]}.")
+            raise InputError(f"{where} refused the request (HTTP {status}). {key_advice(self._key_variable)}")
         try:
             text = response.json()["text"] if response.is_success else None
         except (ValueError, KeyError, TypeError):
@@ -94,7 +97,6 @@ def to_wav(audio: Floats) -> bytes:
 
 
 def timed_client(endpoint: Endpoint) -> tuple[Message, Handler]:
-
     client = Client(endpoint)
 
     def send(wavs: list[bytes], language: str | None) -> list[Answer]:

@@ -1,6 +1,7 @@
 """The parent's end of a worker process."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from whisperq.errors import InputError, WhisperqError
 from whisperq.runtimes.process import messages
 
 _EXIT_SECONDS = 20
+_QUOTED = 500  # characters of another library's message
 
 
 class WorkerProcess:
@@ -42,12 +44,14 @@ class WorkerProcess:
         received = messages.read(self._process.stdout)
         self._busy = False
         if received is None:
-            raise WhisperqError(f"The process that runs {self.name} died. {self._cause()}")
+            raise WhisperqError(f"The process that runs {self.name} died. {self._cause()}{self._kept_log()}")
         reply = received[0]
-        if "error" in reply:
-            kind = InputError if reply["exit_status"] == InputError.exit_status else WhisperqError
-            raise kind(reply["error"] if reply["exit_status"] else f"{self.name} failed with {reply['error']}")
-        return reply
+        if "error" not in reply:
+            return reply
+        if status := reply["exit_status"]:  # one of ours, whose message is the whole story
+            raise (InputError if status == InputError.exit_status else WhisperqError)(reply["error"])
+        problem = " ".join(reply["error"].split())[:_QUOTED].rstrip(".")
+        raise WhisperqError(f"{self.name} failed with {problem}.{self._kept_log()}")
 
     def ask(self, message: messages.Message, audios: Sequence[Floats] = ()) -> messages.Message:
         self.send(message, audios)
@@ -70,4 +74,14 @@ class WorkerProcess:
             return "It was killed, most likely for lack of memory. Try fewer variants, or a smaller --batch-size."
         self._log.seek(0)
         last = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
-        return f"Its exit status was {status}" + (f", after: {last[0][:300]}" if last else ".")
+        return f"Its exit status was {status}" + (f", after: {last[0][:_QUOTED].rstrip('.')}." if last else ".")
+
+    def _kept_log(self) -> str:
+        """Copies the log to a file that outlives the run, and returns the sentence that names it, if any."""
+        with suppress(OSError):  # a full disk must not hide the error itself
+            if self._log.seek(0, os.SEEK_END):
+                with tempfile.NamedTemporaryFile(prefix="whisperq-", suffix=".log", delete=False) as kept:
+                    self._log.seek(0)
+                    shutil.copyfileobj(self._log, kept)
+                return f" Its log is in {kept.name}"
+        return ""

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 import torch
 import transformers
@@ -6,7 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
-from whisperq.roofline.hardware import GPUS, known_gpu
+from whisperq.roofline.hardware import GPUS, known_gpu, measure_rates
 from whisperq.roofline.shapes import STANDARD_SHAPES
 from whisperq.roofline.work import decoder_step, encoder_pass
 
@@ -74,3 +76,11 @@ def test_a_batch_that_does_not_fit_is_marked():
 )
 def test_the_drivers_name_finds_the_card(name, key):
     assert known_gpu(name) == GPUS.get(key)
+
+
+def test_fp8_is_timed_on_its_own_kernel(monkeypatch):
+    product = torch._scaled_mm
+    monkeypatch.setattr(torch, "_scaled_mm", lambda *given, **named: (time.sleep(0.02), product(*given, **named)))
+    _, int8, fp8, _ = measure_rates("cpu", 32, has_fp8=True)
+    assert fp8 <= 2 * 32**3 / 0.02 < int8
+    assert measure_rates("cpu", 32, has_fp8=False)[2] is None

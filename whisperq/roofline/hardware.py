@@ -69,26 +69,34 @@ def measure_cpu(threads: int) -> Hardware:
 def measure_gpu() -> Hardware:
     import torch
 
+    about = torch.cuda.get_device_properties(0)
+    rates = measure_rates("cuda", side=8192, has_fp8=(about.major, about.minor) >= (8, 9))
+    return Hardware(about.name, *rates, about.total_memory, measured=True)
+
+
+def measure_rates(device: str, side: int, has_fp8: bool) -> tuple[float, float, float | None, float]:
+    """(float16, int8 and FP8 operations, bytes read) a second. Each has a kernel of its own, and so its own rate."""
+    import torch
+
     def rate(amount: float, work: Callable[[], object]) -> float:
-        times = []
+        times, synchronize = [], torch.get_device_module(device).synchronize
         for _ in range(10):
-            torch.cuda.synchronize()
+            synchronize()
             started = time.perf_counter()
             work()
-            torch.cuda.synchronize()
+            synchronize()
             times.append(time.perf_counter() - started)
         return amount / min(times)
 
-    side = 8192
-    floats = torch.randn(side, side, device="cuda", dtype=torch.float16)
-    integers, stream = (10 * floats).to(torch.int8), torch.ones(1 << 28, device="cuda")
-    float_ops = rate(2 * side**3, lambda: floats @ floats.t())
-    int8_ops = rate(2 * side**3, lambda: torch._int_mm(integers, integers.t()))
-    fp8_ops = int8_ops if torch.cuda.get_device_capability() >= (8, 9) else None  # the same units do both
-    about = torch.cuda.get_device_properties(0)
-    return Hardware(
-        about.name, float_ops, int8_ops, fp8_ops, rate(stream.nbytes, stream.sum), about.total_memory, measured=True
-    )
+    floats, ops = torch.randn(side, side, device=device, dtype=torch.float16), 2 * side**3
+    integers, stream = (10 * floats).to(torch.int8), torch.ones(4 * side**2, device=device)
+    float_ops = rate(ops, lambda: floats @ floats.t())
+    int8_ops = rate(ops, lambda: torch._int_mm(integers, integers.t()))
+    fp8_ops = None
+    if has_fp8:
+        fp8, one = floats.to(torch.float8_e4m3fn), torch.ones((), device=device)
+        fp8_ops = rate(ops, lambda: torch._scaled_mm(fp8, fp8.t(), one, one, out_dtype=torch.half, use_fast_accum=True))
+    return float_ops, int8_ops, fp8_ops, rate(stream.nbytes, stream.sum)
 
 
 def find_hardware(gpu: str, threads: int | None) -> Hardware:

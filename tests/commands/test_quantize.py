@@ -12,6 +12,18 @@ def test_fp8_loads_no_data(small_model, no_audio, tmp_path):
     assert whisperq.quantize(small_model, "fp8", out=tmp_path / "q", calibration=no_audio).calibration_clips == 0
 
 
+def test_quantizing_is_done_on_the_device_that_is_asked_for(small_model, tmp_path, monkeypatch):
+    base = open_checkpoint(small_model)
+    assert build.Quantizer(base, None, asked_device="cuda").device == "cpu"  # only vLLM's torch may have CUDA
+    with monkeypatch.context() as patch:
+        patch.setattr("torch.cuda.is_available", lambda: True)
+        found = [build.Quantizer(base, None, asked_device=asked).device for asked in (None, "cuda:1", "cpu", "mps")]
+    assert found == ["cuda", "cuda:1", "cpu", "cpu"]
+    monkeypatch.setattr(build, "torch_device", lambda asked: asked or "cuda")
+    made = whisperq.quantize(small_model, "fp8", out=tmp_path / "q", device="cpu")
+    assert open_checkpoint(made.folder).record.device == "cpu"
+
+
 def test_a_quantized_model_is_not_quantized_again(small_w8a8, tmp_path):
     with pytest.raises(whisperq.InputError, match="already quantized"):
         whisperq.quantize(small_w8a8, "fp8", out=tmp_path / "q")
@@ -56,6 +68,8 @@ def test_the_recipe_beside_the_checkpoint_makes_it_again(small_model, tmp_path):
         (["auto", "--max-size", "small"], "not a size"),
         (["auto", "--objective", "both"], "speed or size"),
         (["w8a8", "--max-size", "90MB"], "Pass --recipe auto"),
+        (["w8a8", "--device", "cuda:1"], "no such card"),
+        (["w8a8", "--device", "gpu"], "no device 'gpu'"),
     ],
 )
 def test_an_impossible_search_is_refused_at_once(small_model, no_audio, tmp_path, arguments, message):

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -9,6 +10,9 @@ from helpers import ROOT
 from llmcompressor.modifiers.gptq import GPTQModifier
 from llmcompressor.modifiers.transform.awq import AWQModifier
 from llmcompressor.pipelines.cache import IntermediatesCache
+from llmcompressor.pipelines.data_free import pipeline as data_free
+from llmcompressor.pipelines.sequential import pipeline as sequential
+from llmcompressor.utils import metric_logging
 
 from whisperq.quantization import patches
 
@@ -38,10 +42,26 @@ def test_awq_still_needs_its_pinning_turned_off():
     assert ".pin_memory(" in inspect.getsource(AWQModifier)
     cache = IntermediatesCache(offload_device=torch.device("cpu"))
     cache.append({"x": torch.zeros(2)})
-    with patches.without_pinning():
+    with patches.working_on("cpu"):
         cache.pin_memory(0)
     with pytest.raises(RuntimeError):
         cache.pin_memory(0)
+
+
+@pytest.mark.parametrize(("device", "cards"), [("cpu", []), ("cuda:0", [0]), ("cuda:3", [3])])
+def test_llm_compressor_is_kept_to_one_device(monkeypatch, device, cards):
+    current, usual = [], sequential.get_main_device
+    monkeypatch.setattr(torch.cuda, "device", lambda card: nullcontext(current.append(card.index)))
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    with patches.working_on(device.removesuffix(":0")):
+        for pipeline in (sequential, data_free):
+            assert "onload_device = get_main_device()" in inspect.getsource(pipeline)
+            assert pipeline.get_main_device() == torch.device(device)
+        assert "in _get_visible_devices()" in inspect.getsource(metric_logging.CompressionLogger)
+        assert metric_logging._get_visible_devices() == current == cards
+        assert "torch.accelerator.is_available()" in inspect.getsource(IntermediatesCache.iter_prefetch)
+        assert torch.accelerator.is_available() == bool(cards)
+    assert sequential.get_main_device is usual
 
 
 def test_gptq_still_warns_in_the_words_that_are_relayed():

@@ -81,7 +81,8 @@ def compare(
         else:
             calibration, clips = None, select.evaluation(data, reading.limit)
         check_languages(base, clips)
-        quantizer = Quantizer(base, calibration, tuning.calibration_text, reading.seed, placement.threads)
+        text = tuning.calibration_text
+        quantizer = Quantizer(base, calibration, text, reading.seed, placement.threads, placement.device)
 
         def is_missing(plan: Recipe) -> bool:
             if quantizer.already_built(plan, out / plan.name):

@@ -12,6 +12,7 @@ from whisperq.quantization.build import Quantized, Quantizer, open_float
 from whisperq.quantization.recipes import is_auto, load_recipe
 from whisperq.quantization.search.auto import CONFIRMING_CLIPS, AutoRecipe, refuse_without_auto
 from whisperq.runtimes import Variant, place, runtime_of
+from whisperq.system.machine import check_card, check_torch_device
 
 
 @takes_keywords
@@ -32,15 +33,18 @@ def quantize(
 ) -> Quantized:
     """Quantizes a float checkpoint, and saves it in `out` once the saved files have transcribed a clip.
 
-    `limit`, and the arguments from `objective` to `runtime_python` but for `threads`, are for the recipe `auto`.
-    See its result's `search`.
+    `limit`, and the arguments from `objective` to `runtime_python` but for `device` and `threads`, are for the recipe
+    `auto`. See its result's `search`.
     """
     out, source = Path(out), tuning.calibration
     check_sources(evaluation=data, calibration=source)
     base = open_float(model, reading.language, base_model)
     check = partial(check_output_folder, out, overwrite, [base.folder, model, base_model, recipe, source, data])
     check()
-    quantizer = partial(Quantizer, base, text=tuning.calibration_text, seed=reading.seed, threads=placement.threads)
+    threads, device = placement.threads, placement.device
+    quantizer = partial(
+        Quantizer, base, text=tuning.calibration_text, seed=reading.seed, threads=threads, asked_device=device
+    )
     with selecting(reading) as select:
         if is_auto(recipe):
             baseline = place(Variant(base, runtime or ""), placement, timed=True)
@@ -53,7 +57,10 @@ def quantize(
             check()  # again, since another run may have finished meanwhile
             return auto.build_confirmed(builder, unseen, out)
         refuse_without_auto(**vars(search), data=data, limit=reading.limit, **vars(budget), runtime=runtime)
-        refuse_without_auto(runtime_python=placement.runtime_python, device=placement.device)
+        refuse_without_auto(runtime_python=placement.runtime_python)
+        if device:
+            check_card(device)
+            check_torch_device(device)
         plan = load_recipe(recipe, base.shape)
         if not plan.needs_data:
             return quantizer(None).build(plan, out)

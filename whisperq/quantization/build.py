@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -74,12 +75,21 @@ class Quantizer:
     text: str = "model"  # what --calibration-text asks for
     seed: int = 0
     threads: int | None = None
+    asked_device: str | None = None
     _prepared: dict[str, Calibration] = field(default_factory=dict)
+
+    @cached_property
+    def device(self) -> str:
+        """A runtime may use a device that quantizing cannot: MPS, or a card through another environment's torch."""
+        device = torch_device(self.asked_device)
+        if self.asked_device not in (None, device):
+            log.info("Quantizing on the CPU, since here it cannot be done on %s.", self.asked_device)
+        return device
 
     def calibration(self, text: str) -> Calibration:
         assert self.clips
         if text not in self._prepared:
-            self._prepared[text] = prepare_calibration(self.base, self.clips, text, self.threads)
+            self._prepared[text] = prepare_calibration(self.base, self.clips, text, self.threads, self.device)
         return self._prepared[text]
 
     def prepare(self, recipes: Iterable[Recipe]) -> None:
@@ -113,7 +123,7 @@ class Quantizer:
         base, examples = self.base, calibration.examples if calibration else ()
         torch.set_num_threads(threads := self.threads or default_threads())
         with staged_folder(out) as stage:
-            save_checkpoint(run_oneshot(base, recipe, examples, self.seed), base, stage)
+            save_checkpoint(run_oneshot(base, recipe, examples, self.seed, self.device), base, stage)
             (stage / "recipe.yaml").write_text(recipe.text, encoding="utf-8")
             saved = open_checkpoint(stage)
             replace(
@@ -124,11 +134,11 @@ class Quantizer:
                 digest=saved.digest,
                 calibration=_recorded(calibration) if calibration else None,
                 seed=self.seed,
-                device=torch_device(),
+                device=self.device,
                 threads=threads,
                 versions=_versions(),
             ).write(stage)
-            size, text = saved.size_bytes, _reload_and_transcribe(open_checkpoint(stage), threads)
+            size, text = saved.size_bytes, _reload_and_transcribe(open_checkpoint(stage), threads, self.device)
         torch.cuda.empty_cache()  # the workers that follow need the card
         log.info("Made %s (%.0f MB). Reloaded, it hears: %r", out.name, size / 1e6, text)
         return Quantized(out, recipe.name, saved.scheme, size, base.shape.float16_bytes, len(examples), text)
@@ -138,12 +148,12 @@ def _versions() -> dict[str, str]:
     return package_versions("llmcompressor", "compressed-tensors", "transformers", "torch")
 
 
-def _reload_and_transcribe(saved: Checkpoint, threads: int) -> str:
+def _reload_and_transcribe(saved: Checkpoint, threads: int, device: str) -> str:
     try:
         model = open_model(place(Variant(saved, "onnx"), Placement("cpu", threads)))
     except InputError as error:
         log.warning("%s The saved folder is checked in transformers.", error)
-        model = open_model(place(Variant(saved, "transformers"), Placement(torch_device(), threads)))
+        model = open_model(place(Variant(saved, "transformers"), Placement(device, threads)))
     try:
         return model.transcribe(sample_clip(), "en", max_tokens=64).text
     except Exception as error:

@@ -10,7 +10,6 @@ from whisperq.decoding.teacher_forcing import RUNAWAY_TOKENS
 from whisperq.errors import InputError
 from whisperq.options import Placement
 from whisperq.runtimes import Variant, open_model, place
-from whisperq.system.machine import torch_device
 from whisperq.system.progress import log, progress
 from whisperq.techniques.fold import Fold
 
@@ -31,14 +30,17 @@ class Calibration:
     examples: tuple[Example, ...]
 
 
-def prepare_calibration(checkpoint: Checkpoint, clips: ClipSet, text: str, threads: int | None) -> Calibration:
+def prepare_calibration(
+    checkpoint: Checkpoint, clips: ClipSet, text: str, threads: int | None, device: str = "cpu"
+) -> Calibration:
     """By default the text is the float model's own: corpora have their own case and punctuation, or no text at all."""
     if text != "model" and (bare := next((clip for clip in clips.clips if clip.text is None), None)):
         way_out = "Drop --calibration-text" if text == "given" else "A stock recipe needs one: choose another"
         raise InputError(f"{bare.id} has no transcript of its own (windows of a long recording never do). {way_out}.")
     vocabulary = checkpoint.vocabulary
     known = {clip.id: vocabulary.language(clip.language) for clip in clips.clips}
-    heard = _transcribe(checkpoint, [clip for clip in clips.clips if text == "model" or not known[clip.id]], threads)
+    unheard = [clip for clip in clips.clips if text == "model" or not known[clip.id]]
+    heard = _transcribe(checkpoint, unheard, Placement(device, threads))
     examples = []
     for clip in clips.clips:
         language = known[clip.id] or heard[clip.id][0]
@@ -52,14 +54,13 @@ def prepare_calibration(checkpoint: Checkpoint, clips: ClipSet, text: str, threa
 
 
 def _transcribe(
-    checkpoint: Checkpoint, clips: Sequence[Clip], threads: int | None
+    checkpoint: Checkpoint, clips: Sequence[Clip], placement: Placement
 ) -> dict[str, tuple[str, Sequence[int]]]:
     """Clip id -> (language, tokens)"""
     if not clips:
         return {}
-    device = torch_device()
-    runtime, fold = ("onnx", DEFAULT_FOLD) if device == "cpu" else ("transformers", None)
-    model = open_model(place(Variant(checkpoint, runtime, techniques=(Fold(fold),)), Placement(device, threads)))
+    runtime, fold = ("onnx", DEFAULT_FOLD) if placement.device == "cpu" else ("transformers", None)
+    model = open_model(place(Variant(checkpoint, runtime, techniques=(Fold(fold),)), placement))
     clips = sorted(clips, key=lambda clip: clip.samples)  # a batch is padded to its longest
     heard: dict[str, tuple[str, Sequence[int]]] = {}
     with progress("Transcribing the calibration clips", len(clips)) as advance:

@@ -18,8 +18,8 @@ from whisperq.runtimes.transformers.engine import load_pretrained
 from whisperq.system.progress import progress
 
 
-def run_oneshot(checkpoint: Checkpoint, recipe: Recipe, examples: Sequence[Example], seed: int) -> Any:
-    """Returns the quantized model, in float32. llm-compressor moves each layer to the GPU, where there is one."""
+def run_oneshot(checkpoint: Checkpoint, recipe: Recipe, examples: Sequence[Example], seed: int, device: str) -> Any:
+    """Returns the quantized model, in float32. llm-compressor moves each layer to `device` in its turn."""
     model = _load_rounded(checkpoint)
     modifiers = build_modifiers(recipe.text)
     folded = bool(examples) and not recipe.stock
@@ -28,7 +28,7 @@ def run_oneshot(checkpoint: Checkpoint, recipe: Recipe, examples: Sequence[Examp
     # A second pass would hand each layer its quantized predecessor's output. GPTQ alone gains nothing from that.
     propagate = not folded or calibrated != ["GPTQModifier"]
     passes = (1 + propagate) * len(calibrated)
-    if folded and not torch.accelerator.is_available():
+    if folded and device == "cpu":
         modifiers = list(map(tuned_for_cpu, modifiers))
     torch.manual_seed(seed)
     try:
@@ -36,7 +36,7 @@ def run_oneshot(checkpoint: Checkpoint, recipe: Recipe, examples: Sequence[Examp
             taking_folded_inputs(model) if folded else nullcontext(),
             _tracked(model, examples, passes, f"Quantizing with {recipe.name}"),
         ):
-            oneshot(model, loader, modifiers, propagate)
+            oneshot(model, loader, modifiers, propagate, device)
     except Exception as error:
         remedy = "Check that its modifiers and mappings suit Whisper."
         if "not positive-definite" in str(error):  # GPTQ falls back to rounding only for a plainly singular Hessian

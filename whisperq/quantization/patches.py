@@ -1,7 +1,8 @@
 """Every reach into llm-compressor's insides. Each has a test that fails when the part that it reaches changes."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -13,9 +14,11 @@ from whisperq.system.progress import log
 
 with quiet_libraries():  # on import it points its log at whatever standard output is
     import llmcompressor
+    from compressed_tensors.utils import patch_attr
     from llmcompressor.modifiers.gptq import GPTQModifier
     from llmcompressor.modifiers.gptq.helpers import make_empty_hessian
     from llmcompressor.pipelines.cache import IntermediatesCache
+    from llmcompressor.utils import metric_logging
     from loguru import logger
 
 FALLBACK_WARNING = "round-to-nearest"
@@ -26,8 +29,8 @@ def build_modifiers(recipe_text: str) -> list[Any]:
         return list(llmcompressor.recipe.Recipe.from_dict(yaml.safe_load(recipe_text)).modifiers)
 
 
-def oneshot(model: Any, loader: Any, modifiers: list[Any], propagate_error: bool) -> None:
-    with _relayed_warnings(), without_pinning(), quiet_libraries():
+def oneshot(model: Any, loader: Any, modifiers: list[Any], propagate_error: bool, device: str) -> None:
+    with _relayed_warnings(), working_on(device), quiet_libraries():
         llmcompressor.oneshot(
             model=model, processor=_NoProcessor(), dataset=loader, recipe=modifiers, propagate_error=propagate_error
         )
@@ -53,15 +56,21 @@ def tuned_for_cpu(modifier: Any) -> Any:
 
 
 @contextmanager
-def without_pinning() -> Iterator[None]:
-    """AWQ pins its inputs for a GPU even where there is none, and fails. It makes its caches itself."""
-    usual = IntermediatesCache.pin_memory
-    if not torch.accelerator.is_available():
-        IntermediatesCache.pin_memory = lambda *_: None
-    try:
+def working_on(name: str) -> Iterator[None]:
+    """llm-compressor takes no device: left alone, it works on the first accelerator and opens all the others."""
+    device = torch.device("cuda:0" if name == "cuda" else name)
+    cards = [device.index] if device.type == "cuda" else []
+    with ExitStack() as stack:
+        for path, module in list(sys.modules.items()):  # each has imported the function by name
+            if path.startswith("llmcompressor.") and "get_main_device" in vars(module):
+                stack.enter_context(patch_attr(module, "get_main_device", lambda: device))
+        stack.enter_context(patch_attr(metric_logging, "_get_visible_devices", lambda: cards))
+        if cards:  # streams and Triton's kernels go to the current card
+            stack.enter_context(torch.cuda.device(device))
+        else:  # prefetching opens a stream on any card that it sees, and AWQ pins its inputs even with none
+            stack.enter_context(patch_attr(torch.accelerator, "is_available", lambda: False))
+            stack.enter_context(patch_attr(IntermediatesCache, "pin_memory", lambda *_: None))
         yield
-    finally:
-        IntermediatesCache.pin_memory = usual
 
 
 class _NoProcessor:

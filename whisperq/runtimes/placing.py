@@ -11,7 +11,7 @@ from whisperq.options import Placement
 from whisperq.runtimes.base import Runtime
 from whisperq.runtimes.table import EXPORTERS, RUNTIMES, SERVER, runtime_named, those_that
 from whisperq.runtimes.variant import Variant
-from whisperq.system.machine import check_device_name, default_threads, gpu_name
+from whisperq.system.machine import check_card, check_device_name, default_threads, gpu_name
 
 
 def place(variant: Variant, placement: Placement, timed: bool = False) -> Variant:
@@ -91,10 +91,8 @@ def _device(runtime: Runtime, device: str | None, timed: bool) -> str:
                 f"Pass --device cpu to do that, or --runtime {able} for the GPU."
             )
         return "cuda" if gpu else "cpu"
-    kind = device.partition(":")[0]
-    if kind == "cuda" and gpu_name(device) is None:
-        raise InputError(f"--device {device} needs a CUDA GPU, and no such card is visible here. Pass --device cpu.")
-    if kind not in runtime.devices:
+    check_card(device)
+    if (kind := device.partition(":")[0]) not in runtime.devices:
         able = those_that(lambda other: kind in other.devices)
         raise InputError(f"The {runtime.name} runtime cannot use {kind}. Pass --device cpu, or --runtime {able}.")
     return device

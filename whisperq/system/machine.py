@@ -22,7 +22,7 @@ def cpu_name() -> str:
 
 def cpu_features() -> list[str]:
     """The instruction sets that decide which kernels run. Linux only."""
-    notable = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "amx_int8", "asimddp", "i8mm", "sve")
+    notable = "avx2 avx512f avx_vnni avx512_vnni avx512_bf16 amx_int8 asimddp i8mm bf16 sve".split()
     with suppress(OSError):
         words = set(Path("/proc/cpuinfo").read_text().split())
         return [name for name in notable if name in words]
@@ -114,11 +114,12 @@ def package_versions(*names: str) -> dict[str, str]:
     return versions
 
 
-def torch_device() -> str:
-    """Where torch does untimed work."""
+def torch_device(asked: str | None = None) -> str:
+    """Where torch does untimed work: on the card that was asked for, or the first, if this torch can use one."""
     import torch
 
-    return "cuda" if torch.cuda.is_available() else "cpu"
+    device = asked or "cuda"
+    return device if device.startswith("cuda") and torch.cuda.is_available() else "cpu"
 
 
 def check_torch_device(device: str) -> None:
@@ -134,3 +135,9 @@ def check_torch_device(device: str) -> None:
 def check_device_name(device: str | None) -> None:
     if device is not None and not re.fullmatch(r"cpu|mps|cuda(:\d+)?", device):
         raise InputError(f"There is no device '{device}'. Use cpu, cuda, cuda:N or mps.")
+
+
+def check_card(device: str) -> None:
+    check_device_name(device)
+    if device.startswith("cuda") and gpu_name(device) is None:
+        raise InputError(f"--device {device} needs a CUDA GPU, and no such card is visible here. Pass --device cpu.")

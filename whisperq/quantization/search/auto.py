@@ -81,7 +81,8 @@ class AutoRecipe:
 
         base, goal, examples = quantizer.base, self._goal, quantizer.calibration(quantizer.text).examples
         torch.set_num_threads(self._baseline.threads)
-        sensitivity = measure_sensitivity(base, examples[:: max(1, len(examples) // _SEARCH_CLIPS)][:_SEARCH_CLIPS])
+        sample = examples[:: max(1, len(examples) // _SEARCH_CLIPS)][:_SEARCH_CLIPS]
+        sensitivity = measure_sensitivity(base, sample, quantizer.device)
         hardware = hardware_of(self._baseline.device, self._baseline.threads) or GPUS["a100"]
         plans = trade_offs(base, sensitivity, hardware)
         best = choose(plans, goal, goal.max_millinats)

@@ -13,16 +13,17 @@ from whisperq.quantization.calibration import Example
 from whisperq.quantization.folded import folded_inputs, forward
 from whisperq.quantization.search.blocks import GROUP_SIZE, Block, blocks_of
 from whisperq.runtimes.transformers.engine import load_pretrained
-from whisperq.system.machine import torch_device
 from whisperq.system.progress import progress
 
 _ROUNDED = (4, 8)
 
 
 @torch.no_grad()
-def measure_sensitivity(base: Checkpoint, examples: Sequence[Example]) -> dict[Block, dict[int, float]]:
+def measure_sensitivity(
+    base: Checkpoint, examples: Sequence[Example], device: str = "cpu"
+) -> dict[Block, dict[int, float]]:
     """Block -> bits -> KL divergence in millinats a token, with plain rounding. GPTQ then does better than this."""
-    device, blocks = torch_device(), blocks_of(base.shape)
+    blocks = blocks_of(base.shape)
     model = load_pretrained(base, torch.float32).to(device)
     nats: dict[tuple[Block, int], float] = defaultdict(float)
     tokens = 0

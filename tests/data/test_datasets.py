@@ -2,12 +2,17 @@
 
 import hashlib
 import json
+import os
 import re
+import subprocess
+import sys
 import time
+from collections import Counter
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import datasets
 import huggingface_hub
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -16,7 +21,7 @@ from helpers import demo_rows
 from loopback import Handler, serving
 
 from whisperq import InputError
-from whisperq.data.readers import tables
+from whisperq.data.readers import streams
 from whisperq.data.readers.columns import ColumnChoice
 from whisperq.data.selection import selecting
 
@@ -131,10 +136,67 @@ def test_an_unreachable_hub_names_the_ways_out(small_model, tmp_path, monkeypatc
 
 
 def test_a_hub_that_never_answers_is_given_up_on(monkeypatch, tmp_path):
-    monkeypatch.setattr(tables, "_REACH_SECONDS", 0.1)
-    monkeypatch.setattr(tables, "_ask_hub", lambda name: time.sleep(60))
+    monkeypatch.setattr(streams, "_REACH_SECONDS", 0.1)
+    monkeypatch.setattr(streams, "_ask_hub", lambda name: time.sleep(60))
     with pytest.raises(InputError, match="no answer"):
-        tables.stream_dataset("some/name", 4, 0, tmp_path, ColumnChoice())
+        streams.stream_dataset("some/name", 4, 0, tmp_path, ColumnChoice())
+
+
+def write_recordings(folder, files, groups, rows):
+    """Each row group is one recording. A row's id is FILE/GROUP/ROW."""
+    (folder / "test").mkdir(parents=True)
+    for file in range(files):
+        names = [f"{file}/{group}/{row}" for group in range(groups) for row in range(rows)]
+        table = pa.table({"id": names, "audio": [name.encode() for name in names], "text": names})
+        pq.write_table(table, folder / "test" / f"test-{file:05}.parquet", row_group_size=rows)
+    return folder
+
+
+def test_the_pool_is_seeded_and_spread_over_files_and_row_groups(tmp_path):
+    spec = f"{write_recordings(tmp_path / 'set', files=6, groups=9, rows=10)}::test"
+    pool, again, other = (
+        [entry.name for entry in streams.stream_dataset(spec, 7, seed, tmp_path, ColumnChoice())] for seed in (0, 0, 1)
+    )
+    files, groups = (Counter(tuple(name.split("/")[:depth]) for name in pool) for depth in (1, 2))
+    assert pool == again != other and len(set(pool)) == 28
+    assert (len(files), len(groups), max(groups.values())) == (6, 12, 3)
+    assert len({group for _, group in groups}) > 2  # and not each file's first ones
+
+
+# In a process of its own, since the clients read HF_ENDPOINT on import. The first pass does the slow imports.
+PACED = """
+import json, os, pathlib
+from whisperq.data.readers import streams
+
+stream = streams._open_stream("MLCommons/peoples_speech", "", "test")
+for streams._STALL_SECONDS, pauses in ((60, [0]), (0.6, [0.1] * 14), (0.6, [0, 60])):
+    pathlib.Path("pauses").write_text(json.dumps(pauses))
+    try:
+        print(len(streams._pool(stream, 4, 0, "set")), flush=True)
+    except TimeoutError as error:
+        print(error, flush=True)
+os._exit(0)
+"""
+
+
+def test_a_slow_row_group_is_waited_for_and_a_stalled_one_is_not(tmp_path):
+    class Paced(hub_with(write_recordings(tmp_path / "set", files=1, groups=1, rows=4))):
+        def reply(self, content, status=200, headers=None):
+            if status != 206 or not (tmp_path / "pauses").exists():
+                return super().reply(content, status, headers)
+            pauses = json.loads((tmp_path / "pauses").read_text())
+            self.send_response(status)
+            self.send_header("Content-Length", len(content))
+            self.end_headers()
+            for pause, piece in zip(pauses, np.array_split(bytearray(content), len(pauses)), strict=True):
+                time.sleep(pause)
+                self.wfile.write(piece.tobytes())
+            return None
+
+    with serving(Paced) as url:
+        env = os.environ | {"HF_ENDPOINT": url, "HF_HOME": str(tmp_path / "home"), "USE_TORCH": "0"}
+        done = subprocess.run([sys.executable, "-c", PACED], cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.stdout.splitlines() == ["4", "4", "no answer in 1 s"], done.stderr
 
 
 def test_config_and_split_are_honoured(repository):

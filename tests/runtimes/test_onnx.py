@@ -1,5 +1,7 @@
 """Each kernel, held against compressed-tensors' own arithmetic on layers that llm-compressor saved."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -7,12 +9,12 @@ from helpers import babble
 from schemes import LAYERS
 
 import whisperq
-from whisperq.checkpoint import open_checkpoint
+from whisperq.checkpoint import Record, open_checkpoint
 from whisperq.checkpoint.schemes import Rounding, Scheme
 from whisperq.checkpoint.weights import Linear
 from whisperq.decoding.features import log_mel
 from whisperq.decoding.folding import lay_out
-from whisperq.runtimes.onnx import session
+from whisperq.runtimes.onnx import deviations, session
 from whisperq.runtimes.onnx.graph import Graph
 from whisperq.runtimes.onnx.linear import Linears, kernel_for
 from whisperq.runtimes.onnx.whisper import build_probe
@@ -117,6 +119,34 @@ def test_a_saturating_cpu_gets_seven_bits_and_says_so(small_w8a8, monkeypatch):
     monkeypatch.setenv("WHISPERQ_ACTIVATION_BITS", "8")
     with pytest.raises(whisperq.InputError, match="WHISPERQ_ACTIVATION_BITS"):
         whisperq.load(small_w8a8)
+
+
+@pytest.mark.parametrize(
+    ("machine", "features", "scheme", "kernels", "expected"),
+    [
+        ("x86_64", [], "w4a16", "native", ["activations rounded to int8 in blocks"]),
+        ("x86_64", [], "w8a8", "native", ["decoder activations scaled by block, not by token"]),
+        ("aarch64", ["asimddp"], "w8a8", "native", ["decoder activations scaled by block, not by token"]),
+        (
+            "aarch64",
+            ["asimddp"],
+            "w4a16",
+            "native",
+            ["4-bit layers' activations rounded to int8 by token", "4-bit layers' scales cut to bfloat16"],
+        ),
+        ("aarch64", [], "w4a16", "weight-only", []),
+        ("aarch64", [], "w8a8", "native", ["decoder activations not rounded"]),
+    ],
+)
+def test_the_deviations_are_those_of_this_cpus_kernels(
+    quantized, monkeypatch, machine, features, scheme, kernels, expected
+):
+    checkpoint = open_checkpoint(quantized[scheme])
+    bundle = EXPORTERS["onnx"].bundle(checkpoint)
+    monkeypatch.setattr(deviations, "platform", SimpleNamespace(machine=lambda: machine, system=lambda: "Linux"))
+    monkeypatch.setattr(deviations, "cpu_features", lambda: features)
+    found = deviations.describe(bundle, Record.read(bundle), checkpoint.shape, 8)
+    assert (found.kernels, found.deviations) == (kernels, (*expected, "int8 head", "int8 token embedding"))
 
 
 def test_weights_stay_out_of_the_protobuf_so_its_limit_never_binds(small_model, tmp_path):

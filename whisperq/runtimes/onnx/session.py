@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from whisperq.audio.waveform import Floats
 from whisperq.checkpoint import Record, Shape
-from whisperq.decoding import Execution, Layout, Steps
+from whisperq.decoding import Layout, Steps
 from whisperq.errors import InputError, first_line
 from whisperq.runtimes.bundles import unloadable
+from whisperq.runtimes.onnx.deviations import describe
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
 import onnxruntime as ort
@@ -76,7 +77,7 @@ class OnnxSteps(Steps):
             raise InputError(f"{folder} was exported by a newer whisperq. Upgrade it, or export the model again.")
         bits = _activation_bits(folder)
         self.shape = shape
-        self.execution = _execution(record, bits)
+        self.execution = describe(folder, record, shape, bits)
         self.activations = activation_inputs(bits)
         self.decoder = open_session(folder / "decoder.onnx", threads, profile_to)
         self.encoder = open_session(folder / ("cross.onnx" if borrows else "encoder.onnx"), threads, profile_to)
@@ -204,17 +205,3 @@ def _activation_bits(folder: Path) -> int:
     if asked not in ("7", str(safe)):
         raise InputError(f"WHISPERQ_ACTIVATION_BITS is {asked}, and this CPU can take 7 to {safe} bits. Unset it.")
     return int(asked)
-
-
-def _execution(record: Record, bits: int) -> Execution:
-    kernels = record.details["kernels"]
-    deviations = {
-        "7-bit activations": "int8" in kernels and bits == 7,
-        "decoder activations scaled by block, not by token": "int8-fused" in kernels,
-        "activations rounded to int8 in blocks": "blocks" in kernels,
-        "int8 head": record.details["rounded_head"],
-        "int8 token embedding": record.details["embedding"]["type"] == "uint8",
-        "quantized layers computed in float32": "emulated" in kernels,
-    }
-    applied = tuple(name for name, applies in deviations.items() if applies)
-    return Execution("onnx", "cpu", str(record.scheme), "emulated" if "emulated" in kernels else "native", applied)

@@ -1,0 +1,38 @@
+"""What ONNX Runtime's kernels do beyond the checkpoint, on this CPU."""
+
+import platform
+from pathlib import Path
+
+from whisperq.checkpoint import Record, Shape
+from whisperq.checkpoint.schemes import layer_schemes
+from whisperq.decoding import Execution, Kernels
+from whisperq.system.files import read_json
+from whisperq.system.machine import cpu_features
+
+
+def describe(folder: Path, record: Record, shape: Shape, activation_bits: int) -> Execution:
+    """MatMulNBits, the "blocks" and "int8-fused" kernel, is what differs between x86 and Arm."""
+    kernels = record.details["kernels"]
+    schemes = layer_schemes(read_json(folder / "config.json"), shape.linears()).values()
+    # Whether each of its layers has 4-bit weights
+    blocks = {each.weights.bits <= 4 for each in schemes if "blocks" in kernels and not each.activations}
+    fused = {each.weights.bits <= 4 for each in schemes if "int8-fused" in kernels and each.activations}
+    arm = platform.machine().lower() in ("aarch64", "arm64")
+    # With no dot-product instruction, Arm computes in float. Only Linux lists the features, and every Mac has it.
+    in_float = arm and platform.system() == "Linux" and "asimddp" not in cpu_features()
+    kleidi = arm and not in_float  # Arm's own library takes the 4-bit layers
+    by_block = set() if in_float else {False} if kleidi else {False, True}
+    deviations = {
+        "7-bit activations": "int8" in kernels and activation_bits == 7,
+        "decoder activations scaled by block, not by token": fused & by_block,
+        "decoder activations not rounded": fused and in_float,
+        "activations rounded to int8 in blocks": blocks & by_block,
+        "4-bit layers' activations rounded to int8 by token": kleidi and True in blocks,
+        "4-bit layers' scales cut to bfloat16": kleidi and True in blocks | fused,
+        "int8 head": record.details["rounded_head"],
+        "int8 token embedding": record.details["embedding"]["type"] == "uint8",
+        "quantized layers computed in float32": "emulated" in kernels,
+    }
+    kind: Kernels = "emulated" if "emulated" in kernels else "weight-only" if blocks and in_float else "native"
+    applied = tuple(name for name, applies in deviations.items() if applies)
+    return Execution("onnx", "cpu", str(record.scheme), kind, applied)

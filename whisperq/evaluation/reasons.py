@@ -87,7 +87,7 @@ def _speed(row: Row, baseline: Row, plain: Row) -> str:
     text = f"{row.speedup:.2f}x the speed of {baseline.name} ({low:.2f} to {high:.2f})"
     if row.speed == "same":
         text += ", too uncertain to call a gain without more clips" if high / low > 1.25 else ", which is no clear gain"
-    parts = [f"{text}.", _stages(row, baseline), _headroom(row, baseline)]
+    parts = [f"{text}.", _stages(row, baseline) or _features(row, baseline), _headroom(row, baseline)]
     if _factors(row)[1:]:
         parts.append(f"Against {plain.name} it is {_split(row)}.")
     if row.kernels == "weight-only":
@@ -128,6 +128,18 @@ def _stages(row: Row, baseline: Row) -> str:
     return (
         f"The {major} is {shares[major]:.0%} of {baseline.name}'s time, and {change} {effect(major)}; "
         f"the {minor} is {shares[minor]:.0%}, and {change} {effect(minor)}."
+    )
+
+
+def _features(row: Row, baseline: Row) -> str:
+    """For a runtime that tells only the features from the rest."""
+    ours, theirs = ((each.stages_ms or {}).get("features") for each in (row, baseline))
+    if not (ours and theirs and row.latency_ms and baseline.latency_ms and row.latency_ms.mean > ours):
+        return ""
+    rest = (baseline.latency_ms.mean - theirs) / (row.latency_ms.mean - ours)
+    return (
+        f"The audio features are {theirs / baseline.latency_ms.mean:.0%} of {baseline.name}'s time, "
+        f"and the rest runs at {rest:.2f}x."
     )
 
 

@@ -100,6 +100,7 @@ def _row(variant: Variant, plain: Variant, load: Load, journal: Journal, clips: 
         techniques=variant.settings,
         batch_size=load.batch_size,
         concurrency=load.concurrency if variant.served else None,
+        serve_command=runtime_of(variant).serve_command(variant) if variant.timed else None,
         weights_digest=variant.model.digest,
         # Weights that are rounded at load have no file.
         size_bytes=None if variant.served or variant.quantization else served_files(variant).size_bytes,

@@ -28,6 +28,11 @@ def bullets(items: list[str]) -> str:
     return "\n".join(f"- {item}" for item in items)
 
 
+def code_block(language: str, text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
 def render_markdown(reports: Sequence[Report]) -> str:
     if not reports[1:]:
         return _run(reports[0], tables.TITLE)
@@ -63,6 +68,9 @@ def _run(report: Report, title: str) -> str:
     if worse := [row for row in report.variants if row.worst_clips]:
         blocks.append("## Clips worth transcribing" if unlabelled else "## Clips that got worst")
         blocks += [_worst(row, unlabelled) for row in worse]
+    if commands := tables.serve_commands(report):
+        blocks += [f"## {tables.SERVING}", tables.SERVING_NOTE]
+        blocks += [f"{escape(names)}:\n\n{code_block('sh', command)}" for command, names in commands.items()]
     blocks += ["## What ran", table(tables.setup_table(report)), escape(tables.provenance(report))]
     return "\n\n".join(block for block in blocks if block) + "\n"
 

@@ -11,7 +11,7 @@ from whisperq.checkpoint import Checkpoint, Record
 from whisperq.evaluation.reasons import METRIC_NAMES
 from whisperq.evaluation.report import Report
 from whisperq.reporting import tables
-from whisperq.reporting.markdown import bullets, escape, table
+from whisperq.reporting.markdown import bullets, code_block, escape, table
 from whisperq.runtimes import EXPORTERS, RUNTIMES
 from whisperq.runtimes.base import DOWNLOAD, Usage, hub_arguments
 from whisperq.scoring.rows import Row
@@ -47,13 +47,13 @@ def render_card(
     header = _metadata(model, provenance, runs or (), name, library, usages).to_yaml()
     blocks = [f"---\n{header}\n---", f"# {escape(name)}", _summary(model, provenance, library), "## Results"]
     for run in runs or ():
-        blocks += _results(run, model)
+        blocks += [*_results(run, model), *_serving(run, model, repo_id, revision)]
     if not runs:
         blocks.append("**Not evaluated.** Nothing is claimed about the accuracy or the speed of these weights.")
     ours = Usage(_WITH_WHISPERQ, _SNIPPET.format(where=hub_arguments(repo_id, revision)))
     blocks.append("## Use it")
     for usage in (ours, *usages):
-        blocks += [usage.lead, usage.code and _code(usage.language, usage.code)]
+        blocks += [usage.lead, usage.code and code_block(usage.language, usage.code)]
     if model.record.deviations:
         blocks.append(escape(f"Beyond the checkpoint, this format has: {'; '.join(model.record.deviations)}."))
     blocks += ["## How it was made", *_history(model, provenance)]
@@ -142,6 +142,16 @@ def _results(run: Report, model: Checkpoint) -> list[str]:
     ]
 
 
+def _serving(run: Report, model: Checkpoint, repo_id: str, revision: str | None) -> list[str]:
+    commands = {
+        RUNTIMES[row.runtime].published_command(row.serve_command, repo_id, revision)
+        for row in run.variants
+        if row.serve_command and row.runtime in RUNTIMES and measures(row, model)
+    }
+    blocks = [code_block("sh", command) for command in sorted(filter(None, commands))]
+    return blocks and ["To serve these weights with the settings that were timed on this hardware:", *blocks]
+
+
 def _history(model: Checkpoint, provenance: Record) -> list[str]:
     facts = []
     if provenance.base_revision:
@@ -159,10 +169,5 @@ def _history(model: Checkpoint, provenance: Record) -> list[str]:
         facts.append(f"Made with {', '.join(map(' '.join, versions.items()))}.")
     facts.append(f"Digest of the checkpoint's weights: {model.digest[:16]}.")
     recipe = provenance.recipe
-    listing = [f"The llm-compressor recipe ({recipe.name}):", _code("yaml", recipe.yaml)] if recipe else []
+    listing = [f"The llm-compressor recipe ({recipe.name}):", code_block("yaml", recipe.yaml)] if recipe else []
     return [bullets([escape(fact) for fact in facts]), *listing]
-
-
-def _code(language: str, text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"

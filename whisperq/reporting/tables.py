@@ -12,6 +12,8 @@ from whisperq.techniques.table import TECHNIQUES, techniques_of
 TITLE = "Does quantization pay off?"
 DIVERGENCE = "Distance from the baseline, along its own transcripts"
 DIVERGENCE_NOTE = "It rests on few clips, and one token can dominate it, so it plays no part in a verdict."
+SERVING = "Serving what was timed"
+SERVING_NOTE = "Each command has the settings that were timed. A server's times add HTTP, and decoding the audio."
 COST = "cost of 1,000 h"
 SLICES: dict[str, Callable[[Row], tuple[Slice, ...]]] = {
     "By language": lambda row: row.by_language,
@@ -168,6 +170,12 @@ def setup_table(report: Report) -> Table:
         for row in report.variants
     ]
     return Table(header, rows, tuple(range(len(header))))
+
+
+def serve_commands(report: Report) -> dict[str, str]:
+    """Command -> the names of the rows that it serves"""
+    commands = dict.fromkeys(row.serve_command for row in report.variants if row.serve_command)
+    return {each: ", ".join(row.name for row in report.variants if row.serve_command == each) for each in commands}
 
 
 def provenance(report: Report) -> str:

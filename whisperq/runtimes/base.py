@@ -96,6 +96,14 @@ class Runtime(Protocol):
         """For a model card: how to run the published files without whisperq."""
         return None
 
+    def serve_command(self, variant: Variant) -> str | None:
+        """A POSIX shell's command that serves the variant with the settings that were timed."""
+        return None
+
+    def published_command(self, command: str, repo_id: str, revision: str | None) -> str | None:
+        """For a model card: a stored `serve_command`, with the Hub's copy for its model and nothing of this machine."""
+        return None
+
     def versions(self, variant: Variant) -> dict[str, str]:
         return package_versions(*self.packages)
 
@@ -105,6 +113,10 @@ class Runtime(Protocol):
     def is_installed(self) -> bool:
         return self.extra_module is None or find_spec(self.extra_module) is not None
 
+    def cache_bytes(self, variant: Variant, shape: Shape, width: int) -> int:
+        """At the peak. A loop on the host holds each window's keys and values while it joins them into a batch's."""
+        return (1 if variant.on_gpu and self.steps else 2) * shape.cache_bytes(variant.batch_size, width)
+
     def memory_needed(self, variant: Variant) -> int:
         """A rough figure, used only to decide which variants can be loaded together."""
         total, width = self.fixed_bytes, 4 if variant.device == "cpu" else 2
@@ -112,5 +124,5 @@ class Runtime(Protocol):
         for model in () if variant.served else (variant.checkpoint, *variant.helpers):
             total += model.shape.float16_bytes * width / 2 if model.scheme == FLOAT else 1.5 * model.size_bytes
             total += 4 * encoded * ENCODER_POSITIONS * model.shape.encoder_ffn * width  # four of the widest activation
-            total += 2 * model.shape.cache_bytes(variant.batch_size, width)
+            total += self.cache_bytes(variant, model.shape, width)
         return int(total)

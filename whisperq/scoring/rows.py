@@ -137,6 +137,7 @@ class Row:
     concurrency: int | None = None
     kernels: Kernels
     deviations: tuple[str, ...]
+    serve_command: str | None = None  # that serves it with the settings that were timed, where the runtime has a server
     weights_digest: str | None
     size_bytes: int | None  # of the weight files
     float16_bytes: int | None  # of the same model in float16

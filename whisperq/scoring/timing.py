@@ -23,16 +23,17 @@ def summarize_timing(lines: Sequence[Line]) -> dict[str, Any]:
     latency = np.array([call[0].latency_ms for call in calls], float)
     seconds = np.array([sum(line.seconds for line in call) for call in calls])
 
+    # A call with no speech in it has no stages, and a runtime may tell only some of them apart.
+    told = [stage for stage in STAGES if any(stage in (line.stages_ms or {}) for line in lines)]
+    times = {stage: np.array([(call[0].stages_ms or {}).get(stage, 0) for call in calls]) for stage in told}
     stages, per_token = None, None
-    if any(line.stages_ms for line in lines):  # a call with no speech in it has none
-        times = {stage: np.array([(call[0].stages_ms or {}).get(stage, 0) for call in calls]) for stage in STAGES}
-        means = {stage: float(values.mean()) for stage, values in times.items()}
-        stages = {**means, "other": max(0.0, float(latency.mean()) - sum(means.values()))}
+    if means := {stage: float(values.mean()) for stage, values in times.items()}:
+        stages = dict.fromkeys(STAGES) | means | {"other": max(0.0, float(latency.mean()) - sum(means.values()))}
     if all(line.generated_tokens is not None for line in lines):
         # Each window also takes a step for its end token. Where stages are not told apart, the encoder is included.
         tokens = np.array([sum((line.generated_tokens or 0) + line.windows for line in call) for call in calls])
         if (spoken := tokens > 0).any():
-            per_token = spread((times["decoder"] if stages else latency)[spoken] / tokens[spoken])
+            per_token = spread(times.get("decoder", latency - times.get("features", 0))[spoken] / tokens[spoken])
     return {
         "timed_clips": len(lines),
         "latency_ms": spread(latency),

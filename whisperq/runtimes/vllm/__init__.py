@@ -1,7 +1,6 @@
 """vLLM's offline engine, in a worker that may belong to another environment, since vLLM pins its own torch."""
 
 import json
-import shlex
 import shutil
 import subprocess
 import sys
@@ -16,6 +15,7 @@ from whisperq.runtimes.base import Runtime, Usage
 from whisperq.runtimes.variant import Variant
 from whisperq.runtimes.vllm.engine import VllmEngine
 from whisperq.runtimes.vllm.names import unreachable_in_recipe, unreachable_layers
+from whisperq.runtimes.vllm.settings import Settings, hub_command, paged_cache_bytes
 
 _PATTERN = r"'re:.*\.encoder\.layers\.1\.(.*\.)?fc1$'"  # one that matches both its names and transformers'
 
@@ -29,7 +29,10 @@ class VllmRuntime(Runtime):
     timestamps = timeout = guards_loops = False
     rounds = 3  # it takes a minute to start
     fixed_bytes = 3e9
-    note = "In vLLM rows, memory is the weights alone (unknown on a CPU), and ms a token includes the encoder."
+    note = (
+        "In vLLM rows, memory is the weights alone (unknown on a CPU). The encoder is not timed apart: "
+        "it is in ms a token, and with the decoder it makes up the stage 'other'."
+    )
 
     def versions(self, variant: Variant) -> dict[str, str]:
         return _versions(variant.runtime_python or sys.executable)
@@ -56,7 +59,16 @@ class VllmRuntime(Runtime):
         return not ((variant.quantization or "float" in kinds) and variant.device == "cpu")
 
     def open(self, variant: Variant, borrows: bool = False) -> Engine:
-        return VllmEngine(variant, self.prepare(variant), self.memory_needed(variant))
+        return VllmEngine(variant, self.prepare(variant), Settings.of(variant, self.memory_needed(variant)))
+
+    def cache_bytes(self, variant: Variant, shape: Shape, width: int) -> int:
+        return paged_cache_bytes(variant)
+
+    def serve_command(self, variant: Variant) -> str | None:
+        return Settings.of(variant, self.memory_needed(variant)).serve_command()
+
+    def published_command(self, command: str, repo_id: str, revision: str | None) -> str | None:
+        return hub_command(repo_id, revision, command)
 
     def recipe_warning(self, quantization_config: dict[str, Any], shape: Shape) -> str | None:
         if not (wrong := unreachable_in_recipe(quantization_config, shape)):
@@ -72,7 +84,7 @@ class VllmRuntime(Runtime):
             return Usage(
                 "**Do not load this in vLLM**, which would build some of its layers wrongly, perhaps with no error."
             )
-        command = shlex.join(["vllm", "serve", repo_id, *(["--revision", revision] if revision else [])])
+        command = hub_command(repo_id, revision) or ""
         return Usage("With vLLM, as an OpenAI-compatible server:", command, "sh", tags=(self.name,))
 
 

@@ -8,39 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from whisperq.checkpoint import ENCODER_POSITIONS, FLOAT
+from whisperq.checkpoint import FLOAT
 from whisperq.decoding import Decoded, Engine, Execution, Kernels, Options, Rules, Stopwatch, Window
 from whisperq.errors import InputError
 from whisperq.runtimes.process.parent import WorkerProcess
 from whisperq.runtimes.variant import Variant
-from whisperq.system.machine import gpu_memory, visible_card
+from whisperq.runtimes.vllm.settings import Settings
 
 _FP8_CAPABILITY = [8, 9]
 _WEIGHT_ONLY_KERNELS = re.compile("Marlin|Humming|W8A16")
-_PAGE_SLACK = 2  # the cache is paged, and vLLM wants room for a whole sequence beyond what is in use
-
-
-def llm_arguments(variant: Variant, memory_needed: int) -> dict[str, Any]:
-    checkpoint, shape, on_gpu = variant.checkpoint, variant.checkpoint.shape, variant.on_gpu
-    arguments = {
-        "model": str(checkpoint.folder.resolve()),
-        # One type for all: left alone, a float32 baseline would run in bfloat16 beside float16 candidates.
-        "dtype": "float16" if on_gpu else "bfloat16",
-        "max_model_len": shape.text_positions,
-        "max_num_seqs": variant.batch_size,
-        # Also the encoder's budget for one step. Under 1,500, vLLM does not start.
-        "max_num_batched_tokens": variant.batch_size * max(ENCODER_POSITIONS, shape.text_positions),
-        "limit_mm_per_prompt": {"audio": 1},
-        # Off by default for quantized models, which then run on uninitialised scales without a word.
-        "model_loader_extra_config": {"enable_weights_track": True},
-        # What the batch needs, and not 92% of the card, so that variants can share it.
-        "kv_cache_memory_bytes": _PAGE_SLACK * shape.cache_bytes(variant.batch_size + 1, bytes_a_value=2),
-        "gpu_memory_utilization": 0.1,  # on a CPU, of main memory; only checked against what is free
-        "quantization": variant.quantization,
-    }
-    if on_gpu and (memory := gpu_memory(variant.device)):
-        arguments["gpu_memory_utilization"] = min(0.9, memory_needed / memory.total)
-    return arguments
 
 
 def describe(scheme: str, native: bool, facts: dict[str, Any]) -> Execution:
@@ -60,15 +36,12 @@ def describe(scheme: str, native: bool, facts: dict[str, Any]) -> Execution:
 
 
 class VllmEngine(Engine):
-    def __init__(self, variant: Variant, native: bool, memory_needed: int) -> None:
+    def __init__(self, variant: Variant, native: bool, settings: Settings) -> None:
         checkpoint = self._checkpoint = variant.checkpoint
-        environment = {"OMP_NUM_THREADS": str(variant.threads), "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
-        if variant.device != "cpu" and (card := visible_card(variant.device)):
-            environment["CUDA_VISIBLE_DEVICES"] = card
         command = [variant.runtime_python or sys.executable, str(Path(__file__).with_name("worker.py"))]
-        self._worker = WorkerProcess(f"vLLM ({checkpoint.name})", command, environment)
+        self._worker = WorkerProcess(f"vLLM ({checkpoint.name})", command, settings.environment)
         weakref.finalize(self, self._worker.close)
-        facts = self._worker.ask({"arguments": llm_arguments(variant, memory_needed)})
+        facts = self._worker.ask({"arguments": settings.arguments, "feature_workers": settings.feature_workers})
         if facts["device"] != variant.device.partition(":")[0]:
             raise InputError(f"This build of vLLM runs on {facts['device']}. Pass --device {facts['device']}.")
         # On a CPU, vLLM hands the linear layers' weights to oneDNN, where they cannot be counted.
@@ -103,4 +76,5 @@ class VllmEngine(Engine):
         started = time.perf_counter()
         reply = self._worker.ask({"prefixes": prefixes, "sampling": sampling}, [window.audio for window in windows])
         watch.excluded += time.perf_counter() - started - reply["seconds"]  # our pipe is no cost of vLLM's
+        watch.seconds["features"] += reply["feature_seconds"]
         return list(reply["tokens"])

@@ -5,6 +5,7 @@ import re
 import runpy
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -33,22 +34,30 @@ def load(request: Message) -> tuple[Message, Callable[[Message, list[Any]], Mess
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
     import vllm
     from vllm.platforms import current_platform
+    from vllm.sampling_params import RequestOutputKind
 
     llm = vllm.LLM(**request["arguments"])
     capability = current_platform.get_device_capability() if current_platform.device_type == "cuda" else None
     facts = llm.apply_model(inspect_model)[0]
     facts |= {"device": current_platform.device_type, "capability": capability and list(capability)}
+    pool = ThreadPoolExecutor(request["feature_workers"])
+
+    def render(prefix: list[int], audio: Any) -> Any:
+        """Computes the features, as an API server does. `LLM.generate` would take the clips one after another."""
+        prompt = {"prompt_token_ids": prefix, "multi_modal_data": {"audio": (audio, 16_000)}}
+        return llm.renderer.render_cmpl([{"encoder_prompt": prompt, "decoder_prompt": None}])[0]
 
     def generate(request: Message, audios: list[Any]) -> Message:
-        prompts = [
-            {"prompt_token_ids": prefix, "multi_modal_data": {"audio": (audio.copy(), 16_000)}}
-            for prefix, audio in zip(request["prefixes"], audios, strict=True)
-        ]
-        sampling = vllm.SamplingParams(temperature=0, detokenize=False, **request["sampling"])
+        plain = {"temperature": 0, "detokenize": False, "output_kind": RequestOutputKind.FINAL_ONLY}
+        sampling, audios = vllm.SamplingParams(**plain, **request["sampling"]), [audio.copy() for audio in audios]
         started = time.perf_counter()
-        outputs = llm.generate(prompts, sampling, use_tqdm=False)
-        seconds = time.perf_counter() - started
-        return {"tokens": [list(output.outputs[0].token_ids) for output in outputs], "seconds": seconds}
+        prompts = list(pool.map(render, request["prefixes"], audios))
+        rendered = time.perf_counter()
+        for number, prompt in enumerate(prompts):
+            llm.llm_engine.add_request(str(number), prompt, sampling)
+        outputs = llm.wait_for_completion(use_tqdm=False)  # in the order of their numbers
+        times = {"seconds": time.perf_counter() - started, "feature_seconds": rendered - started}
+        return {"tokens": [list(output.outputs[0].token_ids) for output in outputs], **times}
 
     return facts, generate
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,14 +17,19 @@ class Fp8KVCacheMethod:
 
 
 class LLM:
-    def __init__(self, model, max_num_batched_tokens, max_num_seqs, **arguments):
+    def __init__(self, model, max_num_batched_tokens, max_num_seqs, quantization=None, **arguments):
+        if quantization not in (None, "fp8_per_tensor"):
+            raise ValueError(f"{quantization} is deprecated or unknown")
         if max_num_batched_tokens < 1500 * max_num_seqs:
             raise ValueError("no room for the encoder")
         if not arguments["model_loader_extra_config"]["enable_weights_track"]:
             raise ValueError("scales may be uninitialised")
         print("vLLM logs to standard output")
         quantized = "quantization_config" in json.loads((Path(model) / "config.json").read_text())
-        self.kernel = os.environ.get("FAKE_KERNEL") if quantized or arguments["quantization"] else None
+        self.kernel = os.environ.get("FAKE_KERNEL") if quantized or quantization else None
+        self.renderer = self.llm_engine = self
+        self.waiting = {}
+        self.together = threading.Barrier(int(os.environ.get("FAKE_CLIPS_AT_ONCE", 1)))  # whose features must overlap
 
     def apply_model(self, inspect):
         weight = SimpleNamespace(data_ptr=lambda: 1, numel=lambda: 500, element_size=lambda: 2, dtype="torch.float16")
@@ -36,13 +42,19 @@ class LLM:
         )
         return [inspect(model)]
 
-    def generate(self, prompts, sampling, use_tqdm):
-        outputs = []
-        for prompt in prompts:
-            audio, rate = prompt["multi_modal_data"]["audio"]
-            assert rate == 16_000 and len(audio) <= 480_000
-            assert len(prompt["prompt_token_ids"]) == (1 if sampling.allowed else 4)
-            digits = [15 + int(digit) for digit in str(len(audio) // 1600)]  # "0" is token 15
-            tokens = sampling.allowed[1:2] if sampling.allowed else [*digits, *sampling.stops]
-            outputs.append(SimpleNamespace(outputs=[SimpleNamespace(token_ids=tokens[: sampling.max_tokens])]))
-        return outputs
+    def render_cmpl(self, prompts):
+        [prompt] = prompts
+        audio, rate = prompt["encoder_prompt"]["multi_modal_data"]["audio"]
+        assert rate == 16_000 and len(audio) <= 480_000
+        self.together.wait(5)
+        return [{"type": "enc_dec", "prefix": prompt["encoder_prompt"]["prompt_token_ids"], "samples": len(audio)}]
+
+    def add_request(self, request_id, prompt, sampling):
+        assert prompt["type"] == "enc_dec" and len(prompt["prefix"]) == (1 if sampling.allowed else 4)
+        digits = [15 + int(digit) for digit in str(prompt["samples"] // 1600)]  # "0" is token 15
+        tokens = sampling.allowed[1:2] if sampling.allowed else [*digits, *sampling.stops]
+        self.waiting[int(request_id)] = tokens[: sampling.max_tokens]
+
+    def wait_for_completion(self, *, use_tqdm):
+        done, self.waiting = sorted(self.waiting.items()), {}
+        return [SimpleNamespace(outputs=[SimpleNamespace(token_ids=tokens)]) for _, tokens in done]

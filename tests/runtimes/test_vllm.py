@@ -114,9 +114,9 @@ def test_on_a_gpu_the_feature_workers_share_the_threads_and_no_card_is_published
     card("NVIDIA H100", "9.0")
     one = Variant(open_checkpoint(small_model), "vllm", "cuda", threads=16)
     alone, batched = (RUNTIMES["vllm"].serve_command(each) for each in (one, replace(one, batch_size=32)))
-    assert re.fullmatch("OMP_NUM_THREADS=16 CUDA_VISIBLE_DEVICES=0 vllm .* --api-server-count 1", alone)
+    assert re.fullmatch("OMP_NUM_THREADS=8 CUDA_VISIBLE_DEVICES=0 vllm .* --api-server-count 1", alone)
     assert re.fullmatch(
-        "OMP_NUM_THREADS=2 vllm serve a/b --dtype .* --api-server-count 8", hub_command("a/b", None, batched)
+        "OMP_NUM_THREADS=1 vllm serve a/b --dtype .* --api-server-count 8", hub_command("a/b", None, batched)
     )
     assert hub_command("a/b", None, "edited by hand") is None
 

@@ -11,7 +11,7 @@ from whisperq.runtimes.variant import Variant
 from whisperq.system.machine import cpu_features, gpu_memory, visible_card
 
 _PAGE = 128  # positions in a page of the cache on a CPU. A GPU's pages divide it.
-_MOST_FEATURE_WORKERS = 8  # in a server each is a process, with its own torch
+_FEATURE_THREADS = 8  # the most, since in a server each may be a process with its own torch
 _LOAD_TIME_NAMES = {"fp8": "fp8_per_tensor"}  # vLLM's own "fp8" is a deprecated name for it
 _CARD = "CUDA_VISIBLE_DEVICES"
 
@@ -40,7 +40,8 @@ class Settings:
         }
         if variant.quantization:
             arguments["quantization"] = _LOAD_TIME_NAMES[variant.quantization]
-        workers = min(batch, variant.threads, _MOST_FEATURE_WORKERS)
+        feature_threads = min(variant.threads, _FEATURE_THREADS)
+        workers = min(batch, feature_threads)
         if not on_gpu:
             environment = {"OMP_NUM_THREADS": str(variant.threads), "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
             return cls(arguments, environment, workers)
@@ -48,7 +49,7 @@ class Settings:
         arguments["gpu_memory_utilization"] = (
             min(0.9, ceil(100 * memory_needed / memory.total) / 100) if memory else 0.1
         )
-        environment = {"OMP_NUM_THREADS": str(variant.threads // workers)}  # on a GPU, only the features use them
+        environment = {"OMP_NUM_THREADS": str(feature_threads // workers)}  # on a GPU, only the features use them
         if card := visible_card(variant.device):
             environment[_CARD] = card
         return cls(arguments, environment, workers)

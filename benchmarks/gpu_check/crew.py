@@ -3,7 +3,6 @@
 import signal
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import NoReturn
 
 from benchmarks.gpu_check import worker
@@ -68,5 +67,4 @@ class Crew:
         return replies
 
     def _stop(self, scheme: str) -> None:
-        with suppress(KeyError):
-            self._workers.pop(scheme).close()
+        self._workers.pop(scheme).close()

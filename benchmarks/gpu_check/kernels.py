@@ -10,7 +10,7 @@ from whisperq.checkpoint import HEAD, Weights
 from whisperq.checkpoint.weights import round_rows
 from whisperq.runtimes.torch.linear import EightBit, Int8Weights, Product, make_linear
 from whisperq.runtimes.torch.network import Network
-from whisperq.runtimes.torch.racing import MOST_ERROR, choose_kernels, kernel_error
+from whisperq.runtimes.torch.racing import MOST_ERROR, choose_kernels, kernel_error, worst_error
 
 # Of a row's length: two to three times what rounding normal inputs costs in each type
 _MOST_ERRORS = {"Float": 0.003, "Unpacked": 0.003, "Int4": 0.015, "Int8": 0.025, "Fp8": 0.07, "Emulated": 0.07}
@@ -28,7 +28,7 @@ def check_kernels(weights: Weights, network: Network) -> dict[str, Any]:
         for rows in (1500,) if many_rows else (1, 3, 32):
             x = torch.randn(rows, product.inputs, device=target.device, dtype=target.dtype)
             expected = x.float() @ weight.t() + (0 if layer.bias is None else target.put(layer.bias))
-            errors += [float(((product(x) - expected).norm(dim=1) / expected.norm(dim=1)).nan_to_num(1, 1).max())]
+            errors.append(worst_error(product(x), expected))
         found.append(_entry(layer.name, product, "torch", max(errors), _MOST_ERRORS[type(product).__name__]))
         if target.capability or not find_spec("triton"):  # a card's races check the Triton kernel
             continue

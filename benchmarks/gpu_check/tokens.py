@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 
 from whisperq.audio.waveform import SAMPLE_RATE, Floats
-from whisperq.decoding import Decoded, Engine, Model, Options, Rules, Stopwatch, Window
+from whisperq.decoding import DEFAULT_FOLD, Decoded, Engine, Model, Options, Rules, Stopwatch, Window
 from whisperq.runtimes.torch.loop import DeviceEngine, bucket_samples
 
 # In standard deviations of the logits. A token picked at random is about 4 behind.
 # Rounded activations turn the smallest difference into a whole step.
 _MOST_REGRET = {"float": 0.1, "w4a16": 0.2, "fp8": 1.0}
 _MOST_REGRET_OTHERWISE = 0.5
-_FOLD = 16
 _TOKENS = 30
 
 
@@ -55,7 +54,7 @@ class CheckedEngine(Engine):
 
 
 def check_tokens(engine: DeviceEngine, audio: Floats, kind: str) -> dict[str, Any]:
-    checked = CheckedEngine(engine, _FOLD if kind in ("folded", "long") else None)
+    checked = CheckedEngine(engine, DEFAULT_FOLD if kind in ("folded", "long") else None)
     lengths = {"folded": (10, 4, 7), "long": (40, 33)}.get(kind, (29, 24, 27))  # seconds
     clips = [np.resize(np.roll(audio, -at * SAMPLE_RATE), own * SAMPLE_RATE) for at, own in enumerate(lengths)]
     timestamps, languages = kind == "timestamps", engine.vocabulary.languages

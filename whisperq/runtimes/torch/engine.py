@@ -33,9 +33,8 @@ def build_engine(
 
 def with_kernel_names(execution: Execution, network: Network) -> Execution:
     layers = [layer for layer in network.modules() if isinstance(layer, Product)]
-    names = {"whisperq's Triton product" if isinstance(at, EightBit) and at.fused else at.kernel for at in layers} - {
-        ""
-    }
+    names = {"whisperq's Triton product" if isinstance(at, EightBit) and at.fused else at.kernel for at in layers}
+    names.discard("")
     deviations = {
         "the head's weights in int8": isinstance(network.head, Int8Weights),
         f"kernels: {', '.join(sorted(names))}": bool(names),

@@ -61,7 +61,9 @@ class DeviceEngine(GreedyEngine):
         detect: list[Piece] = [(Program.detect,)] * any(window.language is None for window in windows)
         # One piece for each token that may be written
         writes: list[Piece] = [(Program.prefill, picker, count, self._span(count))]
-        writes += [(Program.step, picker, self._span(begin + at)) for at in range(1, rules.max_tokens)]
+        while len(writes) < rules.max_tokens:  # a span at a time, since this is in every call's latency
+            span = self._span(begin + len(writes))
+            writes += [(Program.step, picker, span)] * (min(span - begin + 1, rules.max_tokens) - len(writes))
         key = bucket_rows(len(windows)), bucket_samples(windows, fold)
         needed = dict.fromkeys([(Program.encode,), *detect, *writes])
         if key not in self._programs or not needed.keys() <= self._programs[key][1].keys():

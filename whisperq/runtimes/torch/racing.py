@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
-from math import prod
 from pathlib import Path
+from statistics import geometric_mean
 
 import torch
 
@@ -80,16 +80,20 @@ def _race(layer: EightBit) -> Race:
         for rows in _RACED_ROWS[layer.many_rows]:
             inputs = layer.round(_noise(layer, rows))
             speedups.append(_milliseconds(layer.rival(*inputs)) / _milliseconds(partial(layer.in_triton, *inputs)))
-    return Race(error, prod(speedups) ** (1 / len(speedups)))
+    return Race(error, geometric_mean(speedups))
 
 
 def kernel_error(layer: EightBit, rows: int) -> float:
-    """The Triton kernel's worst row, as a share of its length. Anything that is not a number counts as 1."""
+    """Of the Triton kernel, against float32 arithmetic on the same rounded inputs."""
     rounded, row_scales = layer.round(_noise(layer, rows))
     sums = rounded.float() @ layer.weight.float().t() * layer.scales
     expected = layer.biased(sums if row_scales is None else sums * row_scales)
-    errors = (layer.in_triton(rounded, row_scales) - expected).norm(dim=1) / expected.norm(dim=1)
-    return float(errors.nan_to_num(1, 1).max())
+    return worst_error(layer.in_triton(rounded, row_scales), expected)
+
+
+def worst_error(found: torch.Tensor, expected: torch.Tensor) -> float:
+    """In any row, as a share of that row's length. Anything that is not a number counts as 1."""
+    return float(((found - expected).norm(dim=1) / expected.norm(dim=1)).nan_to_num(1, 1).max())
 
 
 def _noise(layer: EightBit, rows: int) -> torch.Tensor:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,6 +22,7 @@ class Entry:
     language: str | None = None
     speaker: str | None = None
     span: Span | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)  # those of --by, named as typed
 
     @property
     def label(self) -> str:
@@ -77,6 +78,7 @@ class Clip:
     recording: Recording
     silent: bool
     span: Span | None = None
+    columns: Mapping[str, str] = field(default_factory=dict, hash=False)  # those of --by, named as typed
 
     @property
     def seconds(self) -> float:

@@ -50,7 +50,7 @@ def _clips_of(found: Scan, windows: list[Window | None], scratch: Path) -> Itera
     entry, recording = found.entry, found.recording
     silent = all(window.silent for window in found.windows)
     told = entry.text, entry.language, entry.speaker
-    whole = Clip(entry.label, entry.path(), recording.samples, *told, recording, silent, entry.span)
+    whole = Clip(entry.label, entry.path(), recording.samples, *told, recording, silent, entry.span, entry.columns)
     wanted = {window.start: window for window in windows if window}
     if not wanted:
         if whole.seconds > SCORED_HOURS * 3600:

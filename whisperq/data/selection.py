@@ -10,7 +10,7 @@ from pathlib import Path
 
 from whisperq.data.clip import Clip, ClipSet, Entry, Recording, Source
 from whisperq.data.languages import language_code
-from whisperq.data.readers.columns import ColumnChoice
+from whisperq.data.readers.columns import ColumnChoice, SliceColumns
 from whisperq.data.readers.paths import Listed
 from whisperq.data.sampling import across_speakers, take_clips
 from whisperq.data.scanning import Scan, Scanner
@@ -24,12 +24,15 @@ _NAMED = 20
 
 
 @contextmanager
-def selecting(options: DataOptions = DataOptions()) -> Iterator["Selector"]:
-    """Clips stay readable until the block ends: windows and streamed audio live in a scratch folder."""
+def selecting(options: DataOptions = DataOptions(), by: Sequence[str] = ()) -> Iterator["Selector"]:
+    """Clips stay readable until the block ends: windows and streamed audio live in a scratch folder.
+
+    `by` names the columns whose values the evaluation clips carry.
+    """
     language = language_code(options.language) if options.language else None
     columns = ColumnChoice(options.audio_column, options.text_column)
     with scratch_folder() as scratch:
-        yield Selector(options.seed, language, scratch, columns, options.skip_bad)
+        yield Selector(options.seed, language, scratch, columns, options.skip_bad, tuple(by))
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Selector:
     scratch: Path
     choice: ColumnChoice
     skip_bad: bool
+    by: tuple[str, ...]
 
     def calibration(self, src: PathLike, samples: int) -> ClipSet:
         source = self._open(src, "calibration", samples)
@@ -78,12 +82,9 @@ class Selector:
         return clips, evaluation
 
     def _open(self, src: PathLike, purpose: Purpose, wanted: int | None) -> Source:
-        source = open_source(src, purpose, wanted, self.seed, self.scratch, self.choice)
-        if self.language and (others := {entry.language for entry in source.entries} - {None, self.language}):
-            named = f"{source.name} gives its own language ({', '.join(sorted(map(str, others)))}), which is used."
-            log.warning("%s --language %s applies only to clips that have none.", named, self.language)
-        entries = [replace(entry, language=entry.language or self.language) for entry in source.entries]
-        return replace(source, entries=across_speakers(entries, self.seed))
+        self.choice.by = SliceColumns(self.by if purpose == "evaluation" else ())
+        source = open_source(src, purpose, wanted, self.seed, self.scratch, self.choice, self.language)
+        return replace(source, entries=across_speakers(source.entries, self.seed))
 
     def _evaluation(self, source: Source, limit: int | None) -> ClipSet:
         scanner, scans = Scanner(self.skip_bad), []

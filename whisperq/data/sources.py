@@ -65,12 +65,21 @@ def _named() -> dict[str, Any]:
 
 
 def open_source(
-    src: PathLike, purpose: Purpose, wanted: int | None, seed: int, scratch: Path, choice: ColumnChoice
+    src: PathLike,
+    purpose: Purpose,
+    wanted: int | None,
+    seed: int,
+    scratch: Path,
+    choice: ColumnChoice,
+    language: str | None = None,
 ) -> Source:
-    """`wanted` bounds how much of a stream is read, and how much of a local source is kept."""
+    """`wanted` bounds how much of a stream is read, and how much of a local source is kept.
+
+    `language` is for entries that have none.
+    """
     name = str(src)
     about = _named().get(src, {}) if isinstance(src, str) else {}
-    location, choice = about.get(purpose, name), ColumnChoice() if about else choice
+    location, choice = about.get(purpose, name), ColumnChoice(by=choice.by) if about else choice
     hub_id, pool = None, _Pool(wanted, seed)
     if location.startswith("hf:"):
         spec = location.removeprefix("hf:")
@@ -88,6 +97,13 @@ def open_source(
     transcribed = any(entry.text for entry in entries)  # a column of blanks is no transcript
     for entry in entries:
         entry.text, entry.language = entry.text if transcribed else None, entry.language or about.get("language")
+    if language and (others := {entry.language for entry in entries} - {None, language}):
+        named = f"{name} gives its own language ({', '.join(sorted(map(str, others)))}), which is used."
+        log.warning("%s --language %s applies only to clips that have none.", named, language)
+    for entry in entries:
+        entry.language = entry.language or language
+    choice.by.complete(entries)
+    choice.by.check(name)
     return Source(name, entries, origin, kind, pool.listed, about.get("synthetic", False), hub_id)
 
 

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,10 @@ from typing import Any
 from whisperq.audio.decode import Span
 from whisperq.data.clip import Entry
 from whisperq.data.languages import language_code
-from whisperq.errors import InputError
+from whisperq.errors import InputError, did_you_mean
 from whisperq.system.progress import log
 
-# In order of preference, and as `_plain` writes them
+# In order of preference, and as `plain_name` writes them
 _USUAL = {
     "audio": (
         "audio filename audiofilepath audiopath audiofile audiofilename filepath path file wav wavpath wavfilename"
@@ -24,10 +25,52 @@ _USUAL = {
     "offset": "offset",
     "duration": "duration",
 }
+_OWN_FIELDS = ("speaker", "language")
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\s_\-\"'#]", "", name).casefold()
+
+
+@dataclass
+class SliceColumns:
+    """The columns of --by, and those that one source has shown so far."""
+
+    asked: Sequence[str] = ()
+    present: dict[str, str] = field(default_factory=dict)  # as written, by `plain_name`
+
+    def note(self, names: Iterable[str]) -> None:
+        for name in filter(str.strip, names if self.asked else ()):
+            self.present.setdefault(plain_name(name), name.strip())
+
+    def find(self, names: list[str], where: str) -> dict[str, str | None]:
+        """Each name as typed, with this table's spelling of it."""
+        self.note(names)
+        found = {}
+        for typed in self.asked:
+            alike = [name for name in names if name.strip() and plain_name(name) == plain_name(typed)]
+            if alike[1:] and alike.count(typed) != 1:
+                raise InputError(f"{where} has two columns called '{alike[0]}'. Rename one.")
+            found[typed] = typed if typed in alike else next(iter(alike), None)
+        return found
+
+    def complete(self, entries: Sequence[Entry]) -> None:
+        """A speaker or a language need not come from a table, and `English` and `en` are one value."""
+        if not self.asked:
+            return
+        self.note(kind for kind in _OWN_FIELDS if any(getattr(entry, kind) for entry in entries))
+        own = {typed: plain_name(typed) for typed in self.asked if plain_name(typed) in _OWN_FIELDS}
+        for entry in entries:
+            known = {typed: getattr(entry, kind) or "" for typed, kind in own.items()}
+            entry.columns = {**dict.fromkeys(self.asked, ""), **entry.columns, **known}
+
+    def check(self, source: str, complete: bool = True) -> None:
+        for typed in self.asked:
+            if plain_name(typed) not in self.present and (complete or plain_name(typed) not in _OWN_FIELDS):
+                names = [name[:40] for name in self.present.values()]
+                near = did_you_mean(typed.lower(), names) or did_you_mean(typed, names)
+                there = f"Its columns are {', '.join(names[:40])}." if names else "It has none: list it in a manifest."
+                raise InputError(f"--by '{typed}' is not a column of {source}.{near} {there}")
 
 
 @dataclass
@@ -38,9 +81,12 @@ class ColumnChoice:
     text: str | None = None
     met: set[str] = field(default_factory=set)
     headers: list[str] = field(default_factory=list)  # of the last table
+    by: SliceColumns = field(default_factory=SliceColumns)
 
     def is_audio(self, name: str) -> bool:
-        return _plain(name) in _USUAL["audio"].split() or bool(self.audio and _plain(name) == _plain(self.audio))
+        return plain_name(name) in _USUAL["audio"].split() or bool(
+            self.audio and plain_name(name) == plain_name(self.audio)
+        )
 
     def check_met(self) -> None:
         for kind, name in (("audio", self.audio), ("text", self.text)):
@@ -57,19 +103,20 @@ class Columns:
     speaker: str | None
     offset: str | None
     duration: str | None
+    by: Mapping[str, str | None] = field(default_factory=dict)
 
     @classmethod
     def find(cls, names: Iterable[str], where: str, choice: ColumnChoice) -> "Columns":
         names = list(names)
-        plain = list(map(_plain, names))
+        plain = list(map(plain_name, names))
 
         def pick(kind: str) -> str | None:
             own = getattr(choice, kind, None)
-            if own is not None and _plain(own) in plain:
+            if own is not None and plain_name(own) in plain:
                 choice.met.add(kind)
                 if names.count(own) == 1:
                     return str(own)
-            wanted = (*[_plain(own or "")] * bool(own), *_USUAL[kind].split())
+            wanted = (*[plain_name(own or "")] * bool(own), *_USUAL[kind].split())
             found = next((name for name in wanted if name in plain), None)
             if found and plain.count(found) > 1:
                 raise InputError(f"{where} has two columns called '{names[plain.index(found)]}'. Rename one.")
@@ -83,13 +130,16 @@ class Columns:
         if rest[0] is None and unknown and choice.text is None and not choice.headers:
             log.warning("%s has no transcript column among %s. If one is, name it with --text-column.", where, shown)
         choice.headers = names
-        return cls(audio, *rest)
+        text, language, speaker, offset, duration = rest
+        return cls(audio, text, language, speaker, offset, duration, choice.by.find(names, where))
 
     def entry(self, row: Mapping[str | None, Any], name: str, audio: Path | Callable[[], Path]) -> Entry:
         """Its errors do not say where the row is."""
         language = _cell(row, self.language)
         speaker, span = _cell(row, self.speaker) or None, self._span(row) if self.offset else None
-        return Entry(name, audio, _cell(row, self.text), language_code(language) if language else None, speaker, span)
+        code = language_code(language) if language else None
+        values = {typed: _slice_value(row, column) for typed, column in self.by.items() if column}
+        return Entry(name, audio, _cell(row, self.text), code, speaker, span, values)
 
     def _span(self, row: Mapping[str | None, Any]) -> Span | None:
         """Only an offset makes a part of a file. A duration alone describes the whole, often rounded."""
@@ -105,6 +155,17 @@ def seconds(text: str) -> float:
     if not 0 <= value < 1e9:
         raise InputError(f"'{text[:40]}' is not a time. Write it in seconds, as 12.5.")
     return value
+
+
+def _slice_value(row: Mapping[str | None, Any], column: str) -> str:
+    value = row.get(column)
+    if isinstance(value, list | dict | bytes):
+        raise InputError(f"'{column}' holds no single text or number, which --by needs. Name another column.")
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer():  # pandas makes floats of integers with a gap among them
+        return str(int(value))
+    return sys.intern(_cell(row, column) or "")
 
 
 def _cell(row: Mapping[str | None, Any], column: str | None) -> str | None:

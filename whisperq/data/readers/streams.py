@@ -33,6 +33,9 @@ def stream_dataset(spec: str, wanted: int | None, seed: int, scratch: Path, choi
         if not Path(name).is_dir():
             unless_stalled(_REACH_SECONDS, partial(_ask_hub, name))
         stream = unless_stalled(_STALL_SECONDS, partial(_open_stream, name, config, split))
+        if stream.features:  # so that a slip is refused before the download
+            choice.by.note(stream.features)
+            choice.by.check(f"hf:{spec}", complete=False)
         rows = _pool(stream, _POOL * wanted, seed, name) if wanted else _rows(stream)
         entries: list[Entry] = []
         with progress(f"Reading {name}", _POOL * wanted if wanted else float("inf")) as advance:

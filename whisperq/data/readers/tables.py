@@ -34,7 +34,8 @@ def read_parquet(paths: list[Path], choice: ColumnChoice, scratch: Path) -> Iter
         try:
             file = pq.ParquetFile(path)
             columns = Columns.find(file.schema_arrow.names, str(path), choice)
-            small = [name for name in (columns.text, columns.language, columns.speaker) if name]
+            named = (columns.text, columns.language, columns.speaker, *columns.by.values())
+            small = list(dict.fromkeys(filter(None, named)))
             for group in range(file.num_row_groups):
                 cells = file.read_row_group(group, columns=small).to_pydict()
                 for row in range(file.metadata.row_group(group).num_rows):

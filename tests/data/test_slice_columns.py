@@ -21,7 +21,7 @@ def wavs(tmp_path):
 
 
 def test_only_the_asked_columns_are_kept_under_the_names_as_typed(tmp_path, wavs):
-    rows = [["0.wav", " sales ", "x", "a", "English"], ["1.wav", "", "y", "b", "en"], ["2.wav"]]
+    rows = [["0.wav", " sales ", "x", "a", "EN-us"], ["1.wav", "", "y", "b", "en"], ["2.wav"]]
     write_table(tmp_path / "metadata.csv", ["file_name", "Call Queue", "other", "client_id", "language"], rows)
     assert values(tmp_path, "call_queue", "Speaker", "language") == [
         {"call_queue": "sales", "Speaker": "a", "language": "en"},

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from whisperq.audio.decode import Span, load_audio
+from whisperq.audio.degrade import through_phone, with_noise
 from whisperq.audio.waveform import SAMPLE_RATE, Floats
 
 
@@ -66,6 +67,22 @@ class Recording:
 
 
 @dataclass(frozen=True, slots=True)
+class Condition:
+    """Added noise or, where there is none, a telephone line."""
+
+    name: str  # as typed
+    digest: str  # of what it does, wherever the noise's file is
+    noise: Floats | None = field(default=None, compare=False, repr=False)  # at unit power
+    decibels: float = 0
+
+    def apply(self, audio: Floats, seed: int) -> Floats:
+        if self.noise is None:
+            return through_phone(audio)
+        content = int.from_bytes(hashlib.sha256(audio.tobytes()).digest()[:8], "big")
+        return with_noise(audio, self.noise, self.decibels, np.random.default_rng([seed, content]))
+
+
+@dataclass(frozen=True, slots=True)
 class Clip:
     """A recording, or one window of it, that is known to decode."""
 
@@ -79,13 +96,25 @@ class Clip:
     silent: bool
     span: Span | None = None
     columns: Mapping[str, str] = field(default_factory=dict, hash=False)  # those of --by, named as typed
+    condition: Condition | None = None
+    seed: int = 0  # of the condition
 
     @property
     def seconds(self) -> float:
         return self.samples / SAMPLE_RATE
 
+    @property
+    def is_window(self) -> bool:
+        return self.path.suffix == ".npy"
+
+    @property
+    def is_whole_file(self) -> bool:
+        """Whether decoding the file at `path` gives `audio()`."""
+        return not (self.span or self.is_window or self.condition)
+
     def audio(self) -> Floats:
-        return np.load(self.path) if self.path.suffix == ".npy" else load_audio(self.path, self.span)
+        audio = np.load(self.path) if self.is_window else load_audio(self.path, self.span)
+        return self.condition.apply(audio, self.seed) if self.condition else audio
 
 
 @dataclass(frozen=True)

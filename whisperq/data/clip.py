@@ -10,7 +10,10 @@ import numpy as np
 
 from whisperq.audio.decode import Span, load_audio
 from whisperq.audio.degrade import through_phone, with_noise
-from whisperq.audio.waveform import SAMPLE_RATE, Floats
+from whisperq.audio.waveform import FRAME, SAMPLE_RATE, Floats
+
+ENVELOPE_FRAMES = 10 * SAMPLE_RATE // FRAME
+PADDING_SAMPLES = SAMPLE_RATE // 10  # codecs pad by less than this
 
 
 @dataclass(slots=True)  # not frozen, which would triple the time to list a million
@@ -57,7 +60,7 @@ class Recording:
         """True for a copy, also one that was encoded again."""
         if self.digest == other.digest:
             return True
-        if abs(self.samples - other.samples) > SAMPLE_RATE // 10:  # codecs pad by less than this
+        if abs(self.samples - other.samples) > PADDING_SAMPLES:
             return False
         length = min(len(self.envelope), len(other.envelope))
         ours, theirs = self.envelope[:length], other.envelope[:length]
@@ -125,6 +128,7 @@ class ClipSet:
     hub_id: str | None = None
     notes: tuple[str, ...] = ()  # what a reader of the results should know about this data
     skipped: int = 0  # recordings that could not be used
+    more: bool = False  # the source has further clips, which --limit left out
 
     @property
     def seconds(self) -> float:

@@ -26,7 +26,7 @@ def across_speakers(entries: Sequence[Entry], seed: int) -> list[Entry]:
     return _spread(by_name, lambda entry: entry.speaker or f"file {entry.name}", seed)
 
 
-def take_clips(scans: Sequence[Scan], count: int | None, seed: int, scratch: Path, *, calibrating: bool) -> list[Clip]:
+def pieces_of(scans: Sequence[Scan], *, calibrating: bool) -> list[tuple[Scan, Window | None]]:
     """Long recordings become windows, except that evaluation keeps one whole to score it against its transcript.
 
     Calibration leaves out silence, which has nothing to teach.
@@ -36,6 +36,11 @@ def take_clips(scans: Sequence[Scan], count: int | None, seed: int, scratch: Pat
         whole = len(found.windows) == 1 or (found.entry.text is not None and not calibrating)
         windows = [window for window in found.windows if not (calibrating and window.silent)]
         pieces += [(found, None)] if whole and windows else [(found, window) for window in windows]
+    return pieces
+
+
+def take_clips(scans: Sequence[Scan], count: int | None, seed: int, scratch: Path, *, calibrating: bool) -> list[Clip]:
+    pieces = pieces_of(scans, calibrating=calibrating)
     if count is not None and count < len(pieces):
         pieces = _spread(pieces, lambda piece: piece[0].entry.name, seed)[:count]
 

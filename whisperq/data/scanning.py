@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from whisperq.audio.decode import stream_audio
-from whisperq.audio.waveform import SAMPLE_RATE, is_silent, loudness
+from whisperq.audio.waveform import FRAME, is_silent, loudness
 from whisperq.audio.windows import split_at_pauses
-from whisperq.data.clip import Entry, Recording
+from whisperq.data.clip import ENVELOPE_FRAMES, Entry, Recording
 from whisperq.errors import InputError
 
 _LISTED = 20
@@ -43,7 +43,7 @@ def scan(entry: Entry) -> Scan:
             digest.update(audio.tobytes())
             windows.append(Window(start, len(audio), is_silent(audio)))
             if start == 0:
-                envelope = loudness(audio[: 10 * SAMPLE_RATE])
+                envelope = loudness(audio[: ENVELOPE_FRAMES * FRAME])
     except InputError as error:
         # Audio from a table sits in a scratch file, whose name tells the user nothing.
         named = entry.name if path.suffix == ".audio" else str(path)

@@ -9,10 +9,11 @@ from itertools import islice
 from pathlib import Path
 
 from whisperq.data.clip import Clip, ClipSet, Entry, Recording, Source
+from whisperq.data.copies import Distinct
 from whisperq.data.languages import language_code
 from whisperq.data.readers.columns import ColumnChoice, SliceColumns
 from whisperq.data.readers.paths import Listed
-from whisperq.data.sampling import across_speakers, take_clips
+from whisperq.data.sampling import across_speakers, pieces_of, take_clips
 from whisperq.data.scanning import Scan, Scanner
 from whisperq.data.sources import Purpose, open_source
 from whisperq.errors import InputError
@@ -87,14 +88,22 @@ class Selector:
         return replace(source, entries=across_speakers(source.entries, self.seed))
 
     def _evaluation(self, source: Source, limit: int | None) -> ClipSet:
-        scanner, scans = Scanner(self.skip_bad), []
+        scanner, distinct, waiting = Scanner(self.skip_bad), Distinct(len(source.entries)), iter(source.entries)
         with progress("Checking the audio", min(limit or source.listed, source.listed)) as advance:
-            for found in islice(scanner.scan_all(source.entries, limit), limit):
-                scans.append(found)
+            for _ in islice(filter(distinct.add, scanner.scan_all(waiting, limit)), limit):
                 advance(1)
-        notes = _checked(scanner, source, bool(scans))
-        clips = take_clips(scans, limit, self.seed, self.scratch, calibrating=False)
-        return ClipSet(source.name, _in_order(clips), source.synthetic, source.hub_id, notes, len(scanner.problems))
+        notes = _checked(scanner, source, bool(distinct.scans))
+        for note in distinct.notes:
+            log.warning(note)
+        clips = take_clips(distinct.scans, limit, self.seed, self.scratch, calibrating=False)
+        more = (
+            source.listed > len(source.entries)
+            or len(pieces_of(distinct.scans, calibrating=False)) > len(clips)
+            or not all(map(distinct.holds, Scanner(skip_bad=True).scan_all(waiting, None)))
+        )
+        notes += distinct.notes
+        skipped = len(scanner.problems)
+        return ClipSet(source.name, _in_order(clips), source.synthetic, source.hub_id, notes, skipped, more)
 
     def _calibration(
         self, source: Source, samples: int, apart_from: Sequence[Recording], may_be_empty: bool = False
@@ -132,10 +141,10 @@ class Selector:
             )
         taken = set(map(id, tuned))
         rest = [entry for entry in source.entries if id(entry) not in taken]
-        evaluation = self._evaluation(replace(source, entries=rest), limit)
+        left = source.listed - len(tuned)
+        evaluation = self._evaluation(replace(source, entries=rest, listed=left), limit)
         apart_from = list({clip.recording for clip in evaluation.clips})  # a source may hold copies
         clips, _ = self._calibration(replace(source, entries=tuned), samples, apart_from)
-        left = source.listed - len(tuned)
         note = f"{source.name} was split: {len(tuned)} recording(s) for calibration, {left} for evaluation."
         log.info(note)
         return clips, replace(evaluation, notes=(*evaluation.notes, note))

@@ -1,0 +1,89 @@
+"""Keeping each recording once, under however many names a source lists it. Copies add no evidence."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from whisperq.audio.decode import stream_audio
+from whisperq.audio.likeness import sound_alike
+from whisperq.data.clip import ENVELOPE_FRAMES, PADDING_SAMPLES, Recording
+from whisperq.data.scanning import Scan
+
+_WORDS = 4  # of 64 bits, in a signature
+# Envelopes that only just pass `same_as` differ in 4 bits of 64 on average, and unrelated ones in 32.
+_FIRST_WORD_BITS, _ALL_BITS = 16, 44
+_NEAREST = 4  # that are decoded again; in a set of single words, many envelopes are alike
+
+
+class Distinct:
+    """Scans of different recordings, in the order of their first appearance."""
+
+    def __init__(self, most: int) -> None:
+        self.scans: list[Scan] = []
+        self._places: dict[str, int] = {}  # by digest
+        self._planes = np.random.default_rng(0).standard_normal((ENVELOPE_FRAMES, 64 * _WORDS), np.float32)
+        self._signatures = np.zeros((_WORDS, most), np.uint64)
+        self._lengths = np.zeros(most, np.int64)
+        self._left_out = 0
+        self._copied: set[int] = set()
+        self._disputed: set[int] = set()
+
+    def add(self, found: Scan) -> bool:
+        """Returns whether it is new. Of copies, the first that has a transcript stays."""
+        new = len(self.scans)
+        place = self._places[found.recording.digest] = self._place(found)
+        if place == new:
+            self._signatures[:, new], self._lengths[new] = self._signature(found.recording), found.recording.samples
+            self.scans.append(found)
+            return True
+        self._left_out += 1
+        self._copied.add(place)
+        kept, text = self.scans[place].entry.text, found.entry.text
+        if kept and text and kept.casefold().split() != text.casefold().split():
+            self._disputed.add(place)
+        if text and not kept:
+            self.scans[place] = found
+        return False
+
+    def holds(self, found: Scan) -> bool:
+        return self._place(found) < len(self.scans)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """They name no file, since a report may be published."""
+        if not self._left_out:
+            return ()
+        note = (
+            f"{self._left_out + len(self._copied):,} clips are copies of {len(self._copied):,} recording(s). "
+            f"Each recording is counted once, which leaves out {self._left_out:,}."
+        )
+        if self._disputed:
+            note += f" The copies of {len(self._disputed):,} have differing transcripts, of which one is used."
+        return (note,)
+
+    def _place(self, found: Scan) -> int:
+        """Of its copy in `scans`, or else the next free one."""
+        if (known := self._places.get(found.recording.digest)) is not None:
+            return known
+        return next((at for at in self._near(found.recording) if _are_copies(found, self.scans[at])), len(self.scans))
+
+    def _near(self, recording: Recording) -> Iterator[int]:
+        """Comparing signatures first makes 100,000 clips a matter of seconds, even if all have one length."""
+        signature, table = self._signature(recording), self._signatures[:, : len(self.scans)]
+        near = np.flatnonzero(np.bitwise_count(table[0] ^ signature[0]) <= _FIRST_WORD_BITS)
+        near = near[np.abs(self._lengths[near] - recording.samples) <= PADDING_SAMPLES]
+        bits = np.bitwise_count(table[:, near] ^ signature[:, None]).sum(axis=0)
+        near, bits = near[bits <= _ALL_BITS], bits[bits <= _ALL_BITS]
+        return map(int, near[np.argsort(bits, kind="stable")[:_NEAREST]])
+
+    def _signature(self, recording: Recording) -> NDArray[np.uint64]:
+        """On which side of each random plane the envelope lies."""
+        centred = recording.envelope - recording.envelope.mean()
+        return np.packbits(centred @ self._planes[: len(centred)] > 0).view(np.uint64)
+
+
+def _are_copies(one: Scan, other: Scan) -> bool:
+    """`same_as` knows only the opening's loudness, which two calls that start with one greeting share."""
+    streams = (stream_audio(each.entry.path(), each.entry.span) for each in (one, other))
+    return one.recording.same_as(other.recording) and sound_alike(*streams)

@@ -46,6 +46,7 @@ class Source:
     listed: int  # more than the entries, where only some were kept
     synthetic: bool = False
     hub_id: str | None = None  # NAME[:CONFIG[:SPLIT]]
+    typed: Mapping[str, str | None] = field(default_factory=dict)  # a sheet's transcripts, by `clip_key`
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +102,8 @@ class Clip:
     columns: Mapping[str, str] = field(default_factory=dict, hash=False)  # those of --by, named as typed
     condition: Condition | None = None
     seed: int = 0  # of the condition
+    cut_from: tuple[Path, Span] | None = None  # a window's place in its audio file
+    from_sheet: bool = False  # the text was typed into a sheet, so an empty one is meant
 
     @property
     def seconds(self) -> float:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from whisperq.audio.decode import stream_audio
+from whisperq.audio.decode import Span, stream_audio
 from whisperq.audio.waveform import SAMPLE_RATE
 from whisperq.audio.windows import split_at_pauses
 from whisperq.data.clip import Clip, Entry
@@ -70,7 +70,8 @@ def _clips_of(found: Scan, windows: list[Window | None], scratch: Path) -> Itera
             np.save(path, audio)
             span = f"{start / SAMPLE_RATE:.2f}-{(start + len(audio)) / SAMPLE_RATE:.2f}s"
             part = replace(whole, id=f"{entry.label}#{span}", path=path, samples=len(audio), silent=window.silent)
-            yield replace(part, text=None, span=None)
+            place = Span((entry.span.start if entry.span else 0) + start / SAMPLE_RATE, part.seconds)
+            yield replace(part, text=None, span=None, cut_from=(whole.path, place))
 
 
 def _with_unique_ids(clips: list[Clip]) -> list[Clip]:

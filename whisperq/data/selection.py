@@ -11,11 +11,12 @@ from pathlib import Path
 from whisperq.data.clip import Clip, ClipSet, Entry, Recording, Source
 from whisperq.data.copies import Distinct
 from whisperq.data.languages import language_code
+from whisperq.data.overlay import overlay_clips
 from whisperq.data.readers.columns import ColumnChoice, SliceColumns
 from whisperq.data.readers.paths import Listed
 from whisperq.data.sampling import across_speakers, pieces_of, take_clips
 from whisperq.data.scanning import Scan, Scanner
-from whisperq.data.sources import Purpose, open_source
+from whisperq.data.sources import Purpose, identity, location_of, open_source
 from whisperq.errors import InputError
 from whisperq.options import DataOptions, PathLike
 from whisperq.system.progress import log, progress
@@ -58,9 +59,11 @@ class Selector:
     def both(self, calibration: PathLike, samples: int, data: PathLike, limit: int | None) -> tuple[ClipSet, ClipSet]:
         """(calibration, evaluation). One source named twice is split; two that overlap are pulled apart."""
         # One stream that serves both purposes has to be read for both.
-        wanted = limit + samples if limit and calibration == data else limit
+        location = identity(location_of(data))
+        same = identity(location_of(calibration)) == location
+        wanted = limit + samples if limit and same else limit
         scored = self._open(data, "evaluation", wanted)
-        one_stream = calibration == data and scored.origin == data
+        one_stream = same and location.startswith("hf:")
         tuned = scored if one_stream else self._open(calibration, "calibration", samples)
         self.choice.check_met()
         if tuned.origin == scored.origin:
@@ -101,7 +104,8 @@ class Selector:
             or len(pieces_of(distinct.scans, calibrating=False)) > len(clips)
             or not all(map(distinct.holds, Scanner(skip_bad=True).scan_all(waiting, None)))
         )
-        notes += distinct.notes
+        clips, unused = overlay_clips(clips, source.typed)
+        notes += distinct.notes + unused
         skipped = len(scanner.problems)
         return ClipSet(source.name, _in_order(clips), source.synthetic, source.hub_id, notes, skipped, more)
 

@@ -1,5 +1,6 @@
 """From what a user typed as SRC to a list of entries."""
 
+import os
 import random
 import tomllib
 from collections.abc import Iterable
@@ -8,10 +9,12 @@ from typing import Any, Literal
 
 from whisperq.audio.decode import SUFFIXES
 from whisperq.data.clip import Entry, Source
+from whisperq.data.overlay import overlay_entries
 from whisperq.data.readers.columns import ColumnChoice
 from whisperq.data.readers.folders import Thin, read_folder, with_text_beside
 from whisperq.data.readers.kaldi import KALDI_FILES, read_kaldi
 from whisperq.data.readers.manifests import MANIFEST_SUFFIXES, read_manifest
+from whisperq.data.readers.sheets import SOURCE, Sheet, read_sheet
 from whisperq.data.readers.streams import stream_dataset
 from whisperq.data.readers.tables import read_parquet
 from whisperq.errors import InputError, did_you_mean
@@ -46,7 +49,7 @@ class _Pool:
 
 
 def check_sources(**sources: PathLike | None) -> None:
-    """By purpose. It reads nothing, so a slip in a name is refused before a model is fetched or converted."""
+    """By purpose. It reads no audio, so a slip in a name is refused before a model is fetched or converted."""
     for purpose, src in sources.items():
         if src is None or str(src).startswith("hf:"):
             continue
@@ -58,6 +61,41 @@ def check_sources(**sources: PathLike | None) -> None:
                 f"The {purpose} data '{src}' does not exist.{did_you_mean(str(src), _named())} "
                 f"Give a folder, a manifest, a Parquet file, hf:NAME[:CONFIG[:SPLIT]], {' or '.join(_named())}."
             )
+        else:
+            sheet_at(src)
+
+
+def sheet_at(src: PathLike) -> Sheet | None:
+    """The sheet of clips to transcribe that `src` is, if it is one. Its own source is known to be there."""
+    if not _is_path(src) or not (sheet := read_sheet(Path(src).expanduser())):
+        return None
+    if not sheet.source:
+        raise InputError(f"{src} has no row that names its data in '{SOURCE}'. Give the original data instead.")
+    if _is_path(sheet.source) and not Path(sheet.source).expanduser().exists():
+        raise InputError(
+            f"{src} holds transcripts for {sheet.source}, which does not exist any more. "
+            f"Put that back, or write its new place in the column '{SOURCE}'."
+        )
+    return sheet
+
+
+def location_of(src: PathLike) -> str:
+    """A spelling that holds from any folder. For a sheet, that of its source."""
+    src = sheet.source if (sheet := sheet_at(src)) else src
+    if _is_path(src):
+        return str(Path(src).expanduser().absolute())
+    name, colon, rest = str(src).removeprefix("hf:").partition(":")
+    is_folder = str(src).startswith("hf:") and Path(name).is_dir()
+    return f"hf:{Path(name).resolve()}{colon}{rest}" if is_folder else str(src)
+
+
+def identity(location: str) -> str:
+    """Equal for two locations of one source."""
+    return os.path.realpath(location) if _is_path(location) else location
+
+
+def _is_path(src: PathLike) -> bool:
+    return not (str(src).startswith("hf:") or (isinstance(src, str) and src in _named()))
 
 
 def _named() -> dict[str, Any]:
@@ -75,11 +113,13 @@ def open_source(
 ) -> Source:
     """`wanted` bounds how much of a stream is read, and how much of a local source is kept.
 
-    `language` is for entries that have none.
+    `language` is for entries that have none. A sheet gives the entries of its source, since its own rows were picked
+    for being hard, and would be a biased sample.
     """
-    name = str(src)
+    name, sheet = str(src), sheet_at(src)
+    src = sheet.source if sheet else src
     about = _named().get(src, {}) if isinstance(src, str) else {}
-    location, choice = about.get(purpose, name), ColumnChoice(by=choice.by) if about else choice
+    location, choice = about.get(purpose, str(src)), ColumnChoice(by=choice.by) if about else choice
     hub_id, pool = None, _Pool(wanted, seed)
     if location.startswith("hf:"):
         spec = location.removeprefix("hf:")
@@ -103,8 +143,12 @@ def open_source(
     for entry in entries:
         entry.language = entry.language or language
     choice.by.complete(entries)
-    choice.by.check(name)
-    return Source(name, entries, origin, kind, pool.listed, about.get("synthetic", False), hub_id)
+    choice.by.check(str(src))
+    if sheet:
+        overlay_entries(entries, sheet)
+        kind = f"{len(sheet.filled):,} transcript(s) of a sheet, over {src}"
+    typed = sheet.transcripts if sheet else {}
+    return Source(name, entries, origin, kind, pool.listed, about.get("synthetic", False), hub_id, typed)
 
 
 def _read_local(path: Path, choice: ColumnChoice, thin: Thin, scratch: Path) -> tuple[str, list[Entry]]:

@@ -11,6 +11,7 @@ from whisperq.data.clip import Entry
 from whisperq.data.readers.columns import ColumnChoice
 from whisperq.data.readers.kaldi import read_kaldi
 from whisperq.data.readers.manifests import MANIFEST_SUFFIXES, read_manifest
+from whisperq.data.readers.sheets import SAVED_AUDIO
 from whisperq.data.readers.tables import read_parquet
 from whisperq.data.readers.text import read_lines
 from whisperq.errors import InputError
@@ -63,7 +64,9 @@ def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
-        yield Path(parent), sorted(name for name in names if not name.startswith((".", "~$")))
+        shown = (name for name in names if not name.startswith((".", "~$")))
+        # A run's folder may lie inside its data, with a sheet's audio in it.
+        yield Path(parent), sorted(name for name in shown if not SAVED_AUDIO.fullmatch(name))
 
 
 def _metadata(folder: Path, names: list[str]) -> list[Path]:

@@ -11,6 +11,7 @@ from whisperq.data.clip import Entry
 from whisperq.data.readers.columns import ColumnChoice, Columns
 from whisperq.data.readers.delimited import read_table
 from whisperq.data.readers.paths import PathBase
+from whisperq.data.readers.sheets import is_sheet_header
 from whisperq.data.readers.text import Lines, read_lines
 from whisperq.errors import InputError
 from whisperq.system.limits import WHOLE_FILE_BYTES, check_size
@@ -50,6 +51,8 @@ def _rows(path: Path, choice: ColumnChoice) -> Rows:
     if re.match(r"[^,;\t|]+\|", first[1]) and not any(map(choice.is_audio, first[1].split("|"))):
         return _ljspeech(path, lines)
     header, rows = read_table(path, lines, choice.is_audio)
+    if is_sheet_header(header):
+        raise InputError(f"{path} is a sheet of clips to transcribe. Give that file itself, and not its folder.")
     columns = Columns.find(header, f"{path}, line {first[0]}", choice)
     return ((f"line {number}", columns, dict(zip(header, cells, strict=False))) for number, cells in rows)
 

@@ -57,7 +57,7 @@ class Recording:
     samples: int
     envelope: Floats = field(compare=False, repr=False)  # loudness of the opening seconds
 
-    def same_as(self, other: "Recording") -> bool:
+    def same_as(self, other: "Recording", correlation: float = 0.98) -> bool:
         """True for a copy, also one that was encoded again."""
         if self.digest == other.digest:
             return True
@@ -67,7 +67,7 @@ class Recording:
         ours, theirs = self.envelope[:length], other.envelope[:length]
         if length < 50 or not (ours.std() and theirs.std()):
             return False
-        return bool(np.corrcoef(ours, theirs)[0, 1] > 0.98)
+        return bool(np.corrcoef(ours, theirs)[0, 1] > correlation)
 
 
 @dataclass(frozen=True, slots=True)

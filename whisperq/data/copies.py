@@ -11,8 +11,9 @@ from whisperq.data.clip import ENVELOPE_FRAMES, PADDING_SAMPLES, Recording
 from whisperq.data.scanning import Scan
 
 _WORDS = 4  # of 64 bits, in a signature
-# Envelopes that only just pass `same_as` differ in 4 bits of 64 on average, and unrelated ones in 32.
-_FIRST_WORD_BITS, _ALL_BITS = 16, 44
+_CORRELATION = 0.9  # of the envelopes; a copy at 8 kHz has lost the loudness of its hisses
+# Envelopes that only just reach it differ in 9 bits of 64 on average, and unrelated ones in 32.
+_FIRST_WORD_BITS, _ALL_BITS = 16, 52
 _NEAREST = 4  # that are decoded again; in a set of single words, many envelopes are alike
 
 
@@ -86,4 +87,4 @@ class Distinct:
 def _are_copies(one: Scan, other: Scan) -> bool:
     """`same_as` knows only the opening's loudness, which two calls that start with one greeting share."""
     streams = (stream_audio(each.entry.path(), each.entry.span) for each in (one, other))
-    return one.recording.same_as(other.recording) and sound_alike(*streams)
+    return one.recording.same_as(other.recording, _CORRELATION) and sound_alike(*streams)

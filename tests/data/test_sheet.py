@@ -72,12 +72,12 @@ def texts(clips):
 def test_a_sheet_gives_its_sources_sample_with_what_was_typed(calls, sheet, monkeypatch, saved):
     before = run(calls, sheet, limit=5, wanted=slice(4), by=["queue"])
     assert sheet.read_bytes().startswith(b"\xef\xbb\xbffile_name,transcription,language,float,")
-    rows = fill(sheet, 'Café; "au", lait', "[No speech]", " ", "deleted")
+    rows = fill(sheet, 'Café; "au",\nlait', "[No speech]", " ", "deleted")
     monkeypatch.chdir(sheet.parent)
     assert Path(rows[0]["file_name"]).is_file()
     after = run(save(Path("moved.csv"), rows[2::-1], **saved), limit=5, by=["queue"])
     assert [(clip.id, clip.columns) for clip in after.clips] == [(clip.id, clip.columns) for clip in before.clips]
-    assert texts(after) == ['Café; "au", lait', "", None, None, None]
+    assert texts(after) == ['Café; "au",\nlait', "", None, None, None]
     assert (after.source, after.notes, after.clips[1].from_sheet) == ("moved.csv", (), True)
     assert [clip.text for clip in whisperq.inspect("moved.csv").clips if clip.text is not None] == texts(after)[:2]
 

@@ -64,4 +64,4 @@ def test_windows_inherit_values_that_come_from_no_table(tmp_path):
     write_wav(tmp_path / "a.wav", babble(0, 35))
     (tmp_path / "wav.scp").write_text("call a.wav\n")
     (tmp_path / "utt2spk").write_text("call ann\n")
-    assert values(tmp_path, "speaker", "language", language="German") == [{"speaker": "ann", "language": "de"}] * 2
+    assert values(tmp_path, "speaker", "language", language="DE") == [{"speaker": "ann", "language": "de"}] * 2

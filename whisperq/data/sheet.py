@@ -96,7 +96,9 @@ def _as_csv(rows: Sequence[Row]) -> str:
         return text if title in _TIMES and text[:1].isdigit() else as_text(text)
 
     out = io.StringIO()
-    csv.writer(out).writerows([map(as_text, titles), *([cell(row, title) for title in titles] for row in rows)])
+    csv.writer(out).writerow(map(as_text, titles))
+    # LibreOffice also splits a bare cell at a semicolon, and what follows could be a formula.
+    csv.writer(out, quoting=csv.QUOTE_ALL).writerows([cell(row, title) for title in titles] for row in rows)
     return f"\ufeff{out.getvalue()}"  # without the mark, Excel reads a legacy encoding
 
 

@@ -18,7 +18,7 @@ _AUDIO_NAME = re.compile(f'({"|".join(map(re.escape, sorted(SUFFIXES)))})"?\\s*(
 
 
 def read_table(
-    path: Path, lines: Lines, is_audio_column: Callable[[str], bool]
+    path: Path, lines: Lines, is_audio_column: Callable[[str], bool], quoting: bool = False
 ) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
     """(header, rows with their line numbers). With no audio column in sight, the first line is the header."""
     csv.field_size_limit(max(csv.field_size_limit(), LINE_CHARACTERS))
@@ -34,7 +34,7 @@ def read_table(
     # A title may be the one word "Audio".
     place, delimiter, header = next((split for split in named if sum(map(bool, split[2])) > 1), (named or splits)[0])
     # Tab-separated transcripts hold bare quotation marks (Common Voice), unless the writer quotes its header too.
-    quoting = delimiter != "\t" or '"' in opening[place][1]
+    quoting = quoting or delimiter != "\t" or '"' in opening[place][1]
     return header, _rows(path, chain(opening[place + 1 :], lines), header, delimiter, quoting)
 
 

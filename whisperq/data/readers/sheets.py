@@ -57,7 +57,7 @@ def read_sheet(path: Path) -> Sheet | None:
     """None for anything that is not a sheet."""
     if not _may_be_sheet(path):
         return None
-    header, lines = read_table(path, read_lines(path), _is_marker)
+    header, lines = read_table(path, read_lines(path), _is_marker, quoting=True)
     if not is_sheet_header(header):
         return None
     titles = [_OWN.get(plain_name(title), title.strip("\ufeff ")) for title in map(_unescaped, header)]
@@ -70,7 +70,7 @@ def read_sheet(path: Path) -> Sheet | None:
         if row[TEXT] and (first := typed.setdefault(key_of(row), (number, row[TEXT])))[1] != row[TEXT]:
             raise InputError(f"{path}, lines {first[0]} and {number} give one clip two transcripts. Keep one.")
         rows.append(row)
-    sources = sorted({row[SOURCE].strip('"') for row in rows} - {""})
+    sources = sorted({row[SOURCE] for row in rows} - {""})
     if sources[1:]:
         raise InputError(f"{path} has rows from both {sources[0]} and {sources[1]}. Keep those of one source.")
     return Sheet("".join(sources), rows)

@@ -38,10 +38,11 @@ def stream_dataset(spec: str, wanted: int | None, seed: int, scratch: Path, choi
             choice.by.check(f"hf:{spec}", complete=False)
         rows = _pool(stream, _POOL * wanted, seed, name) if wanted else _rows(stream)
         entries: list[Entry] = []
+        title = Path(name).resolve().name if Path(name).is_dir() else name  # however the folder is spelled
         with progress(f"Reading {name}", _POOL * wanted if wanted else float("inf")) as advance:
             for row in rows:
                 columns = Columns.find(row, f"hf:{spec}", choice)
-                label = str(row.get("id") or f"{name}#{len(entries)}")
+                label = str(row.get("id") or f"{title}#{len(entries)}")
                 fetch = partial(spool, row[columns.audio], Path(name), scratch, label)
                 try:
                     entries.append(row_entry(columns, row, label, fetch()))

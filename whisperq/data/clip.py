@@ -2,14 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from whisperq.audio.decode import Span, load_audio
-from whisperq.audio.waveform import SAMPLE_RATE, Floats
+from whisperq.audio.degrade import through_phone, with_noise
+from whisperq.audio.waveform import FRAME, SAMPLE_RATE, Floats
+
+ENVELOPE_FRAMES = 10 * SAMPLE_RATE // FRAME
+PADDING_SAMPLES = SAMPLE_RATE // 10  # codecs pad by less than this
 
 
 @dataclass(slots=True)  # not frozen, which would triple the time to list a million
@@ -22,6 +26,7 @@ class Entry:
     language: str | None = None
     speaker: str | None = None
     span: Span | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)  # those of --by, named as typed
 
     @property
     def label(self) -> str:
@@ -41,6 +46,7 @@ class Source:
     listed: int  # more than the entries, where only some were kept
     synthetic: bool = False
     hub_id: str | None = None  # NAME[:CONFIG[:SPLIT]]
+    typed: Mapping[str, str | None] = field(default_factory=dict)  # a sheet's transcripts, by `clip_key`
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,17 +57,33 @@ class Recording:
     samples: int
     envelope: Floats = field(compare=False, repr=False)  # loudness of the opening seconds
 
-    def same_as(self, other: "Recording") -> bool:
+    def same_as(self, other: "Recording", correlation: float = 0.98) -> bool:
         """True for a copy, also one that was encoded again."""
         if self.digest == other.digest:
             return True
-        if abs(self.samples - other.samples) > SAMPLE_RATE // 10:  # codecs pad by less than this
+        if abs(self.samples - other.samples) > PADDING_SAMPLES:
             return False
         length = min(len(self.envelope), len(other.envelope))
         ours, theirs = self.envelope[:length], other.envelope[:length]
         if length < 50 or not (ours.std() and theirs.std()):
             return False
-        return bool(np.corrcoef(ours, theirs)[0, 1] > 0.98)
+        return bool(np.corrcoef(ours, theirs)[0, 1] > correlation)
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    """Added noise or, where there is none, a telephone line."""
+
+    name: str  # as typed
+    digest: str  # of what it does, wherever the noise's file is
+    noise: Floats | None = field(default=None, compare=False, repr=False)  # at unit power
+    decibels: float = 0
+
+    def apply(self, audio: Floats, seed: int) -> Floats:
+        if self.noise is None:
+            return through_phone(audio)
+        content = int.from_bytes(hashlib.sha256(audio.tobytes()).digest()[:8], "big")
+        return with_noise(audio, self.noise, self.decibels, np.random.default_rng([seed, content]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,13 +99,28 @@ class Clip:
     recording: Recording
     silent: bool
     span: Span | None = None
+    columns: Mapping[str, str] = field(default_factory=dict, hash=False)  # those of --by, named as typed
+    condition: Condition | None = None
+    seed: int = 0  # of the condition
+    cut_from: tuple[Path, Span] | None = None  # a window's place in its audio file
+    from_sheet: bool = False  # the text was typed into a sheet, so an empty one is meant
 
     @property
     def seconds(self) -> float:
         return self.samples / SAMPLE_RATE
 
+    @property
+    def is_window(self) -> bool:
+        return self.path.suffix == ".npy"
+
+    @property
+    def is_whole_file(self) -> bool:
+        """Whether decoding the file at `path` gives `audio()`."""
+        return not (self.span or self.is_window or self.condition)
+
     def audio(self) -> Floats:
-        return np.load(self.path) if self.path.suffix == ".npy" else load_audio(self.path, self.span)
+        audio = np.load(self.path) if self.is_window else load_audio(self.path, self.span)
+        return self.condition.apply(audio, self.seed) if self.condition else audio
 
 
 @dataclass(frozen=True)
@@ -94,6 +131,7 @@ class ClipSet:
     hub_id: str | None = None
     notes: tuple[str, ...] = ()  # what a reader of the results should know about this data
     skipped: int = 0  # recordings that could not be used
+    more: bool = False  # the source has further clips, which --limit left out
 
     @property
     def seconds(self) -> float:

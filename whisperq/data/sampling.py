@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from whisperq.audio.decode import stream_audio
+from whisperq.audio.decode import Span, stream_audio
 from whisperq.audio.waveform import SAMPLE_RATE
 from whisperq.audio.windows import split_at_pauses
 from whisperq.data.clip import Clip, Entry
@@ -26,7 +26,7 @@ def across_speakers(entries: Sequence[Entry], seed: int) -> list[Entry]:
     return _spread(by_name, lambda entry: entry.speaker or f"file {entry.name}", seed)
 
 
-def take_clips(scans: Sequence[Scan], count: int | None, seed: int, scratch: Path, *, calibrating: bool) -> list[Clip]:
+def pieces_of(scans: Sequence[Scan], *, calibrating: bool) -> list[tuple[Scan, Window | None]]:
     """Long recordings become windows, except that evaluation keeps one whole to score it against its transcript.
 
     Calibration leaves out silence, which has nothing to teach.
@@ -36,6 +36,11 @@ def take_clips(scans: Sequence[Scan], count: int | None, seed: int, scratch: Pat
         whole = len(found.windows) == 1 or (found.entry.text is not None and not calibrating)
         windows = [window for window in found.windows if not (calibrating and window.silent)]
         pieces += [(found, None)] if whole and windows else [(found, window) for window in windows]
+    return pieces
+
+
+def take_clips(scans: Sequence[Scan], count: int | None, seed: int, scratch: Path, *, calibrating: bool) -> list[Clip]:
+    pieces = pieces_of(scans, calibrating=calibrating)
     if count is not None and count < len(pieces):
         pieces = _spread(pieces, lambda piece: piece[0].entry.name, seed)[:count]
 
@@ -50,7 +55,7 @@ def _clips_of(found: Scan, windows: list[Window | None], scratch: Path) -> Itera
     entry, recording = found.entry, found.recording
     silent = all(window.silent for window in found.windows)
     told = entry.text, entry.language, entry.speaker
-    whole = Clip(entry.label, entry.path(), recording.samples, *told, recording, silent, entry.span)
+    whole = Clip(entry.label, entry.path(), recording.samples, *told, recording, silent, entry.span, entry.columns)
     wanted = {window.start: window for window in windows if window}
     if not wanted:
         if whole.seconds > SCORED_HOURS * 3600:
@@ -65,7 +70,8 @@ def _clips_of(found: Scan, windows: list[Window | None], scratch: Path) -> Itera
             np.save(path, audio)
             span = f"{start / SAMPLE_RATE:.2f}-{(start + len(audio)) / SAMPLE_RATE:.2f}s"
             part = replace(whole, id=f"{entry.label}#{span}", path=path, samples=len(audio), silent=window.silent)
-            yield replace(part, text=None, span=None)
+            place = Span((entry.span.start if entry.span else 0) + start / SAMPLE_RATE, part.seconds)
+            yield replace(part, text=None, span=None, cut_from=(whole.path, place))
 
 
 def _with_unique_ids(clips: list[Clip]) -> list[Clip]:

@@ -9,12 +9,14 @@ from itertools import islice
 from pathlib import Path
 
 from whisperq.data.clip import Clip, ClipSet, Entry, Recording, Source
+from whisperq.data.copies import Distinct
 from whisperq.data.languages import language_code
-from whisperq.data.readers.columns import ColumnChoice
+from whisperq.data.overlay import overlay_clips
+from whisperq.data.readers.columns import ColumnChoice, SliceColumns
 from whisperq.data.readers.paths import Listed
-from whisperq.data.sampling import across_speakers, take_clips
+from whisperq.data.sampling import across_speakers, pieces_of, take_clips
 from whisperq.data.scanning import Scan, Scanner
-from whisperq.data.sources import Purpose, open_source
+from whisperq.data.sources import Purpose, identity, location_of, open_source
 from whisperq.errors import InputError
 from whisperq.options import DataOptions, PathLike
 from whisperq.system.progress import log, progress
@@ -24,12 +26,15 @@ _NAMED = 20
 
 
 @contextmanager
-def selecting(options: DataOptions = DataOptions()) -> Iterator["Selector"]:
-    """Clips stay readable until the block ends: windows and streamed audio live in a scratch folder."""
+def selecting(options: DataOptions = DataOptions(), by: Sequence[str] = ()) -> Iterator["Selector"]:
+    """Clips stay readable until the block ends: windows and streamed audio live in a scratch folder.
+
+    `by` names the columns whose values the evaluation clips carry.
+    """
     language = language_code(options.language) if options.language else None
     columns = ColumnChoice(options.audio_column, options.text_column)
     with scratch_folder() as scratch:
-        yield Selector(options.seed, language, scratch, columns, options.skip_bad)
+        yield Selector(options.seed, language, scratch, columns, options.skip_bad, tuple(by))
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class Selector:
     scratch: Path
     choice: ColumnChoice
     skip_bad: bool
+    by: tuple[str, ...]
 
     def calibration(self, src: PathLike, samples: int) -> ClipSet:
         source = self._open(src, "calibration", samples)
@@ -53,9 +59,11 @@ class Selector:
     def both(self, calibration: PathLike, samples: int, data: PathLike, limit: int | None) -> tuple[ClipSet, ClipSet]:
         """(calibration, evaluation). One source named twice is split; two that overlap are pulled apart."""
         # One stream that serves both purposes has to be read for both.
-        wanted = limit + samples if limit and calibration == data else limit
+        location = identity(location_of(data))
+        same = identity(location_of(calibration)) == location
+        wanted = limit + samples if limit and same else limit
         scored = self._open(data, "evaluation", wanted)
-        one_stream = calibration == data and scored.origin == data
+        one_stream = same and location.startswith("hf:")
         tuned = scored if one_stream else self._open(calibration, "calibration", samples)
         self.choice.check_met()
         if tuned.origin == scored.origin:
@@ -78,22 +86,28 @@ class Selector:
         return clips, evaluation
 
     def _open(self, src: PathLike, purpose: Purpose, wanted: int | None) -> Source:
-        source = open_source(src, purpose, wanted, self.seed, self.scratch, self.choice)
-        if self.language and (others := {entry.language for entry in source.entries} - {None, self.language}):
-            named = f"{source.name} gives its own language ({', '.join(sorted(map(str, others)))}), which is used."
-            log.warning("%s --language %s applies only to clips that have none.", named, self.language)
-        entries = [replace(entry, language=entry.language or self.language) for entry in source.entries]
-        return replace(source, entries=across_speakers(entries, self.seed))
+        self.choice.by = SliceColumns(self.by if purpose == "evaluation" else ())
+        source = open_source(src, purpose, wanted, self.seed, self.scratch, self.choice, self.language)
+        return replace(source, entries=across_speakers(source.entries, self.seed))
 
     def _evaluation(self, source: Source, limit: int | None) -> ClipSet:
-        scanner, scans = Scanner(self.skip_bad), []
+        scanner, distinct, waiting = Scanner(self.skip_bad), Distinct(len(source.entries)), iter(source.entries)
         with progress("Checking the audio", min(limit or source.listed, source.listed)) as advance:
-            for found in islice(scanner.scan_all(source.entries, limit), limit):
-                scans.append(found)
+            for _ in islice(filter(distinct.add, scanner.scan_all(waiting, limit)), limit):
                 advance(1)
-        notes = _checked(scanner, source, bool(scans))
-        clips = take_clips(scans, limit, self.seed, self.scratch, calibrating=False)
-        return ClipSet(source.name, _in_order(clips), source.synthetic, source.hub_id, notes, len(scanner.problems))
+        notes = _checked(scanner, source, bool(distinct.scans))
+        for note in distinct.notes:
+            log.warning(note)
+        clips = take_clips(distinct.scans, limit, self.seed, self.scratch, calibrating=False)
+        more = (
+            source.listed > len(source.entries)
+            or len(pieces_of(distinct.scans, calibrating=False)) > len(clips)
+            or not all(map(distinct.holds, Scanner(skip_bad=True).scan_all(waiting, None)))
+        )
+        clips, unused = overlay_clips(clips, source.typed)
+        notes += distinct.notes + unused
+        skipped = len(scanner.problems)
+        return ClipSet(source.name, _in_order(clips), source.synthetic, source.hub_id, notes, skipped, more)
 
     def _calibration(
         self, source: Source, samples: int, apart_from: Sequence[Recording], may_be_empty: bool = False
@@ -131,10 +145,10 @@ class Selector:
             )
         taken = set(map(id, tuned))
         rest = [entry for entry in source.entries if id(entry) not in taken]
-        evaluation = self._evaluation(replace(source, entries=rest), limit)
+        left = source.listed - len(tuned)
+        evaluation = self._evaluation(replace(source, entries=rest, listed=left), limit)
         apart_from = list({clip.recording for clip in evaluation.clips})  # a source may hold copies
         clips, _ = self._calibration(replace(source, entries=tuned), samples, apart_from)
-        left = source.listed - len(tuned)
         note = f"{source.name} was split: {len(tuned)} recording(s) for calibration, {left} for evaluation."
         log.info(note)
         return clips, replace(evaluation, notes=(*evaluation.notes, note))

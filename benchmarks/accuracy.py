@@ -51,7 +51,7 @@ def error_change(clips: Sequence[Clip], before: Sequence[str], after: Sequence[s
     errors = np.array([[count.errors for count in part] for part in counts])
     _, groups = choose_groups(("speakers", [clip.speaker for clip in clips]), ("clips", range(len(clips))))
     first, second = 100 * errors.sum(axis=1) / words.sum()
-    change = with_interval(second - first, error_interval(errors[1] - errors[0], words, groups, 0), "+.2f")
+    change = with_interval(second - first, error_interval(errors[1] - errors[0], words, groups), "+.2f")
     return [f"{first:.2f}", f"{second:.2f}", change]
 
 

@@ -24,11 +24,11 @@ def main() -> None:
         baseline, *others = json.loads((folder / "report.json").read_text())["variants"]
         lines = [Line(**json.loads(line)) for line in (folder / "clips.jsonl").read_text().splitlines()]
         blind = [replace(line, reference=None) for line in sorted(lines, key=lambda line: line.clip)]
-        scorer = Scorer([line for line in blind if line.variant == baseline["name"]], seed=0)
+        plain = [line for line in blind if line.variant == baseline["name"] and not line.condition]
         for row in others:
-            score = scorer.score([line for line in blind if line.variant == row["name"]])
+            score = Scorer(plain).compare(plain, [line for line in blind if line.variant == row["name"]])
             change = with_interval(row["error_delta"], row["error_delta_ci"], "+.2f")
-            rows.append([baseline["model"], row["name"], with_interval(score.delta, score.interval, ".2f"), change])
+            rows.append([baseline["model"], row["name"], with_interval(score.delta, score.interval(), ".2f"), change])
     print(table(Table(["model", "variant", "disagreement %", "WER change, points"], rows, (0, 1))))
 
 

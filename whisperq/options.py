@@ -6,7 +6,7 @@ line makes a flag of each.
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import Field, dataclass, field, fields
 from functools import wraps
 from typing import Any, TypeVar
@@ -16,6 +16,10 @@ from whisperq.errors import InputError, check_not_negative, check_positive
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 _BUDGET = "The accuracy budget.  [default: 0.5, or 10% of the baseline's error if larger; in report, the run's]"
+_CURRENT = (
+    "a model, a CTranslate2 folder, a ggml file or a URL, "
+    "with any of ,compute-type=T ,device=D ,beam-size=N ,vad=true ,served-model=M"
+)
 SOURCES = "peoples-speech, demo, a folder, a manifest, a Parquet file or hf:NAME[:CONFIG[:SPLIT]]"
 
 
@@ -96,6 +100,37 @@ class RunOptions(Group):
     def __post_init__(self) -> None:
         check_not_negative(price_per_hour=self.price_per_hour)
         check_positive(price_per_hour=self.price_per_hour, timed_clips=self.timed_clips)
+
+
+@dataclass(frozen=True)
+class DecisionOptions(Group):
+    current: PathLike | None = option(None, "SPEC", f"What you run today: {_CURRENT}")
+    until_decided: bool = option(False, "", "Score only until the choice is proven or ruled out.")
+    time_limit: float | None = option(None, "MINUTES", "With --until-decided: stop in time to end by then.")
+    settle_all: bool = option(False, "", "With --until-decided: settle every candidate's accuracy, and not only the best.")
+
+    def __post_init__(self) -> None:
+        check_positive(time_limit=self.time_limit)
+        if (self.time_limit or self.settle_all) and not self.until_decided:
+            flag = "--time-limit" if self.time_limit else "--settle-all"
+            raise InputError(f"{flag} is for a run with --until-decided. Add that, or drop {flag}.")
+
+
+@dataclass(frozen=True)
+class TrafficOptions(Group):
+    """What production's audio and requests are like, and what matters in them."""
+
+    by: list[str] | Sequence[str] | None = option(None, "COLUMN", "Judge each value of this column too. Repeatable.")
+    condition: list[str] | Sequence[str] | None = option(
+        None, "phone|noise:FILE:DB", "Score the clips again, degraded in this way. Repeatable."
+    )
+    terms: PathLike | None = option(None, "FILE", "Names and products, one a line, to measure the recall of.")
+    prompt: str | None = option(None, "TEXT", "The prompt that every row is given.")
+
+    def __post_init__(self) -> None:
+        for name in ("by", "condition"):  # one may be given without a list
+            given = getattr(self, name)
+            object.__setattr__(self, name, list(dict.fromkeys([given] if isinstance(given, str) else given or ())) or None)
 
 
 @dataclass(frozen=True)

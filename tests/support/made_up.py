@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from whisperq.evaluation.judge import give_verdicts, score_run
+from whisperq.evaluation.judge import give_verdicts
 from whisperq.evaluation.report import Data
+from whisperq.evaluation.tally import score_run
 from whisperq.options import Budget
 from whisperq.scoring.rows import Line, Row
 

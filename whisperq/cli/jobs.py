@@ -8,15 +8,16 @@ from typer import Argument, Exit, Option
 import whisperq
 from whisperq.cli import options as o
 from whisperq.evaluation.report import Report
-from whisperq.options import Budget, CalibrationOptions, DataOptions, Placement, RunOptions, SearchOptions
+from whisperq.options import Budget, CalibrationOptions, DataOptions, DecisionOptions, Placement, RunOptions, SearchOptions, TrafficOptions
 from whisperq.system.progress import log
 from whisperq.techniques.table import TECHNIQUES
 
 _RECIPES = "w8a8, w4a16, w8a16, fp8, auto, stock-w4a16, rtn-w4a16 (and -w8a8), or the path of an llm-compressor YAML"
 _VARIANT = "[NAME=]MODEL[,runtime=R][,quantization=fp8], or [NAME=]URL[,served-model=M]"
+_JUDGING = Budget, DecisionOptions, TrafficOptions, RunOptions
 
 
-@o.flags(CalibrationOptions, SearchOptions, DataOptions, Placement, *TECHNIQUES, Budget, RunOptions)
+@o.flags(CalibrationOptions, SearchOptions, DataOptions, Placement, *TECHNIQUES, *_JUDGING)
 def compare(
     model: o.Model,
     data: o.Data,
@@ -33,6 +34,7 @@ def compare(
 ) -> None:
     """Quantize a model several ways, and say which pays off."""
     options |= o.given(recipes=recipe, batch_size=o.numbers(batch_size, "--batch-size"), base_model=base_model)
+    options |= _settling(require, options)
     show(whisperq.compare(model, data=data, out=out, runtime=runtime, overwrite=overwrite, **options), out, require)
 
 
@@ -62,7 +64,7 @@ def quantize(
         raise Exit(3)
 
 
-@o.flags(DataOptions, Placement, *TECHNIQUES, Budget, RunOptions)
+@o.flags(DataOptions, Placement, *TECHNIQUES, *_JUDGING)
 def evaluate(
     baseline: Annotated[str, Argument(metavar="BASELINE", help=f"The float model: {_VARIANT}")],
     data: o.Data,
@@ -79,8 +81,14 @@ def evaluate(
     """Measure models against a baseline, and give each a verdict."""
     sizes, levels = o.numbers(batch_size, "--batch-size"), o.numbers(concurrency, "--concurrency")
     options |= o.given(batch_size=sizes, concurrency=levels, base_model=base_model, runtime=runtime)
+    options |= _settling(require, options)
     report = whisperq.evaluate(baseline, candidates or (), data=data, out=out, overwrite=overwrite, **options)
     show(report, out, require)
+
+
+def _settling(require: str | None, options: dict[str, Any]) -> dict[str, bool]:
+    """A gate on every candidate must not fail for one that the run had no other reason to finish."""
+    return {"settle_all": True} if require == "holds" and options["until_decided"] else {}
 
 
 def show(report: Report, out: Path, require: str | None) -> None:
@@ -88,6 +96,8 @@ def show(report: Report, out: Path, require: str | None) -> None:
 
     log.info("The full report is in %s\n", out / "report.html")
     print(render_terminal(report), flush=True)
-    if require and not report.pays_off:
-        log.error("--require pays-off was not met.")
+    if require and not (report.holds if require == "holds" else report.pays_off):
+        failing = ", ".join(f"{row.name} ({row.accuracy})" for row in report.tested if row.accuracy != "holds")
+        cause = f": {failing or 'there is no candidate'}" if require == "holds" else ""
+        log.error("--require %s was not met%s.", require, cause)
         raise Exit(3)

@@ -13,7 +13,7 @@ from whisperq.runtimes import RUNTIMES
 
 Command = Callable[..., None]
 
-_REQUIRE = "Exit with status 3 unless a candidate pays off at every batch size."
+_REQUIRE = "Exit with status 3 unless a candidate pays off at every batch size, or every candidate's accuracy holds."
 _RUNTIMES = f"{', '.join(RUNTIMES)}.  [default: an export's own; onnx; on a GPU, vllm or else torch]"
 Model = Annotated[str, Argument(metavar="MODEL", help="A Hub id or a folder.")]
 BaseModel = Annotated[str | None, Option(metavar="MODEL", help="What a Trainer checkpoint or adapter came from.")]
@@ -25,7 +25,7 @@ Runtimes = Annotated[str | None, Option(metavar="NAME[,NAME]", help=_RUNTIMES)]
 BatchSizes = Annotated[
     str | None, Option(metavar="N[,N]", help="Each size gets its own verdicts.  [default: 1; compare on a GPU: 1,32]")
 ]
-Require = Annotated[Literal["pays-off"] | None, Option(metavar="pays-off", help=_REQUIRE)]
+Require = Annotated[Literal["pays-off", "holds"] | None, Option(metavar="pays-off|holds", help=_REQUIRE)]
 
 
 def flags(*groups: type[Group], only: Container[str] | None = None) -> Callable[[Command], Command]:

@@ -10,8 +10,9 @@ from whisperq.checkpoint.output import check_output_folder
 from whisperq.data.selection import selecting
 from whisperq.data.sources import check_sources
 from whisperq.errors import InputError
-from whisperq.evaluation.judge import give_verdicts
-from whisperq.evaluation.loads import Workload, plan_loads
+from whisperq.evaluation.invocation import Invocation, with_commas
+from whisperq.evaluation.job import Job, Traffic, check_workload
+from whisperq.evaluation.loads import plan_loads
 from whisperq.evaluation.notes import check_languages
 from whisperq.evaluation.plan import check_some_holds, place_all, runtimes_named
 from whisperq.evaluation.ray.cluster import Cluster
@@ -46,6 +47,8 @@ def compare(
     techniques: Techniques,
     budget: groups.Budget,
     run: groups.RunOptions,
+    decision: groups.DecisionOptions,
+    traffic: groups.TrafficOptions,
     overwrite: bool = False,
 ) -> Report:
     """Leaves a checkpoint for each recipe in `out/<recipe>`, and the report in `out`.
@@ -55,8 +58,10 @@ def compare(
     """
     # All that can be refused is refused first.
     out = Path(out)
+    job = Job(out=out, budget=budget, overwrite=overwrite, price_per_hour=run.price_per_hour, decision=decision)
     check_sources(evaluation=data, calibration=tuning.calibration)
     check_report_folder(out, overwrite)
+    production = Traffic.read(traffic)
     base, runtimes = open_float(model, reading.language, base_model), runtimes_named(runtime)
     asked = Variant(base, techniques=techniques, label=FLOAT)
     floats = place_all([asked], runtimes, placement, suggest=True)
@@ -70,17 +75,21 @@ def compare(
     if not auto:
         refuse_without_auto(**vars(search))
     _check_names([*(plan.name for plan in plans), *[AUTO] * bool(auto)])
-    cluster = Cluster.of(run)
-    inputs = [base.folder, model, base_model, data, tuning.calibration, *given]
+    job = replace(job, cluster=Cluster.of(run)).with_current(placement, base_model, loads)
+    options = tuning, search, reading, placement, *techniques, budget, run, decision, traffic
+    settings = {"recipe": None if recipes is DEFAULT_RECIPES else given, "base_model": base_model, "runtime": with_commas(runtime)}
+    settings |= {"batch_size": batch_size and with_commas(load.batch_size for load in loads)}
+    job = replace(job, invocation=Invocation.of("compare", [model], options, data=data, out=out, **settings))
+    inputs = [base.folder, model, base_model, data, tuning.calibration, *given, decision.current]
     inputs += [helper.folder for variant in floats for helper in variant.helpers]
 
-    with run_folder(out, overwrite), selecting(reading) as select:
+    with run_folder(out, overwrite), selecting(reading, traffic.by or ()) as select:
         if auto or any(plan.needs_data for plan in plans):
             calibration, clips = select.both(tuning.calibration, tuning.samples, data, reading.limit)
             check_languages(base, calibration)
         else:
             calibration, clips = None, select.evaluation(data, reading.limit)
-        check_languages(base, clips)
+        check_workload([*floats, *filter(None, [job.current])], workload := production.on(clips, loads, reading.seed))
         text = tuning.calibration_text
         quantizer = Quantizer(base, calibration, text, reading.seed, placement.threads, placement.device)
 
@@ -105,8 +114,7 @@ def compare(
         for scheme in runtime_of(floats[0]).load_time_schemes if floats[0].on_gpu else ():
             models.append(replace(asked, runtime=floats[0].runtime, quantization=scheme, label=""))
         placed = place_all(models, runtimes, placement, suggest=True)
-        measured = run_evaluation(placed, Workload(clips, loads, reading.seed), out, overwrite, cluster)
-        return finish_run(give_verdicts(measured, budget, run.price_per_hour), out)
+        return finish_run(run_evaluation(placed, workload, job), out)
 
 
 def _recipes_to_build(given: list[PathLike], shape: Shape, runtimes: list[Runtime], by_default: bool) -> list[Recipe]:

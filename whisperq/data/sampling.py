@@ -39,6 +39,11 @@ def pieces_of(scans: Sequence[Scan], *, calibrating: bool) -> list[tuple[Scan, W
     return pieces
 
 
+def clips_across_speakers(clips: Sequence[Clip], seed: int) -> list[Clip]:
+    """The same order for clips, so that any number from the front is a fair sample."""
+    return _spread(clips, lambda clip: clip.speaker or clip.recording.digest, seed)
+
+
 def take_clips(scans: Sequence[Scan], count: int | None, seed: int, scratch: Path, *, calibrating: bool) -> list[Clip]:
     pieces = pieces_of(scans, calibrating=calibrating)
     if count is not None and count < len(pieces):

@@ -16,7 +16,7 @@ def measure_divergence(
     variants: Sequence[Variant], clips: Sequence[Clip], seed: int, waiting: Container[str]
 ) -> dict[tuple[str, str], Divergence]:
     """(variant, clip id) -> divergence from the first variant, on a sample of the clips that is still `waiting`."""
-    teacher, *others = variants
+    teacher, *others = (variant for variant in variants if not variant.current)
     tokens = _token_ids(teacher)
     lossy = [variant for variant in others if all(technique.lossy for technique in variant.techniques)]
     students = [variant for variant in lossy if tokens and _token_ids(variant) == tokens]

@@ -16,7 +16,8 @@ from whisperq.system.progress import log
 REPORT = "report.json"
 VIEWS = ("report.md", "report.html")
 JOURNAL = "clips.jsonl"
-UNFINISHED = "unfinished.json"  # there from the first line until the reports are written
+SHEET = "to-transcribe.csv"
+UNFINISHED = "unfinished.json"  # there from the first line until the reports are written, and after a time limit
 _VERSION = 1
 
 
@@ -30,6 +31,7 @@ class Journal:
         self.lines: list[Line] = []
         self.executions: dict[str, dict[str, Any]] = {}  # by variant
         self.peaks: dict[str, int] = {}  # by row
+        self.stretch: dict[str, Any] | None = None  # of --until-decided: the one that is under way
         state = read_json(out / UNFINISHED) if (out / UNFINISHED).is_file() else {}
         if not (state and (out / JOURNAL).is_file() and (out / JOURNAL).stat().st_size):
             return
@@ -45,10 +47,15 @@ class Journal:
             log.warning("Starting again, since these have changed since the unfinished run: %s.", ", ".join(changed))
         else:
             self.lines, self.executions, self.peaks = _read(out / JOURNAL), state["executions"], state["peaks"]
+            self.stretch = state.get("stretch")
+            log.info("Resuming: %s results are kept from the interrupted run.", f"{len(self.lines):,}")
 
     def keep(self, wanted: Callable[[Line], bool]) -> None:
-        """Before the first `add`."""
+        """Before a stretch of work. The file, and `stretch`, are written again with its first line."""
         self.lines = list(filter(wanted, self.lines))
+        if self._file:
+            self._file.close()
+            self._file = None
 
     def add(self, lines: Sequence[Line], variant: str, execution: dict[str, Any], peak: int | None) -> None:
         """The lines of one call. Loads come lightest first, so each row has its own `peak` of memory."""
@@ -62,7 +69,7 @@ class Journal:
             write_text(self._out / JOURNAL, map(_written, self.lines))
             self._file = (self._out / JOURNAL).open("a", encoding="utf-8", errors="backslashreplace")
         if news:
-            state = {"inputs": self._inputs, "executions": self.executions, "peaks": self.peaks}
+            state = {"inputs": self._inputs, "executions": self.executions, "peaks": self.peaks, "stretch": self.stretch}
             write_json(self._out / UNFINISHED, {"format_version": _VERSION, **state})
         for line in lines:
             self._file.write(_written(line))

@@ -1,127 +1,77 @@
-"""From the lines of `clips.jsonl` to a report. Nothing here runs a model."""
+"""Verdicts and the recommendation. They need only the rows, so a saved report can be judged again."""
 
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
-from typing import Any
+from statistics import NormalDist
 
-from whisperq.decoding.teacher_forcing import Divergence
-from whisperq.evaluation.notes import notes_for
-from whisperq.evaluation.reasons import explain, explain_baseline, recommend, same_run
-from whisperq.evaluation.report import Data, Report
+from whisperq.evaluation.choice import recommend
+from whisperq.evaluation.reasons import explain, explain_baseline
+from whisperq.evaluation.report import Report
+from whisperq.evaluation.standing import could_be_picked, distinct_rows, has_enough_text, same_run, what_is_undecided
 from whisperq.options import Budget
-from whisperq.scoring.accuracy import Scorer
-from whisperq.scoring.rows import Line, Row
-from whisperq.scoring.slices import Slicer
-from whisperq.scoring.timing import speedup, summarize_timing
-from whisperq.scoring.verdict import Scoring, decide, default_budget, judge_accuracy, judge_speed
-from whisperq.techniques.table import techniques_of
-
-
-def score_run(
-    unscored: Sequence[Row], lines: Sequence[Line], data: Data, environment: dict[str, Any], seed: int
-) -> Report:
-    """The first row is the plain float baseline."""
-    by_row: dict[str, list[Line]] = defaultdict(list)
-    for line in sorted(lines, key=lambda line: line.clip):
-        by_row[line.variant].append(line)
-    scorer = Scorer(by_row[unscored[0].name], seed)
-    slicer = Slicer(by_row[unscored[0].name], seed, labelled=scorer.metric != "disagreement")
-    named = {row.name: row for row in unscored}
-    rows = _with_believable_floors([_scored(row, named, by_row, scorer, slicer, seed) for row in unscored])
-    budget = default_budget(rows[0].error_rate)
-    scoring = Scoring(scorer.metric, scorer.clips, scorer.words, scorer.languages, scorer.resampled, budget)
-    return Report(
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
-        seed=seed,
-        environment=environment,
-        data=data,
-        scoring=scoring,
-        notes=notes_for(data, scoring, rows, lines),
-        variants=rows,
-        lines=tuple(lines),
-    )
+from whisperq.scoring.intervals import TAIL
+from whisperq.scoring.proof import Allowance, with_unseen_runaways
+from whisperq.scoring.rows import Row
+from whisperq.scoring.slices import judge_slice
+from whisperq.scoring.verdict import decide, judge_accuracy, judge_speed
 
 
 def give_verdicts(report: Report, budget: Budget, price: float | None = None) -> Report:
-    """Needs only the rows, so a saved report can be judged again, with another budget or price for an hour."""
-    price = price or report.price_per_hour
+    """`price` is for an hour. It and the budgets replace the report's own where they are given."""
     scoring = replace(report.scoring, **{name: value for name, value in vars(budget).items() if value is not None})
-    rows = [_with_verdict(row, report, scoring, price) for row in report.variants]
-    plains = dict.fromkeys(row.plain for row in rows)
-    choices = tuple(recommend([row for row in rows if row.plain == plain], scoring) for plain in plains)
+    scoring = replace(scoring, budget_given=scoring.budget_given or budget.max_wer_increase is not None)
+    report = replace(report, scoring=scoring, price_per_hour=price or report.price_per_hour)
+    rows = (_upgraded(row, report) if row.scored_clips is None else row for row in report.variants)
+    report = replace(report, variants=tuple(_with_verdict(row, report) for row in rows))
+    choices = tuple(recommend(report, row) for row in report.variants if row.name == row.plain)
     text = "\n".join(f"At {choice.load}: {choice.text}" if choices[1:] else choice.text for choice in choices)
-    report = replace(report, scoring=scoring, price_per_hour=price, variants=tuple(rows))
     return replace(report, recommendation=text, choices=choices)
 
 
-def _with_believable_floors(rows: Sequence[Row]) -> tuple[Row, ...]:
-    """A CPU's peak rates are measured. A row that beats its floor shows that they came out too low, for every row."""
-    on_cpu = [row for row in rows if row.device == "cpu"]
-    if not any(row.latency_ms and row.latency_ms.mean < (row.estimated_floor_ms or 0) for row in on_cpu):
-        return tuple(rows)
-    return tuple(replace(row, estimated_floor_ms=None) if row.device == "cpu" else row for row in rows)
+def _upgraded(row: Row, report: Report) -> Row:
+    """An earlier release stored no worst case. Its 95% interval is widened to give one."""
+    clips, words = report.scoring.clips, report.scoring.words
+    row = replace(row, scored_clips=clips, scored_words=words)
+    if row.baseline is None or row.error_delta is None or row.error_delta_ci is None:
+        return row
+
+    def broke(own: Row) -> bool:
+        ours, theirs = own.failures, report[own.plain].failures
+        return ours.runaway > theirs.runaway or ours.empty > theirs.empty
+
+    rivals = list(filter(could_be_picked, report.variants))
+    allowance = Allowance(max(1, distinct_rows(rivals)), runaways=broke(row) or any(map(broke, rivals)))
+    widening = NormalDist().inv_cdf(allowance.tail) / NormalDist().inv_cdf(TAIL)
+    limit = row.error_delta + widening * (row.error_delta_ci[1] - row.error_delta)
+    worst = with_unseen_runaways(row.error_delta, limit, clips, words, allowance)
+    one_in = None if broke(row) else worst.unseen_one_in
+    return replace(row, worst_case_points=worst.points, seen_worst_case_points=limit, unseen_runaway_one_in=one_in)
 
 
-def _scored(
-    row: Row, rows: dict[str, Row], lines: dict[str, list[Line]], scorer: Scorer, slicer: Slicer, seed: int
-) -> Row:
-    name, score = row.name, scorer.score(lines[row.name])
-    baseline = rows[row.baseline or name]
-    gain, gain_ci = speedup(lines[baseline.name], lines[name], seed)
-    total, total_ci = speedup(lines[row.plain], lines[name], seed)
-    ours, theirs = row.compared_bytes, baseline.compared_bytes
-    parts = (Divergence(line.forced_tokens or 0, line.kl_nats or 0, line.agreeing_tokens or 0) for line in lines[name])
-    forced = sum(parts, Divergence())
-    own_float = next(other for other in rows.values() if (other.runtime, other.plain) == (row.runtime, row.plain))
-    apart = own_float.name not in (name, row.plain) and not own_float.candidate
-    own_delta, own_ci = scorer.change(lines[own_float.name], lines[name]) if apart else (None, None)
-    for technique in techniques_of(row):
-        row = replace(row, **technique.measure(row, lines, seed))
-    return replace(
-        row,
-        **summarize_timing(lines[name]),
-        metric=scorer.metric,
-        error_rate=score.error_rate,
-        error_delta=score.delta,
-        error_delta_ci=score.interval,
-        runtime_error_delta=own_delta,
-        runtime_error_delta_ci=own_ci,
-        breakage_ci=score.breakage,
-        kl_millinats=forced.millinats if forced.tokens else None,
-        top1_agreement=forced.agreement if forced.tokens else None,
-        forced_tokens=forced.tokens or None,
-        by_language=slicer.by_language(lines[name]),
-        by_length=slicer.by_length(lines[name]),
-        failures=score.failures,
-        worst_clips=score.worst,
-        speedup=gain,
-        speedup_ci=gain_ci,
-        total_speedup=total,
-        total_speedup_ci=total_ci,
-        size_ratio=ours / theirs if ours and theirs else None,
-    )
-
-
-def _with_verdict(row: Row, report: Report, scoring: Scoring, price: float | None) -> Row:
+def _with_verdict(row: Row, report: Report) -> Row:
+    scoring, price = report.scoring, report.price_per_hour
     row = replace(row, cost_per_1000_hours=1000 * price / row.rtfx if price and row.rtfx else None)
     if row.baseline is None:
         return replace(row, reason=explain_baseline(row))
     baseline, plain = report[row.baseline], report[row.plain]
-    accuracy = judge_accuracy(row.error_delta_ci, row.breakage_ci, scoring)
+    slices = tuple(judge_slice(part, scoring) for part in row.slices)
+    accuracy = judge_accuracy(row.error_delta_ci, row.breakage_ci, scoring, has_enough_text(row))
+    if any(part.accuracy == "hurts" for part in slices):
+        accuracy = "hurts"
     speed = judge_speed(row.speedup_ci)
     if speed != "not-measured" and same_run(row, baseline):  # one interval in twenty misses, and this one we can know
         speed = "same"
     verdict = decide(accuracy, speed, row.size_ratio)
     row = replace(row, factors=_factors(row, baseline, report), accuracy=accuracy, speed=speed, verdict=verdict)
+    row = replace(row, slices=slices, undecided=what_is_undecided(row, baseline, scoring))
     return replace(row, reason=explain(row, baseline, plain, scoring))
 
 
 def _factors(row: Row, baseline: Row, report: Report) -> dict[str, float]:
     """Each technique is credited with what it gains in float, on top of those before it. Quantization gets the rest."""
+    if row.current:
+        return {}
     before, factors, names = report[row.plain], {}, list(row.techniques)
-    alike = [other for other in report.variants if (other.plain, other.runtime) == (row.plain, before.runtime)]
+    alike = [other for other in report.beside(row) if other.runtime == before.runtime and not other.current]
     in_float = {tuple(other.techniques): other for other in alike if not other.candidate}
     in_float[tuple(names)] = baseline if baseline.techniques else row
     for count, name in enumerate(names if row.runtime == before.runtime else (), 1):
@@ -129,6 +79,6 @@ def _factors(row: Row, baseline: Row, report: Report) -> dict[str, float]:
         if not (after and after.total_speedup and before.total_speedup):
             break
         factors[name], before = after.total_speedup / before.total_speedup, after
-    if row.speedup and row.scheme not in (baseline.scheme, "float", "unknown"):
+    if row.speedup and row.scheme not in (baseline.scheme, "float", "unknown") and not row.other_weights:
         factors["quantization"] = row.speedup
     return factors

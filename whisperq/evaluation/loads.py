@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from whisperq.data.clip import Clip, ClipSet
+from whisperq.data.conditions import Condition
+from whisperq.data.readers.sheets import NO_SPEECH
 from whisperq.decoding import Drafting
 from whisperq.errors import InputError, check_positive
 from whisperq.runtimes import Variant
 from whisperq.runtimes.process.messages import Message
 from whisperq.scoring.rows import Line
+from whisperq.scoring.terms import Terms
 
 # A burst's last requests run with fewer beside them. Several to a slot keep that tail a small part of it.
 _REQUESTS_A_SLOT = 4
@@ -29,7 +32,7 @@ class Load:
         rng = random.Random(seed)
         if self.concurrency and self.concurrency > 1:  # mixed lengths, as real traffic has
             size = max(self.concurrency, min(_REQUESTS_A_SLOT * self.concurrency, len(clips) // 3))
-            count = len(clips) // size
+            count = max(1, len(clips) // size)
             groups = [rng.sample(burst, len(burst)) for burst in (ordered[first::count] for first in range(count))]
         else:  # similar lengths
             groups = [ordered[first : first + self.batch_size] for first in range(0, len(ordered), self.batch_size)]
@@ -45,6 +48,9 @@ class Workload:
     data: ClipSet
     loads: Sequence[Load]
     seed: int
+    conditions: Sequence[Condition] = ()
+    prompt: str | None = None
+    terms: Terms | None = None
 
 
 def plan_loads(
@@ -62,6 +68,12 @@ def plan_loads(
     return [Load(1, level, load_suffix(1, level) if levels[1:] else "") for level in levels]
 
 
+def load_options(loads: Sequence[Load]) -> dict[str, str]:
+    """The options that would plan these again."""
+    found = {name: sorted({getattr(load, name) or 1 for load in loads}) for name in ("batch_size", "concurrency")}
+    return {name: ",".join(map(str, values)) for name, values in found.items() if values != [1]}
+
+
 def load_suffix(batch_size: int, concurrency: int | None) -> str:
     return f"@c{concurrency}" if (concurrency or 1) > 1 else f"@{batch_size}" if batch_size > 1 else ""
 
@@ -77,11 +89,14 @@ class Call:
     round: int
     number: int
     clips: Sequence[Clip]
+    timed: bool = True
+    prompt: str | None = None
 
     @property
     def request(self) -> Message:
         languages = [clip.language for clip in self.clips]
-        return {"languages": languages, "batch_size": self.load.batch_size, "concurrency": self.load.concurrency}
+        load = {"batch_size": self.load.batch_size, "concurrency": self.load.concurrency}
+        return {"languages": languages, "prompt": self.prompt, **load}
 
     def keys(self, variant: Variant) -> list[tuple[str, str]]:
         return [(variant.name + self.load.suffix, clip.id) for clip in self.clips]
@@ -100,7 +115,9 @@ class Call:
                 seconds=clip.seconds,
                 silent=clip.silent,
                 given_language=clip.language,
-                reference=clip.text,
+                columns=dict(clip.columns),
+                condition=clip.condition.name if clip.condition else None,
+                reference=NO_SPEECH if clip.from_sheet and not clip.text else clip.text,  # a blank might be missing
                 round=self.round,
                 call=1_000_000 * place + self.number if self.load.concurrency else self.number,  # a request is a call
             )

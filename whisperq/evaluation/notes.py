@@ -3,17 +3,22 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from whisperq.checkpoint import Checkpoint
+import numpy as np
+
+from whisperq.checkpoint import FLOAT, Checkpoint
 from whisperq.checkpoint.record import CalibrationRecord
 from whisperq.data.clip import ClipSet
 from whisperq.data.languages import UNSPACED
 from whisperq.errors import InputError
 from whisperq.evaluation.reasons import overhead_bound
 from whisperq.evaluation.report import Data
-from whisperq.runtimes import RUNTIMES, SERVER
+from whisperq.runtimes.table import ALL_RUNTIMES
 from whisperq.runtimes.variant import Variant
+from whisperq.scoring.accuracy import Comparison
+from whisperq.scoring.proof import Allowance
+from whisperq.scoring.references import Fit
 from whisperq.scoring.rows import Line, Row
-from whisperq.scoring.verdict import Scoring
+from whisperq.scoring.verdict import MIN_CLIPS, Scoring
 from whisperq.system.progress import log
 
 
@@ -24,19 +29,29 @@ def notes_for(data: Data, scoring: Scoring, rows: Sequence[Row], lines: Sequence
     if data.skipped:
         notes.append(f"{data.skipped:,} recording(s) could not be used, and were left out for every variant.")
     if sampled := [row.timed_clips for row in rows if row.timed_clips and row.timed_clips < data.clips]:
-        notes.append(
-            f"Times come from {min(sampled):,} of the {data.clips:,} clips, on one machine. A cluster did the rest."
-        )
+        counts = " to ".join(f"{count:,}" for count in sorted({min(sampled), max(row.timed_clips or 0 for row in rows)}))
+        notes.append(f"Times come from {counts} of the {data.clips:,} clips, on one machine. The rest were only scored.")
+    for row in rows:
+        if row.other_weights and not row.techniques and row.plain == rows[0].name:
+            notes.append(
+                f"{row.name} was not made from the baseline, but from other weights. Its gain or loss is not "
+                "quantization's alone: to measure that, give the model that it came from as the baseline."
+            )
+        if row.current and row.plain == rows[0].name:
+            notes.append(f"{row.name} is {row.model}, in {'; '.join((f'{row.runtime} ({row.device})', *row.deviations))}.")
     if scoring.metric == "disagreement":
         notes.append("There are no transcripts, so the score is disagreement with the baseline's text. It is not WER.")
     if unscored := data.clips - scoring.clips:
-        notes.append(f"{unscored} clip(s) have no transcript. They were timed, and are not in the error rate.")
+        notes.append(
+            f"{unscored:,} clip(s) have no transcript, and are not in the error rates. In the change, each counts for "
+            "as much as its two texts differ, either way, which widens the interval."
+        )
     unspaced = [code for code in scoring.languages if code in UNSPACED]
     if unspaced and len(unspaced) < len(scoring.languages):
         notes.append(f"In {', '.join(unspaced)}, each character counts as one word.")
     if {"zh", "yue"} & set(unspaced):
         notes.append("Whisper writes both Simplified and Traditional characters. The other form counts as an error.")
-    used = [runtime for runtime in (*RUNTIMES.values(), SERVER) if any(row.runtime == runtime.name for row in rows)]
+    used = [runtime for runtime in ALL_RUNTIMES.values() if any(row.runtime == runtime.name for row in rows)]
     notes += [runtime.note for runtime in used if runtime.note]
     guarded = {runtime.name for runtime in used if runtime.guards_loops}
     if retries := sum(line.retries for line in lines):
@@ -50,10 +65,27 @@ def notes_for(data: Data, scoring: Scoring, rows: Sequence[Row], lines: Sequence
         )
     if any(row.failures.runaway and row.runtime in guarded for row in rows):
         notes.append("The repetition guard cuts loops short here. Served without one, they cost more words and time.")
-    elif rows[1:] and scoring.clips >= 30 and not any(row.failures.runaway for row in rows):
-        # The rule of three
-        notes.append(f"No clip ran away. A runaway rarer than 1 in {data.clips // 3} clips could have gone unseen.")
+    elif rows[1:] and data.clips >= MIN_CLIPS and not any(row.failures.runaway for row in rows):
+        one_in = int(data.clips / Allowance().missed_runaways)
+        notes.append(f"No clip ran away. A runaway rarer than 1 in {one_in:,} clips could have gone unseen.")
     return tuple(notes)
+
+
+def transcript_notes(baseline: Comparison, fit: Fit) -> list[str]:
+    """These name clips, and so are never published."""
+    notes = [f"There is no verdict. {fit.unusable}"] if fit.unusable else []
+    for clip, other in list(fit.misplaced.items())[:1]:
+        notes.append(
+            f"In {len(fit.misplaced):,} clip(s), the baseline heard another clip's transcript. "
+            f"For example, what is said in {clip} is written for {other}."
+        )
+    lines = (pair.after for pair in baseline.pairs)
+    if blank := [line.clip for line in lines if line.reference == "" and not line.silent]:
+        notes.append(
+            f"{len(blank)} clip(s), such as {blank[0]}, have sound and an empty transcript. They are scored as holding "
+            "no speech, so every word written for them is an error."
+        )
+    return notes
 
 
 _COMMON_SHARE = 0.1
@@ -70,12 +102,27 @@ def check_languages(checkpoint: Checkpoint, clips: ClipSet) -> None:
 def calibration_overlap(variant: Variant, clips: ClipSet) -> int:
     """How many of the recordings its weights were tuned on."""
     heard = set(calibration.recordings or ()) if (calibration := _calibration(variant)) else set()
-    heard |= set() if variant.served else set(variant.checkpoint.record.head_recordings or ())
+    heard |= set() if variant.opaque else set(variant.checkpoint.record.head_recordings or ())
     return len({clip.recording.digest for clip in clips.clips} & heard)
 
 
 def _calibration(variant: Variant) -> CalibrationRecord | None:
-    return None if variant.served else variant.checkpoint.provenance.calibration
+    return None if variant.opaque else variant.checkpoint.provenance.calibration
+
+
+def has_other_weights(variant: Variant, baseline: Variant) -> bool:
+    """By its record or, for a checkpoint that someone else made, by weights that no recipe changes."""
+    if not variant.candidate or variant.opaque or baseline.opaque:
+        return False
+    model, base = variant.checkpoint, baseline.checkpoint
+    if "unknown" in (model.scheme, base.scheme):
+        return False
+    ours, theirs = (each.digest if each.scheme == FLOAT else each.provenance.base_digest for each in (model, base))
+    if ours and theirs:
+        return ours != theirs
+    samples = model.encoder_sample, base.encoder_sample
+    # The tolerance is for a copy in bfloat16.
+    return model.shape != base.shape or (all(samples) and not np.allclose(*samples, rtol=2**-7, atol=1e-6))
 
 
 def language_warnings(variants: Sequence[Variant], languages: Sequence[str]) -> list[str]:
@@ -103,11 +150,6 @@ def data_warnings(variants: Sequence[Variant], clips: ClipSet) -> list[str]:
                 f"{variant.label} was calibrated on {shared} of these recordings. "
                 "That overlap flatters it: evaluate on other audio."
             )
-    if blank := [clip.id for clip in clips.clips if clip.text == "" and not clip.silent]:
-        warnings.append(
-            f"{len(blank)} clip(s), such as {blank[0]}, have sound and an empty transcript. They are scored as holding "
-            "no speech, so every word written for them is an error."
-        )
     for warning in warnings:
         log.warning(warning)
     return warnings

@@ -55,10 +55,10 @@ def place_all(
     return [place(each if each.served else suited(each), placement, timed=True) for each in labelled(spread)]
 
 
-def plan_rows(models: Sequence[Variant]) -> list[Variant]:
+def plan_rows(models: Sequence[Variant], current: Variant | None = None) -> list[Variant]:
     """Each model with every subset of its techniques, and the float rows that those are judged against.
 
-    The first model is the baseline, and the first row is that with no techniques.
+    The first model is the baseline, and the first row is that with no techniques. `current` comes last, as it is.
     """
     base, rows = models[0], dict[str, Variant]()
     if base.scheme not in (FLOAT, Endpoint.scheme):
@@ -99,6 +99,8 @@ def plan_rows(models: Sequence[Variant]) -> list[Variant]:
         # No gain of a plain float row can be taken for quantization's.
         direct = model.served or (model.scheme == FLOAT and not subset)
         add(variant, plain if direct else like_baseline(variant), candidate=True)
-        if not (subset or model.served or base.served) and model.checkpoint.shape != base.checkpoint.shape:
-            log.warning("%s is not the baseline's model: its gain or loss is not all quantization's.", model.label)
+    if current:
+        if current.name in rows:
+            raise InputError(f"The row of --current is called '{current.name}'. Give the other another name: NAME=MODEL.")
+        add(current, plain, candidate=False)
     return list(rows.values())

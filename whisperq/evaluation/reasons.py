@@ -1,14 +1,13 @@
-"""A verdict and a recommendation, in plain words."""
+"""A row's verdict, in plain words."""
 
-from collections.abc import Sequence
 from dataclasses import fields
 from math import ceil, log10
 
-from whisperq.evaluation.report import Choice
+from whisperq.evaluation.standing import clips_needed, has_enough_text, same_run
 from whisperq.roofline.floor import OVERHEAD_FACTOR
-from whisperq.scoring.rows import Failures, Row
-from whisperq.scoring.verdict import FASTER, MIN_CLIPS, MIN_WORDS, SLOWER, Scoring, enough_data, is_smaller
-from whisperq.system.tables import money
+from whisperq.scoring.rows import Failures, JudgedSlice, Row
+from whisperq.scoring.verdict import FASTER, MIN_CLIPS, MIN_WORDS, SLOWER, Scoring, is_smaller
+from whisperq.system.tables import with_interval
 from whisperq.techniques.table import TECHNIQUES, techniques_of
 
 METRIC_NAMES = {"wer": "WER", "cer": "CER", "disagreement": "disagreement"}
@@ -19,12 +18,8 @@ FAILURE_NAMES = {
     "invented_on_silence": "text invented on silence",
 }
 _TOO_MANY_CLIPS = 100_000
-
-
-def same_run(row: Row, other: Row) -> bool:
-    """The same weights with the same settings: any difference in time is noise."""
-    keys = ("weights_digest", "runtime", "device", "scheme", "techniques")
-    return row.weights_digest is not None and all(getattr(row, key) == getattr(other, key) for key in keys)
+_TRANSCRIPTS_PAY = 10  # where it would take this many times the clips to do without
+_SLICES_NAMED = 3
 
 
 def overhead_bound(row: Row) -> bool:
@@ -44,12 +39,12 @@ def explain_baseline(row: Row) -> str:
 def _headroom(row: Row, baseline: Row) -> str:
     """What the hardware allows, where that explains the result."""
     before, after = baseline.estimated_floor_ms, row.estimated_floor_ms
-    if not (before and after and baseline.latency_ms) or row.scheme == baseline.scheme:
+    if not (before and after and baseline.latency_ms) or row.scheme == baseline.scheme or row.other_weights:
         return ""
     if row.speed == "faster" and not overhead_bound(baseline):
         return ""
     text = (
-        f"By estimate, {_change(row, baseline)} lowers the hardware's floor from {before:,.1f} to {after:,.1f} ms, "
+        f"By estimate, {cause_of_gain(row, baseline)} lowers the hardware's floor from {before:,.1f} to {after:,.1f} ms, "
         f"against the {baseline.latency_ms.mean:,.0f} ms that {baseline.name} takes"
     )
     return f"{text}: the rest is overhead, which quantization cannot touch." if overhead_bound(baseline) else f"{text}."
@@ -62,8 +57,12 @@ def explain(row: Row, baseline: Row, plain: Row, scoring: Scoring) -> str:
     return " ".join(part for part in (*parts, _size(row, baseline)) if part)
 
 
-def _change(row: Row, baseline: Row) -> str:
+def cause_of_gain(row: Row, baseline: Row) -> str:
     """What sets the row apart from its baseline, so that a gain is credited to the right thing."""
+    if row.current:
+        return "what you run today"
+    if row.other_weights:
+        return "this other model"
     if row.scheme != baseline.scheme and row.scheme not in ("float", "unknown"):
         return "the mixed scheme" if row.scheme == "mixed" else row.scheme.upper()
     if others := [each for each in TECHNIQUES if row.techniques.get(each.name) != baseline.techniques.get(each.name)]:
@@ -89,7 +88,7 @@ def _speed(row: Row, baseline: Row, plain: Row) -> str:
         text += ", too uncertain to call a gain without more clips" if high / low > 1.25 else ", which is no clear gain"
     parts = [f"{text}.", _stages(row, baseline) or _features(row, baseline), _headroom(row, baseline)]
     if _factors(row)[1:]:
-        parts.append(f"Against {plain.name} it is {_split(row)}.")
+        parts.append(f"Against {plain.name} it is {split_gain(row)}.")
     if row.kernels == "weight-only":
         parts.append("The kernels here are weight-only: the weights are small, and the arithmetic is still float.")
     return " ".join(part for part in parts if part)
@@ -100,7 +99,7 @@ def _factors(row: Row) -> list[str]:
     return [f"{factor:.2f}x from {nouns.get(cause, cause)}" for cause, factor in row.factors.items()]
 
 
-def _split(row: Row) -> str:
+def split_gain(row: Row) -> str:
     return f"{row.total_speedup:.2f}x" + (f": {', times '.join(_factors(row))}" if _factors(row)[1:] else "")
 
 
@@ -124,7 +123,7 @@ def _stages(row: Row, baseline: Row) -> str:
         return f"made it take {1 / ratio - 1:.0%} longer" if ratio < SLOWER else "did not speed it up"
 
     major, minor = sorted(shares, key=shares.__getitem__, reverse=True)
-    change = _change(row, baseline)
+    change = cause_of_gain(row, baseline)
     return (
         f"The {major} is {shares[major]:.0%} of {baseline.name}'s time, and {change} {effect(major)}; "
         f"the {minor} is {shares[minor]:.0%}, and {change} {effect(minor)}."
@@ -154,15 +153,26 @@ def _increase(row: Row) -> str:
 def _accuracy(row: Row, plain: Row, scoring: Scoring) -> str:
     if row.error_delta is None or row.error_delta_ci is None:
         return f"There is too little text to judge accuracy. Use at least {MIN_CLIPS} clips and {MIN_WORDS:,} words."
+    if scoring.unusable:
+        return "Its accuracy has no verdict, since the transcripts do not match the audio."
     budget = f"the budget of {scoring.budget:.2f}"
-    if row.accuracy == "holds":
+    if hurt := [part for part in row.slices[: None if row.slices[1:] else 0] if part.accuracy == "hurts"]:
+        text = f"{_increase(row)}, against {budget}. It hurts {'; '.join(map(_harm, hurt[:_SLICES_NAMED]))}"
+        text += f"; and {len(hurt) - _SLICES_NAMED:,} more." if hurt[_SLICES_NAMED:] else "."
+    elif row.accuracy == "holds":
         text = f"{_increase(row)}, within {budget}."
+        if row.undecided == "accuracy":
+            text += (
+                " That is not yet proof: allowing for the other rows and for rare runaways, the change could reach "
+                f"{row.worst_case_points:.2f}. {what_would_settle(row, scoring)}"
+            )
     elif row.accuracy == "hurts" and row.metric == "disagreement":
         text = f"{_increase(row)}, and runaways or empty outputs alone cost over {scoring.max_wer_increase:.2f} points."
     elif row.accuracy == "hurts":
         text = f"{_increase(row)}, above {budget}."
     else:
         text = f"{_increase(row)}, against {budget}. {what_would_settle(row, scoring)}"
+    text = " ".join([text, *recalls_lost(row)])
     if row.runtime_error_delta is not None and row.runtime_error_delta_ci:
         low, high = row.runtime_error_delta_ci
         change = f"{row.runtime_error_delta:+.2f} ({low:+.2f} to {high:+.2f})"
@@ -175,23 +185,42 @@ def _accuracy(row: Row, plain: Row, scoring: Scoring) -> str:
     return f"{text} Watch out: {'; '.join(more)}." if more else text
 
 
+def _harm(part: JudgedSlice) -> str:
+    change = with_interval(part.error_delta, part.error_delta_ci, "+.2f")
+    return f"the slice {part.name}, by {change} against its budget of {part.budget:.2f}"
+
+
+def recalls_lost(row: Row) -> list[str]:
+    return [
+        f"Watch out: it finds fewer of {what}, by {with_interval(own.recall_delta, own.recall_delta_ci, '+.1f')} points."
+        for what, own in (("your terms", row.terms), ("the numbers", row.numbers))
+        if own and own.recall_delta_ci and own.recall_delta_ci[1] < 0
+    ]
+
+
+def needs_transcripts(row: Row, scoring: Scoring) -> bool:
+    """Transcripts would do more for it than further clips. With none, the budget is for disagreement."""
+    if not row.clips_to_transcribe or row.error_delta is None or row.error_delta_ci is None:
+        return False
+    if row.metric == "disagreement":
+        breaks = row.accuracy == "unknown" and has_enough_text(row) and row.error_delta_ci[1] <= scoring.budget
+        return breaks or clips_needed(row, scoring) > _TRANSCRIPTS_PAY * (row.scored_clips or 0)
+    return row.accuracy != "holds" or (row.seen_worst_case_points or 0) > scoring.budget
+
+
 def what_would_settle(row: Row, scoring: Scoring) -> str:
-    """For a row whose accuracy is unknown. An interval narrows with the square root of the number of clips."""
-    least = max(MIN_CLIPS, ceil(scoring.clips * MIN_WORDS / max(scoring.words, 1)))
+    """For a row whose accuracy is undecided. An interval narrows with the square root of the number of clips."""
     if row.error_delta is None or row.error_delta_ci is None:
         return f"It takes at least {MIN_CLIPS} clips and {MIN_WORDS:,} words to settle it."
-    gap = scoring.budget - row.error_delta
-    if row.metric == "disagreement" and (
-        gap <= 0 or (enough_data(scoring) and row.error_delta_ci[1] <= scoring.budget)
-    ):
+    if needs_transcripts(row, scoring):
         return "Only transcripts can say whether the changes are errors: start with the clips that changed most."
-    reach = abs(row.error_delta_ci[gap > 0] - row.error_delta)
-    needed = max(least, scoring.clips * (reach / gap) ** 2 if gap else _TOO_MANY_CLIPS)
+    excess, reach = row.error_delta - scoring.budget, row.error_delta - row.error_delta_ci[0]
+    needed = max(MIN_CLIPS, (row.scored_clips or 0) * (reach / excess) ** 2) if excess > 0 else clips_needed(row, scoring)
     if needed >= _TOO_MANY_CLIPS:
-        return "That is too near the budget for more clips to settle it."
+        return "It is so near the budget that only a great many clips, or another budget, would settle it."
     digit = 10 ** max(0, int(log10(needed)) - 1)
-    outcome = "that it holds" if gap > 0 else "that it hurts"
-    floor = "" if enough_data(scoring) else f"Accuracy never holds under {MIN_CLIPS} clips or {MIN_WORDS:,} words. "
+    outcome = "that it hurts" if excess > 0 else "that it holds"
+    floor = "" if has_enough_text(row) else f"Accuracy never holds under {MIN_CLIPS} clips or {MIN_WORDS:,} words. "
     return f"{floor}If the estimate stands, about {ceil(needed / digit) * digit:,} clips would show {outcome}."
 
 
@@ -203,37 +232,3 @@ def _size(row: Row, baseline: Row) -> str:
     if row.peak_memory_bytes and baseline.peak_memory_bytes:
         text += f"; peak memory is {row.peak_memory_bytes / 1e6:.0f} MB against {baseline.peak_memory_bytes / 1e6:.0f}"
     return f"{text}."
-
-
-def recommend(rows: Sequence[Row], scoring: Scoring) -> Choice:
-    """`rows` share a batch size, and start with the plain baseline."""
-    plain = rows[0]
-    paying = [row for row in rows if row.verdict == "pays-off" and (row.total_speedup or 0) > 1]
-    paying = [row for row in paying if all(technique.is_worth_it(row) for technique in techniques_of(row))]
-    best = max(paying, key=lambda row: row.total_speedup or 0, default=plain)
-    if best is plain:
-        name = "float" if plain.scheme == "float" else plain.name
-        text = f"Keep {name}: nothing was {'shown to pay off here' if rows[1:] else 'compared with it'}."
-    else:
-        text = f"Use {best.name}. Its speed against {plain.name} is {_split(best)}. {_increase(best)}."
-        if best.cost_per_1000_hours and plain.cost_per_1000_hours:
-            costs = map(money, (best.cost_per_1000_hours, plain.cost_per_1000_hours))
-            text += " 1,000 hours of audio cost {}, against {}.".format(*costs)
-        if best.scheme == plain.scheme != "unknown":
-            text += f" The gain comes from {_change(best, plain)}, not from quantization."
-
-    promising = [row for row in rows if row.verdict == "inconclusive" and row.speed == "faster"]
-    promising = [row for row in promising if (row.total_speedup or 0) > (best.total_speedup or 0)]
-    smaller = [row for row in rows if row.verdict == "smaller-only" and best is plain]
-    runner_up = None
-    if promising:
-        # One whose estimate is within the budget comes before a faster one that is likely to hurt.
-        runner_up = max(promising, key=lambda row: ((row.error_delta or 0) < scoring.budget, row.total_speedup))
-        text += (
-            f" {runner_up.name} runs at {runner_up.total_speedup:.2f}x, but its accuracy is not settled. "
-            + what_would_settle(runner_up, scoring)
-        )
-    elif smaller:
-        runner_up = min(smaller, key=lambda row: row.size_ratio or 1)
-        text += f" If size matters, {runner_up.name} is {1 - (runner_up.size_ratio or 1):.0%} smaller, and as accurate."
-    return Choice(plain.batch_size, plain.concurrency, best.name, runner_up.name if runner_up else None, text)

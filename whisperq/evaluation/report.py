@@ -1,10 +1,13 @@
 """What an evaluation found. The fields are those of `report.json`."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
+from whisperq.evaluation.invocation import Invocation
 from whisperq.scoring.rows import FORMAT_VERSION, Line, Row
-from whisperq.scoring.verdict import Scoring
+from whisperq.scoring.verdict import Scoring, Status
+
+Stop = Literal["decided", "data", "time"]
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,8 @@ class Data:
     notes: tuple[str, ...] = ()
     hub_id: str | None = None  # NAME[:CONFIG[:SPLIT]], where it was streamed from the Hub
     skipped: int = 0  # recordings that could not be used
+    more: bool = False  # the source has clips that were not scored
+    example: str | None = None  # one of its audio files
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,21 @@ class Choice:
     variant: str  # the plain float row, where nothing pays off
     runner_up: str | None
     text: str
+    status: Status = "keep"
+    suggested: str | None = None  # null for keep
+    worst_case_points: float | None = None  # the most that the suggested row could lose
+    command: str = ""  # to run next
+    # The parts of `text`
+    summary: str = ""  # the decision alone
+    details: str = ""
+    next_step: str = ""  # what `command` is for
+    runner_up_step: str = ""  # where a faster row than the proven one is likely: how to settle it
+    runner_up_command: str = ""
+
+    @property
+    def steps(self) -> list[tuple[str, str]]:
+        """(what it is for, the command)"""
+        return [step for step in ((self.next_step, self.command), (self.runner_up_step, self.runner_up_command)) if step[1]]
 
     @property
     def load(self) -> str:
@@ -43,6 +63,8 @@ class Report:
     data: Data
     scoring: Scoring
     price_per_hour: float | None = None
+    invocation: Invocation | None = None
+    stopped: Stop | None = None  # why a run with --until-decided ended
     recommendation: str = ""
     choices: tuple[Choice, ...] = ()
     notes: tuple[str, ...]
@@ -55,8 +77,22 @@ class Report:
     @property
     def pays_off(self) -> bool:
         """At every batch size, some model under test pays off. A faster baseline counts only if there is none."""
-        tested = [row for row in self.variants if row.candidate] or self.variants
+        tested = [row for row in self.variants if row.candidate] or [row for row in self.variants if not row.current]
         return {row.plain for row in tested} == {row.plain for row in tested if row.verdict == "pays-off"}
+
+    @property
+    def holds(self) -> bool:
+        """The accuracy of every model under test holds. The baseline's other rows count only if there is none."""
+        return bool(self.tested) and all(row.accuracy == "holds" for row in self.tested)
+
+    @property
+    def tested(self) -> list[Row]:
+        judged = [row for row in self.variants if row.baseline and not row.current]
+        return [row for row in judged if row.candidate] or judged
+
+    def beside(self, row: Row) -> list[Row]:
+        """The rows at its batch size or concurrency, starting with the plain baseline."""
+        return [other for other in self.variants if other.plain == row.plain]
 
     def to_json(self) -> dict[str, Any]:
         content = asdict(Report(**{**vars(self), "lines": ()}))

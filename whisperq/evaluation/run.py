@@ -4,22 +4,25 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from whisperq.audio.waveform import SAMPLE_RATE
-from whisperq.checkpoint import ENCODER_POSITIONS
+from whisperq.checkpoint import ENCODER_POSITIONS, Checkpoint
 from whisperq.data.clip import ClipSet
-from whisperq.evaluation.journal import Journal
-from whisperq.evaluation.judge import score_run
+from whisperq.data.sheet import write_sheet
+from whisperq.evaluation.job import Job
+from whisperq.evaluation.journal import SHEET, Journal
+from whisperq.evaluation.judge import give_verdicts
 from whisperq.evaluation.loads import Load, Workload
-from whisperq.evaluation.notes import calibration_overlap, data_warnings, language_warnings
+from whisperq.evaluation.notes import calibration_overlap, data_warnings, has_other_weights, language_warnings
 from whisperq.evaluation.plan import plan_rows
-from whisperq.evaluation.ray.cluster import Cluster
 from whisperq.evaluation.ray.worker import ModelFiles
 from whisperq.evaluation.reasons import overhead_bound
-from whisperq.evaluation.report import Data, Report
-from whisperq.evaluation.runner import measure
+from whisperq.evaluation.report import Data, Report, Stop
+from whisperq.evaluation.runner import Runner
+from whisperq.evaluation.stopping import planned_looks, score_until_decided
+from whisperq.evaluation.tally import score_run
+from whisperq.evaluation.to_transcribe import worth_transcribing
 from whisperq.evaluation.worker import to_message
 from whisperq.roofline.floor import KNOWN_SCHEMES, stages
 from whisperq.roofline.hardware import hardware_of
@@ -30,26 +33,61 @@ from whisperq.system.machine import cpu_features, cpu_name, gpu_name, package_ve
 from whisperq.system.progress import log
 
 
-def run_evaluation(
-    models: Sequence[Variant], workload: Workload, out: Path, overwrite: bool = False, cluster: Cluster | None = None
-) -> Report:
-    """The rows have no verdicts yet. The lines stay in `out`, marked as unfinished until the report is saved."""
-    clips = workload.data
+def run_evaluation(models: Sequence[Variant], workload: Workload, job: Job) -> Report:
+    """The lines stay in `job.out`, marked as unfinished until the report is saved."""
+    clips, until_decided = workload.data, job.decision.until_decided
     given = [clip.language for clip in clips.clips if clip.language]
     notes = [*clips.notes, *data_warnings(models, clips), *language_warnings(models, given)]
-    variants, environment = plan_rows(models), _environment(models)
-    with Journal(out, _inputs(variants, workload, environment), overwrite) as journal:
-        measure(variants, workload, journal, cluster)
-    rows = [_row(variant, variants[0], load, journal, clips) for load in workload.loads for variant in variants]
+    variants, environment = plan_rows(models, job.current), _environment([*models, *filter(None, [job.current])])
+    unrelated = {variant.label for variant in variants if has_other_weights(variant, variants[0])}
+    for label in sorted(unrelated):
+        log.warning("%s was not made from the baseline: its gain or loss is not all quantization's.", label)
+    planned = planned_looks(workload) if until_decided else ()
+
+    def judged() -> Report:
+        rows = [
+            replace(_row(variant, variants[0], load, journal, clips), other_weights=variant.label in unrelated)
+            for load in workload.loads
+            for variant in variants
+        ]
+        scored = score_run(rows, journal.lines, _data(clips, notes), environment, workload.seed, workload.terms, planned)
+        return give_verdicts(replace(scored, invocation=job.invocation, stopped=stopped), job.budget, job.price_per_hour)
+
+    stopped: Stop | None = None
+    with Journal(job.out, _inputs(variants, workload, environment, until_decided), job.overwrite) as journal:
+        keeps_choices = any(not technique.lossy for variant in variants for technique in variant.techniques)
+        runner = Runner(workload, journal, job.cluster, keeps_choices, job.deadline)
+        if until_decided:
+            stopped = score_until_decided(variants, runner, planned, judged, job.decision.settle_all)
+        else:
+            runner.measure(variants, clips.clips)
     if not given:
-        heard = [line.language for line in journal.lines if line.variant == rows[0].name and line.language]
+        first = variants[0].name + workload.loads[0].suffix
+        heard = [line.language for line in journal.lines if line.variant == first and line.language and not line.condition]
         notes += language_warnings(models, heard)
-    amount = len(clips.clips), round(clips.seconds, 2)
-    data = Data(clips.source, *amount, clips.fingerprint, clips.synthetic, tuple(notes), clips.hub_id, clips.skipped)
-    report = score_run(rows, journal.lines, data, environment, workload.seed)
+    report = judged()
+    if job.invocation:
+        write_sheet(job.out / SHEET, job.invocation.options["data"], clips, worth_transcribing(report))
     if bound := [row.name for row in report.variants if overhead_bound(row)]:
         log.warning("Bound by overhead, and not by the hardware: %s.", ", ".join(bound))
     return report
+
+
+def _data(clips: ClipSet, notes: Sequence[str]) -> Data:
+    # Audio that came inside a table has no file that outlives the run.
+    files = (clip.path for clip in clips.clips if clip.is_whole_file and clip.path.suffix != ".audio")
+    return Data(
+        source=clips.source,
+        clips=len(clips.clips),
+        seconds=round(clips.seconds, 2),
+        fingerprint=clips.fingerprint,
+        synthetic=clips.synthetic,
+        notes=tuple(notes),
+        hub_id=clips.hub_id,
+        skipped=clips.skipped,
+        more=clips.more,
+        example=next(map(str, files), None),
+    )
 
 
 def _environment(models: Sequence[Variant]) -> dict[str, Any]:
@@ -65,7 +103,7 @@ def _environment(models: Sequence[Variant]) -> dict[str, Any]:
     }
 
 
-def _inputs(variants: Sequence[Variant], workload: Workload, environment: dict[str, Any]) -> dict[str, str]:
+def _inputs(variants: Sequence[Variant], workload: Workload, environment: dict[str, Any], until_decided: bool) -> dict[str, str]:
     """All that a line depends on. Budgets and prices are not among it, so a resumed run may change them."""
 
     def settings(variant: Variant) -> object:
@@ -73,12 +111,11 @@ def _inputs(variants: Sequence[Variant], workload: Workload, environment: dict[s
         return variant.name, to_message(variant)["plain"], options
 
     models = {id(model): model for variant in variants for model in (variant.model, *variant.helpers)}.values()
+    conditions = [(condition.name, condition.digest) for condition in workload.conditions]
     parts = {
-        "the models": [
-            model.digest if isinstance(model, Endpoint) else ModelFiles.of(model).digests for model in models
-        ],
-        "the audio or its transcripts": (workload.data.fingerprint, [clip.speaker for clip in workload.data.clips]),
-        "the settings": (list(map(settings, variants)), workload.loads, workload.seed),
+        "the models": [ModelFiles.of(model).digests if isinstance(model, Checkpoint) else model.digest for model in models],
+        "the audio or its transcripts": (workload.data.fingerprint, [(clip.speaker, dict(clip.columns)) for clip in workload.data.clips]),
+        "the settings": (list(map(settings, variants)), workload.loads, workload.seed, workload.prompt, conditions, until_decided),
         "the machine or its packages": (environment, os.environ.get("WHISPERQ_ACTIVATION_BITS")),
     }
     return {name: digest_of(part)[:16] for name, part in parts.items()}
@@ -97,24 +134,30 @@ def _row(variant: Variant, plain: Variant, load: Load, journal: Journal, clips: 
         baseline=variant.baseline and variant.baseline + load.suffix,
         plain=plain.name + load.suffix,
         candidate=variant.candidate,
+        current=variant.current,
         techniques=variant.settings,
         batch_size=load.batch_size,
-        concurrency=load.concurrency if variant.served else None,
+        concurrency=load.concurrency,
         serve_command=runtime_of(variant).serve_command(variant) if variant.timed else None,
         weights_digest=variant.model.digest,
-        # Weights that are rounded at load have no file.
-        size_bytes=None if variant.served or variant.quantization else served_files(variant).size_bytes,
-        float16_bytes=None if variant.served else variant.checkpoint.float16_bytes,
+        size_bytes=_size_bytes(variant),
+        float16_bytes=None if variant.opaque else variant.checkpoint.float16_bytes,
         peak_memory_bytes=journal.peaks.get(name),
         estimated_floor_ms=_floor_ms(variant, [line for line in journal.lines if line.variant == name]),
         calibration_overlap=calibration_overlap(variant, clips),
     )
 
 
+def _size_bytes(variant: Variant) -> int | None:
+    if isinstance(variant.model, Endpoint) or variant.quantization:  # weights that are rounded at load have no file
+        return None
+    return (variant.model if variant.opaque else served_files(variant)).size_bytes
+
+
 def _floor_ms(variant: Variant, lines: Sequence[Line]) -> float | None:
     """The mean for the calls that a row really made, with the tokens that it really wrote."""
     # The estimate knows nothing of other projects' kernels.
-    if variant.served or not variant.timed or runtime_of(variant).own_format or variant.scheme not in KNOWN_SCHEMES:
+    if variant.opaque or not variant.timed or runtime_of(variant).own_format or variant.scheme not in KNOWN_SCHEMES:
         return None
     calls, floors = defaultdict(list), []
     for line in lines:

@@ -26,6 +26,7 @@ from whisperq.quantization.recipes import shipped_recipes
 from whisperq.reporting.model_card import measures
 from whisperq.runtimes.variant import suffix_of
 from whisperq.scoring.rows import Row
+from whisperq.scoring.slices import LANGUAGE
 from whisperq.system.files import read_json
 
 Files = dict[str, Path | bytes]
@@ -100,11 +101,17 @@ def _public_run(run: Report, own: list[Row], model: Checkpoint, dataset_name: st
         names[row.name] = name if name not in names.values() else f"{name} ({len(names) + 1})"
     for place, row in enumerate(rows):  # a setting that is text may be a path
         settings = {name: name if isinstance(setting, str) else setting for name, setting in row.techniques.items()}
-        rows[place] = replace(row.renamed(names), model="", techniques=settings, worst_clips=())
+        slices = tuple(
+            part if part.by == LANGUAGE else replace(part, by="number", value=str(at)) for at, part in enumerate(row.slices, 1)
+        )
+        rows[place] = replace(row.renamed(names), model="", techniques=settings, worst_clips=(), slices=slices)
     unnamed = "whisperq's synthetic demo set" if run.data.synthetic else "the publisher's own audio"
-    data = replace(run.data, source=dataset_name or run.data.hub_id or unnamed, notes=())
+    data = replace(run.data, source=dataset_name or run.data.hub_id or unnamed, notes=(), example=None)
     notes = notes_for(data, run.scoring, rows, lines=())
-    return give_verdicts(replace(run, data=data, notes=notes, variants=tuple(rows), price_per_hour=None), Budget())
+    if run.invocation and run.invocation.options.get("prompt"):
+        notes += ("Every row was given a prompt, which is not published.",)
+    public = replace(run, data=data, notes=notes, variants=tuple(rows), price_per_hour=None, invocation=None)
+    return give_verdicts(public, Budget())
 
 
 def check_nothing_private(files: Files) -> None:

@@ -54,31 +54,37 @@ class Scatter:
 
 def scatter(rows: Sequence[Row], scoring: Scoring) -> Scatter | None:
     """Error against latency, for the rows of one batch size. Emulated rows have no latency, and are left out."""
-    points = [point for row in rows if (point := _point(row))]
+    baseline_error = None if rows[0].error_rate is None else rows[0].error_rate - (rows[0].error_delta or 0)
+    points = [point for row in rows if (point := _point(row, baseline_error))]
     if not points:
         return None
     budget = points[0].error - (points[0].row.error_delta or 0) + scoring.budget
     x = Axis.over([0, *(point.latency_span[1] for point in points)])
     y = Axis.over([budget, *(error for point in points for error in point.error_span)])
-    return Scatter(x, y, points, best_trade_offs(points), budget)
+    return Scatter(x, y, points, [] if scoring.unusable else best_trade_offs(points), budget)
 
 
 def best_trade_offs(points: Sequence[Point]) -> list[Point]:
-    """Those that no other beats on both latency and error, by the estimates. One that hurts accuracy is never best."""
+    """Those that no other beats on both latency and error, by the estimates, among the baseline and the proven rows."""
     best: list[Point] = []
     for point in sorted(points, key=lambda point: (point.latency, point.error)):
-        if point.row.verdict != "hurts-accuracy" and (not best or point.error < best[-1].error):
+        if _is_decided(point.row) and (not best or point.error < best[-1].error):
             best.append(point)
     return best
 
 
-def _point(row: Row) -> Point | None:
-    if row.latency_ms is None or row.error_rate is None:
+def _is_decided(row: Row) -> bool:
+    return row.verdict in ("baseline", "pays-off") and not (row.undecided or row.current)
+
+
+def _point(row: Row, baseline_error: float | None) -> Point | None:
+    if row.latency_ms is None or baseline_error is None or row.error_delta is None:
         return None
-    latency, error = row.latency_ms.mean, row.error_rate
+    # A row may have been scored on fewer clips than the baseline, so it is placed by its paired change.
+    latency, error = row.latency_ms.mean, baseline_error + row.error_delta
     across, up = (latency, latency), (error, error)
     # The intervals are those of the paired differences, drawn around this row's own figures.
-    if row.baseline and row.error_delta_ci and row.error_delta is not None:
+    if row.baseline and row.error_delta_ci:
         low, high = (max(0, error - row.error_delta + end) for end in row.error_delta_ci)
         up = low, high
     if row.baseline and row.total_speedup and row.total_speedup_ci and (row.concurrency or 1) == 1:

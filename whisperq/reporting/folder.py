@@ -43,9 +43,10 @@ def write_reports(reports: Sequence[Report], out: Path) -> None:
 
 
 def finish_run(report: Report, out: Path) -> Report:
-    """Once its reports are written, a run is no longer one to resume."""
+    """Once its reports are written, a run is no longer one to resume, unless its time limit ended it."""
     write_reports([report], out)
-    (out / UNFINISHED).unlink(missing_ok=True)
+    if report.stopped != "time":
+        (out / UNFINISHED).unlink(missing_ok=True)
     return report
 
 

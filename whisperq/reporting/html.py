@@ -7,7 +7,7 @@ import jinja2
 
 from whisperq.evaluation.reasons import FAILURE_NAMES
 from whisperq.evaluation.report import Report
-from whisperq.reporting import charts, machines, tables
+from whisperq.reporting import breakdowns, charts, machines, tables
 from whisperq.reporting.differences import differences
 
 
@@ -19,6 +19,7 @@ def render_html(reports: Sequence[Report]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(charts=charts, tables=tables, differences=differences, failure_names=FAILURE_NAMES)
+    templates.globals.update(breakdowns=breakdowns, charts=charts, tables=tables)
+    templates.globals.update(differences=differences, failure_names=FAILURE_NAMES)
     runs = list(zip(machines.labels(reports), reports, strict=True))
     return templates.get_template("page.html").render(runs=runs, reports=reports, machines=machines)

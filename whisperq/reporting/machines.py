@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from whisperq.evaluation.loads import load_suffix
 from whisperq.evaluation.reasons import METRIC_NAMES
 from whisperq.evaluation.report import Report
-from whisperq.reporting.tables import COST, cost_basis, hardware, mean
+from whisperq.reporting.tables import COST, cost_basis, hardware, is_partial, mean, verdict
 from whisperq.scoring.rows import Row
 from whisperq.system.tables import NONE, Table, money, number, with_interval
 
@@ -23,23 +23,29 @@ def side_by_side(reports: Sequence[Report]) -> Table:
     """Each variant's machines are on consecutive lines."""
     priced, lines = any(report.price_per_hour for report in reports), []
     header = ["variant", "machine", "error %", "change", "ms", "RTFx", "against its float", COST, "verdict"]
+    runs = dict(zip(labels(reports), reports, strict=True))
     for name, found in _matched(reports).items():
         for place, (label, row) in enumerate(found):
             cells = [
                 "" if place else name,
                 label,
-                f"{number(row.error_rate)} {METRIC_NAMES[row.metric]}",
+                NONE if is_partial(row, runs[label]) else f"{number(row.error_rate)} {METRIC_NAMES[row.metric]}",
                 with_interval(row.error_delta, row.error_delta_ci, "+.2f") if row.baseline else NONE,
                 number(mean(row.latency_ms), ",.0f") if row.kernels != "emulated" else "emulated",
                 number(row.rtfx, ",.1f"),
                 with_interval(row.total_speedup, row.total_speedup_ci, ".2f", "x") if row.baseline else NONE,
                 money(row.cost_per_1000_hours) if row.cost_per_1000_hours else NONE,
-                f"{row.verdict} (weight-only)" if row.kernels == "weight-only" else row.verdict,
+                verdict(row) + " (weight-only)" * (row.kernels == "weight-only"),
             ]
             lines.append(cells)
     kept = [column for column, title in enumerate(header) if priced or title != COST]
     header, *lines = ([cells[column] for column in kept] for cells in (header, *lines))
     return Table(header, lines, (0, 1, len(header) - 1))
+
+
+def decision(report: Report) -> str:
+    several = bool(report.choices[1:])
+    return " ".join(f"At {choice.load}: " * several + choice.summary for choice in report.choices)
 
 
 def cautions(reports: Sequence[Report]) -> list[str]:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from whisperq.evaluation.reasons import FAILURE_NAMES
-from whisperq.evaluation.report import Report
-from whisperq.reporting import machines, tables
+from whisperq.evaluation.report import Choice, Report
+from whisperq.reporting import breakdowns, machines, tables
 from whisperq.scoring.rows import Row
 from whisperq.system.tables import Table
 
@@ -37,7 +37,7 @@ def render_markdown(reports: Sequence[Report]) -> str:
     if not reports[1:]:
         return _run(reports[0], tables.TITLE)
     labels = machines.labels(reports)
-    advice = [f"**{escape(label)}**: {escape(run.recommendation)}" for label, run in zip(labels, reports, strict=True)]
+    advice = [f"**{escape(label)}**: {escape(machines.decision(run))}" for label, run in zip(labels, reports, strict=True)]
     blocks = [f"# {tables.TITLE}", bullets(advice), table(machines.side_by_side(reports))]
     blocks += map(escape, machines.cautions(reports))
     return "\n\n".join([*blocks, *map(_run, reports, labels)])
@@ -47,14 +47,18 @@ def _run(report: Report, title: str) -> str:
     unlabelled = report.scoring.metric == "disagreement"
     blocks = [
         f"# {escape(title)}",
-        *(f"**{escape(line)}**" for line in report.recommendation.splitlines()),
+        *(block for choice in report.choices for block in _advice(choice, bool(report.choices[1:]))),
         escape(tables.headline(report)),
         table(tables.main_table(report)),
         escape(tables.legend(report)),
         bullets([escape(note) for note in report.notes]),
-        "## Why",
-        bullets([f"**{escape(row.name)}**, {row.verdict}. {escape(row.reason)}" for row in report.variants]),
     ]
+    for section in breakdowns.sections(report):
+        blocks += [f"## {section.title}", escape(section.note)]
+        for heading, content, _ in section.tables:
+            blocks += [heading and f"### {escape(heading)}", table(content)]
+    reasons = [f"**{escape(row.name)}**, {tables.verdict(row)}. {escape(row.reason)}" for row in report.variants]
+    blocks += ["## Why", bullets(reasons)]
     for heading, content in tables.technique_tables(report).items():
         blocks += [f"## {heading}", table(content)]
     if (timing := tables.timing_table(report)).rows:
@@ -73,6 +77,12 @@ def _run(report: Report, title: str) -> str:
         blocks += [f"{escape(names)}:\n\n{code_block('sh', command)}" for command, names in commands.items()]
     blocks += ["## What ran", table(tables.setup_table(report)), escape(tables.provenance(report))]
     return "\n\n".join(block for block in blocks if block) + "\n"
+
+
+def _advice(choice: Choice, several: bool) -> list[str]:
+    load = f"At {choice.load}: " if several else ""
+    steps = (block for step, command in choice.steps for block in (escape(step), code_block("sh", command)))
+    return [f"**{escape(load + choice.summary)}**", escape(choice.details), *steps]
 
 
 def _worst(row: Row, unlabelled: bool) -> str:

@@ -12,11 +12,12 @@ from whisperq.evaluation.reasons import METRIC_NAMES
 from whisperq.evaluation.report import Report
 from whisperq.reporting import tables
 from whisperq.reporting.markdown import bullets, code_block, escape, table
+from whisperq.reporting.tables import size_basis
 from whisperq.runtimes import EXPORTERS, RUNTIMES
 from whisperq.runtimes.base import DOWNLOAD, Usage, hub_arguments
 from whisperq.scoring.rows import Row
 from whisperq.system.files import signed
-from whisperq.system.tables import Table
+from whisperq.system.tables import Table, megabytes
 from whisperq.techniques.table import techniques_of
 
 _SNIPPET = f"""\
@@ -34,7 +35,7 @@ _LANGUAGE_CODE = re.compile("[a-z]{2,3}|multilingual")
 def measures(row: Row, model: Checkpoint) -> bool:
     """Whether the row ran these very weights. An export runs in one runtime only."""
     same_weights = (row.weights_digest, row.scheme) == (model.digest, model.scheme)
-    return same_weights and model.export_target in (None, row.runtime)
+    return same_weights and not row.current and model.export_target in (None, row.runtime)
 
 
 def render_card(
@@ -117,7 +118,7 @@ def _summary(model: Checkpoint, provenance: Record, library: str | None) -> str:
     if model.export_target and library:
         form = f"an export for {library}"
     return (
-        f"{base}, {made}, as {form}. The weights are {model.size_bytes / 1e6:,.0f} MB, "
+        f"{base}, {made}, as {form}. Its weight files are {model.size_bytes / 1e6:,.0f} MB, "
         f"against {model.shape.float16_bytes / 1e6:,.0f} MB for the model in float16."
     )
 
@@ -130,6 +131,12 @@ def _results(run: Report, model: Checkpoint) -> list[str]:
     notes = list(run.notes)
     if overlap := max(row.calibration_overlap for row in own):
         notes.insert(0, f"These weights were calibrated on {overlap} of the evaluated recordings, which flatters them.")
+    for size, runtime in {megabytes(row.compared_bytes): row.runtime for row in own if row.compared_bytes}.items():
+        if size != megabytes(model.size_bytes):
+            notes.append(
+                f"The table's {size} MB is the size of {size_basis(model.scheme, runtime)}. "
+                f"The weight files in this repository are {megabytes(model.size_bytes)} MB."
+            )
     notes.append(f"Only {', '.join(scoring.languages)} was measured. Other languages, audio and hardware may differ.")
     return [
         f"### {escape(tables.hardware(run))}",

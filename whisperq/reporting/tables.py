@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import astuple
 
 from whisperq.evaluation.reasons import FAILURE_NAMES, METRIC_NAMES
-from whisperq.evaluation.report import Report
+from whisperq.evaluation.report import Choice, Report
+from whisperq.runtimes import RUNTIMES
 from whisperq.scoring.rows import Row, Slice, Spread
 from whisperq.system.tables import NONE, Table, megabytes, money, number, with_interval
 from whisperq.techniques.table import TECHNIQUES, techniques_of
@@ -14,6 +15,7 @@ DIVERGENCE = "Distance from the baseline, along its own transcripts"
 DIVERGENCE_NOTE = "It rests on few clips, and one token can dominate it, so it plays no part in a verdict."
 SERVING = "Serving what was timed"
 SERVING_NOTE = "Each command has the settings that were timed. A server's times add HTTP, and decoding the audio."
+UNDECIDED = "A question mark names what is undecided."
 COST = "cost of 1,000 h"
 SLICES: dict[str, Callable[[Row], tuple[Slice, ...]]] = {
     "By language": lambda row: row.by_language,
@@ -27,6 +29,10 @@ def mean(spread: Spread | None) -> float | None:
 
 def metric_name(report: Report) -> str:
     return METRIC_NAMES[report.scoring.metric]
+
+
+def status(choice: Choice) -> str:
+    return f"{choice.status.capitalize()}: {choice.suggested}" if choice.suggested else "Keep what you have"
 
 
 def headline(report: Report) -> str:
@@ -54,12 +60,14 @@ def main_table(report: Report) -> Table:
     batched = served or any(row.batch_size > 1 for row in rows)
     indirect = any(row.baseline not in (None, row.plain) for row in rows)
     shown = {"p50": served, "p95": served, "RTFx": batched, "total": indirect, COST: bool(report.price_per_hour)}
+    shown["clips"] = any(is_partial(row, report) for row in rows)
 
     def cells(row: Row) -> dict[str, str]:
         judged = row.baseline is not None
         found = {
             "variant": row.name,
-            f"{metric_name(report)} %": number(row.error_rate),
+            "clips": number(row.scored_clips, ",.0f"),
+            f"{metric_name(report)} %": NONE if is_partial(row, report) else number(row.error_rate),
             "change": with_interval(row.error_delta, row.error_delta_ci, "+.2f") if judged else NONE,
             "ms": number(mean(row.latency_ms), ",.0f") if row.kernels != "emulated" else "emulated",
             "p50": number(row.latency_ms.p50 if row.latency_ms else None, ",.0f"),
@@ -69,7 +77,7 @@ def main_table(report: Report) -> Table:
             "total": with_interval(row.total_speedup, None, ".2f", "x") if judged else NONE,
             COST: money(row.cost_per_1000_hours) if row.cost_per_1000_hours else NONE,
             "MB": megabytes(row.compared_bytes),
-            "verdict": row.verdict,
+            "verdict": verdict(row),
         }
         return {name: cell for name, cell in found.items() if shown.get(name, True)}
 
@@ -77,20 +85,41 @@ def main_table(report: Report) -> Table:
     return Table(header, [list(cells(row).values()) for row in rows], (0, len(header) - 1))
 
 
+def is_partial(row: Row, report: Report) -> bool:
+    """Its error rate is of other clips than the baseline's, and must not stand beside it."""
+    return row.scored_clips != report.variants[0].scored_clips
+
+
+def verdict(row: Row) -> str:
+    return f"{row.verdict} ({row.undecided}?)" if row.undecided else row.verdict
+
+
 def legend(report: Report) -> str:
-    scoring, header = report.scoring, main_table(report).header
+    scoring, header, rows = report.scoring, main_table(report).header, report.variants
+    converted = dict.fromkeys(size_basis("", row.runtime) for row in rows if row.scheme != "float" and row.size_bytes)
     parts = [
         f"Brackets are 95% intervals over {scoring.resampled}.",
-        f"Change is in points, against {report.variants[0].name}; the budget is {scoring.budget:.2f}.",
+        f"Change is in points, against {rows[0].name} on the same clips; the budget is {scoring.budget:.2f}.",
+        "A row that was scored on fewer clips has a change, and no error rate." if "clips" in header else "",
         "ms is the mean for a batch or request, and RTFx is seconds of audio a second."
         if "RTFx" in header
         else "ms is a clip's mean.",
         "Speed-up is against float with the same settings; total is against plain float." if "total" in header else "",
         cost_basis(report),
-        "MB is the weights, with float counted as float16.",
-        *dict.fromkeys(technique.legend(row) for row in report.variants for technique in techniques_of(row)),
+        f"MB is the size of {', or '.join(converted or ['the weights'])}, with float counted as float16.",
+        UNDECIDED if any(row.undecided for row in rows) else "",
+        *dict.fromkeys(technique.legend(row) for row in rows for technique in techniques_of(row)),
     ]
     return " ".join(part for part in parts if part)
+
+
+def size_basis(scheme: str, runtime: str) -> str:
+    """Which files a row's size is of."""
+    if scheme == "float":
+        return "the weights in float16"
+    if runtime not in RUNTIMES or RUNTIMES[runtime].own_format:
+        return f"the weight files in {runtime}'s format"
+    return "the weight files that were given"
 
 
 def cost_basis(report: Report) -> str:
@@ -123,12 +152,11 @@ def timing_table(report: Report) -> Table:
 
 
 def slice_table(report: Report, slices: Callable[[Row], tuple[Slice, ...]]) -> Table:
-    first, rows = slices(report.variants[0]), []
-    for place, whole in enumerate(first):
-        for row in report.variants:
-            part = slices(row)[place]
+    rows = []
+    for whole in slices(report.variants[0]):
+        for row, part in ((row, part) for row in report.variants for part in slices(row) if part.name == whole.name):
             label = f"{whole.name} ({whole.clips} clips)" if row is report.variants[0] else ""
-            error = f"{number(part.error_rate)} {METRIC_NAMES[part.metric]}" if part.words else NONE
+            error = f"{number(part.error_rate)} {METRIC_NAMES[part.metric]}" if part.words and part.clips == whole.clips else NONE
             change = with_interval(part.error_delta, part.error_delta_ci, "+.2f") if row.baseline else NONE
             rows.append([label, row.name, error, change, number(part.rtfx, ",.1f")])
     return Table(["clips", "variant", "error %", "change", "RTFx"], rows, (0, 1))

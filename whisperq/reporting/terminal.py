@@ -1,55 +1,115 @@
-"""A report on a terminal: one table, the reasons, and the recommendation last, where the eye lands."""
+"""A report on a terminal: the decision, one table, and the command to run next. The detail is in the other views."""
 
+import re
 import shutil
 import textwrap
 from collections.abc import Sequence
 
 from whisperq.evaluation.report import Report
 from whisperq.reporting import machines, tables
-from whisperq.system.tables import Table
+from whisperq.scoring.rows import Row
+from whisperq.system.tables import NONE, Table, megabytes, number, with_interval
+
+WIDTH = 100
+_GAP = "  "
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")  # they could rewrite the screen
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def plain_table(table: Table) -> str:
     """Never wrapped or cut: a figure without the end of its interval would mislead."""
-    widths = [max(map(len, column)) for column in zip(table.header, *table.rows, strict=True)]
+    header, *rows = ([printable(cell) for cell in cells] for cells in (table.header, *table.rows))
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
 
     def line(cells: list[str]) -> str:
         pads = (str.ljust if column in table.text_columns else str.rjust for column in range(len(cells)))
-        return "  ".join(pad(cell, width) for pad, cell, width in zip(pads, cells, widths, strict=True)).rstrip()
+        return _GAP.join(pad(cell, width) for pad, cell, width in zip(pads, cells, widths, strict=True)).rstrip()
 
-    return "\n".join(map(line, (table.header, ["-" * width for width in widths], *table.rows)))
+    return "\n".join(map(line, (header, ["-" * width for width in widths], *rows)))
 
 
 def paragraph(text: str, indent: str = "") -> str:
-    width = min(120, shutil.get_terminal_size((120, 0)).columns)
+    width, text = min(WIDTH, shutil.get_terminal_size((WIDTH, 0)).columns), printable(" ".join(text.split()))
     return textwrap.fill(text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
 
 
 def render_terminal(report: Report) -> str:
-    advice = "\n".join(paragraph(line) for line in f"Recommendation: {report.recommendation}".splitlines())
-    return f"{render_evidence(report)}\n\n{advice}"
+    loads = [f"At {choice.load}: " if report.choices[1:] else "" for choice in report.choices]
+    blocks = [paragraph(load + choice.summary) for load, choice in zip(loads, report.choices, strict=True)]
+    steps: dict[str, str] = {}
+    for load, choice in zip(loads, report.choices, strict=True):
+        steps = {command: load + step for step, command in reversed(choice.steps)} | steps
+    shown = (f"{paragraph(step)}\n{_command(command)}" for command, step in reversed(steps.items()))
+    return "\n\n".join([*blocks, render_evidence(report), *shown])
 
 
 def render_evidence(report: Report) -> str:
-    blocks = [
-        paragraph(tables.headline(report)),
-        plain_table(tables.main_table(report)),
-        paragraph(tables.legend(report)),
-        *(f"{title}:\n{plain_table(table)}" for title, table in tables.technique_tables(report).items()),
-        "\n".join(paragraph(f"{row.name}: {row.reason}", "  ") for row in report.variants if row.baseline),
-        paragraph(_divergences(report)),
-        "\n".join(paragraph(f"Note: {note}", "  ") for note in report.notes),
+    plain, current = report.variants[0].name, any(row.current for row in report.variants)
+    caption = [
+        f"{tables.amount(report)}. Change (95% interval) and speed are against {plain}" + ", and current is what you run today" * current + ".",
+        tables.UNDECIDED * any(row.undecided for row in report.variants),
     ]
-    return "\n\n".join(block for block in blocks if block)
+    return f"{plain_table(_decision_table(report))}\n{paragraph(' '.join(caption))}"
 
 
-def _divergences(report: Report) -> str:
-    listed = ", ".join(f"{name} {kl} ({same}%)" for name, kl, same, _ in tables.divergence_table(report).rows)
-    lead = "KL divergence from the baseline, in millinats a token (and top-1 agreement)"
-    return listed and f"{lead}: {listed}. {tables.DIVERGENCE_NOTE}"
+def _decision_table(report: Report) -> Table:
+    """Has as many of its columns as fit. A name that is still too long keeps its end, which tells rows apart."""
+    rows, metric = report.variants, f"{tables.metric_name(report)} %"
+    served = any(row.concurrency for row in rows)
+    batched = served or any(row.batch_size > 1 for row in rows)
+
+    def cells(row: Row) -> dict[str, str]:
+        judged = row.baseline is not None
+        return {
+            "variant": row.name,
+            "clips": number(row.scored_clips, ",.0f"),
+            metric: NONE if tables.is_partial(row, report) else number(row.error_rate),
+            "change": with_interval(row.error_delta, row.error_delta_ci, "+.2f") if judged else NONE,
+            "ms": number(tables.mean(row.latency_ms), ",.0f") if row.kernels != "emulated" else "emulated",
+            "p95": number(row.latency_ms.p95 if row.latency_ms else None, ",.0f"),
+            "RTFx": number(row.rtfx, ",.1f"),
+            "speed": with_interval(row.total_speedup, None, ".2f", "x") if judged else NONE,
+            "vs current": with_interval(row.current_speedup, None, ".2f", "x"),
+            "MB": megabytes(row.compared_bytes),
+            "verdict": tables.verdict(row),
+        }
+
+    every = list(map(cells, rows))
+    wanted = {
+        "clips": any(tables.is_partial(row, report) for row in rows),
+        "p95": served,
+        "RTFx": batched,
+        "vs current": any(row.current for row in rows),
+        "MB": any(row.compared_bytes for row in rows),
+    }
+    widths = {name: max(len(name), *(len(own[name]) for own in every)) for name in every[0] if wanted.get(name, True)}
+
+    def excess() -> int:
+        return sum(widths.values()) + len(_GAP) * (len(widths) - 1) - WIDTH
+
+    for name in ("MB", "p95", "RTFx", "ms", metric, "vs current"):
+        if excess() > 0:
+            widths.pop(name, None)
+    room = widths["variant"] - max(0, excess())
+    for own in (own for own in every if len(own["variant"]) > room):
+        own["variant"] = f"{own['variant'][: room // 3]}...{own['variant'][room // 3 + 3 - room :]}"
+    return Table(list(widths), [[own[name] for name in widths] for own in every], (0, len(widths) - 1))
+
+
+def _command(command: str) -> str:
+    """Broken between words, so that it can be pasted. Quoted text stays whole."""
+    lines = [" "]
+    for word in re.findall(r"""(?:--[\w-]+ (?!--))?(?:'[^']*'|"[^"]*"|\S)+""", command):
+        if len(lines[-1]) + len(word) > WIDTH - 3 and lines[-1].strip():
+            lines.append("     ")
+        lines[-1] += f" {printable(word)}"
+    return " \\\n".join(lines)
 
 
 def render_side_by_side(reports: Sequence[Report]) -> str:
-    advice = zip(machines.labels(reports), reports, strict=True)
+    advice = (f"{label}: {machines.decision(run)}" for label, run in zip(machines.labels(reports), reports, strict=True))
     blocks = [plain_table(machines.side_by_side(reports)), *map(paragraph, machines.cautions(reports))]
-    return "\n\n".join([*blocks, *(paragraph(f"{label}: {report.recommendation}", "  ") for label, report in advice)])
+    return "\n\n".join([*(paragraph(text, "  ") for text in advice), *blocks])

@@ -1,96 +1,204 @@
-"""One variant's errors, held clip by clip against the baseline's."""
+"""One variant's errors, held clip by clip against another's."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from whisperq.data.languages import UNSPACED
 from whisperq.scoring.error_counts import count_errors
 from whisperq.scoring.failures import failures_of
-from whisperq.scoring.intervals import Interval, choose_groups, error_interval
-from whisperq.scoring.rows import Failures, Line, WorseClip, grouping
+from whisperq.scoring.intervals import TAIL, Interval, choose_groups, error_interval, upper_limit
+from whisperq.scoring.proof import RUNAWAY_WORDS, Allowance, WorstCase, worst_case
+from whisperq.scoring.rows import Failures, Line, Recall, WorseClip, aligned, grouping
 from whisperq.scoring.verdict import Metric
 
 _WORST_LISTED = 10
+# Until transcripts say otherwise, a changed word costs this many errors. The guess weighs as much as so many words.
+_PRIOR_COST, _PRIOR_WORDS = 0.5, 10
+
+# (reference, text, language) -> (how many of the reference's were found in the text, how many it has)
+Recalled = Callable[[str, str, str | None], tuple[int, int]]
+
+
+class Pair(NamedTuple):
+    """One clip through two variants."""
+
+    before: Line
+    after: Line
+    language: str | None
+    reference: str | None  # the baseline's text, where the metric is disagreement
+    words: int  # with no reference, those of the baseline's text
+    errors_before: int
+    errors: int
+    doubt: int  # with no reference, the edit distance between the two texts: no transcript could give a larger change
+    failures: tuple[str, ...]
+    broken: bool  # a runaway or an empty output that `before` did not have
 
 
 @dataclass(frozen=True)
-class Score:
-    error_rate: float | None
-    delta: float | None
-    interval: Interval | None
-    breakage: Interval | None  # the part of the increase from new runaways and empty outputs
-    failures: Failures
-    worst: tuple[WorseClip, ...]
+class Comparison:
+    """Rates are in percent, and their differences in points."""
+
+    pairs: Sequence[Pair]
+    labelled: bool
+
+    def where(self, wanted: Callable[[Pair], object]) -> "Comparison":
+        return Comparison([pair for pair in self.pairs if wanted(pair)], self.labelled)
+
+    def _column(self, name: str) -> NDArray[np.int64]:
+        return np.array([getattr(pair, name) for pair in self.pairs], np.int64)
+
+    @cached_property
+    def _increases(self) -> NDArray[np.int64]:
+        return self._column("errors") - self._column("errors_before")
+
+    @cached_property
+    def _words(self) -> NDArray[np.int64]:
+        return self._column("words")
+
+    @cached_property
+    def _doubts(self) -> NDArray[np.int64]:
+        return self._column("doubt")
+
+    @cached_property
+    def transcribed(self) -> "Comparison":
+        return self.where(lambda pair: pair.reference is not None)
+
+    @cached_property
+    def resampled(self) -> tuple[str, Sequence[Hashable]]:
+        lines = [pair.after for pair in self.pairs]
+        return choose_groups(*grouping(lines), ("clips", [line.clip for line in lines]))
+
+    @property
+    def words(self) -> int:
+        return int(self._words.sum())
+
+    @property
+    def languages(self) -> tuple[str, ...]:
+        return tuple(sorted({pair.language or "unknown" for pair in self.pairs}))
+
+    @property
+    def metric(self) -> Metric:
+        return "disagreement" if not self.labelled else "cer" if set(self.languages) <= UNSPACED else "wer"
+
+    @property
+    def error_rate(self) -> float | None:
+        return self.transcribed._points(self._column("errors").sum())
+
+    @property
+    def least_baseline_rate(self) -> float | None:
+        """Over all the words. Clips that were transcribed because they differ are hard, and must not set a budget."""
+        return self._points(self._column("errors_before").sum())
+
+    @property
+    def clips_to_transcribe(self) -> int:
+        return int(np.count_nonzero(self._doubts if self.labelled else self._increases))
+
+    @property
+    def delta(self) -> float | None:
+        """Changed words with no transcript are taken to cost what those with one did."""
+        known = float(self._increases.sum())
+        if doubt := self._doubts.sum():
+            changed = sum(_distance(pair.before, pair.after, pair.language) for pair in self.transcribed.pairs)
+            known += doubt * (known + _PRIOR_COST * _PRIOR_WORDS) / (changed + _PRIOR_WORDS)
+        return self._points(known)
+
+    def interval(self, tail: float = TAIL) -> Interval | None:
+        ends = [
+            upper_limit(sign * self._increases + self._doubts, self._words, self.resampled[1], tail) for sign in (-1, 1)
+        ]
+        if ends[0] is None or ends[1] is None:
+            return None
+        most_gained = self._points(self._column("errors_before").sum() + self._doubts.sum()) or 0
+        return 0.0 - min(ends[0], most_gained), ends[1]
+
+    @property
+    def breakage(self) -> Interval | None:
+        """The part of the increase that comes from new runaways and empty outputs."""
+        costs = (self._increases + self._doubts) * self._column("broken")
+        return error_interval(costs, self._words, self.resampled[1])
+
+    @property
+    def runaways(self) -> NDArray[np.bool_]:
+        """Also counts a clip that lost as much by other means, such as an invented or a dropped sentence."""
+        most = self._increases + self._doubts
+        return (most > 0) & ((self._column("broken") > 0) | (2 * most >= np.maximum(RUNAWAY_WORDS, self._words)))
+
+    def worst_case(self, allowance: Allowance) -> WorstCase | None:
+        groupings = [groups for _, groups in grouping([pair.after for pair in self.pairs])]
+        return worst_case(self._increases + self._doubts, self._words, self.runaways, groupings, allowance)
+
+    @property
+    def failures(self) -> Failures:
+        counts = Counter(name for pair in self.pairs for name in pair.failures)
+        return Failures(**{field.name: counts[field.name] for field in fields(Failures)})
+
+    @property
+    def worst_clips(self) -> tuple[WorseClip, ...]:
+        worst = (self.pairs[place] for place in np.argsort(-self._increases, kind="stable")[:_WORST_LISTED])
+        return tuple(
+            WorseClip(
+                clip=pair.after.clip,
+                language=pair.language,
+                errors=pair.errors,
+                baseline_errors=pair.errors_before,
+                words=pair.words,
+                reference=pair.reference or "",
+                baseline_text=pair.before.text,
+                text=pair.after.text,
+                failures=pair.failures,
+            )
+            for pair in worst
+            if pair.errors > pair.errors_before
+        )
+
+    def recall(self, recalled: Recalled) -> Recall:
+        """Of the transcribed clips. With no transcripts at all, nothing says which text is right."""
+        own = self.transcribed if self.labelled else Comparison((), True)
+        found = [
+            [recalled(pair.reference or "", line.text, pair.language) for line in (pair.before, pair.after)]
+            for pair in own.pairs
+        ]
+        before, counts, after, _ = np.array(found, np.int64).reshape(-1, 4).T
+        if not (count := int(counts.sum())):
+            return Recall(0, None, None, None)
+        was, now = (100 * int(hits.sum()) / count for hits in (before, after))
+        lost = error_interval(before - after, counts, own.resampled[1])
+        return Recall(count, now, now - was, lost and (0.0 - min(lost[1], was), min(0.0 - lost[0], 100 - was)))
+
+    def _points(self, errors: float) -> float | None:
+        return 100 * float(errors) / self.words if self.words else None
 
 
 class Scorer:
-    """Made from the plain float baseline's lines. Other variants' lines must be in the same order of clips."""
+    """Made from the plain float baseline's lines, which settle each clip's language and what it is scored against."""
 
-    def __init__(self, baseline: Sequence[Line], seed: int, labelled: bool | None = None) -> None:
-        """`labelled` is for a part of the clips, which has to be scored in the same way as the whole."""
-        self._baseline = baseline
-        self._seed = seed
-        if labelled is None:
-            labelled = any(line.reference is not None for line in baseline)
-        self._references = [line.reference if labelled else line.text for line in baseline]
-        self._scored = [index for index, reference in enumerate(self._references) if reference is not None]
-        self._languages = [line.given_language or line.language for line in baseline]
-        self._errors, self._words = self._count(baseline)
+    def __init__(self, baseline: Sequence[Line]) -> None:
+        self._baseline = {line.clip: line for line in baseline}
+        self.labelled = any(line.reference is not None for line in baseline)
 
-        scored = [baseline[index] for index in self._scored]
-        self.resampled, self._groups = choose_groups(*grouping(scored), ("clips", [line.clip for line in scored]))
-        self.clips, self.words = len(scored), int(self._words.sum())
-        self.languages = tuple(sorted({self._languages[index] or "unknown" for index in self._scored}))
-        by_character = set(self.languages) <= UNSPACED
-        self.metric: Metric = "disagreement" if not labelled else "cer" if by_character else "wer"
+    def compare(self, before: Sequence[Line], after: Sequence[Line], direct: bool = False) -> Comparison:
+        """On the clips that both have. With no transcripts, `direct` scores against `before`, and not the baseline."""
+        both = (pair for pair in zip(*aligned(before, after), strict=True) if pair[0].clip in self._baseline)
+        return Comparison([self._pair(*pair, direct) for pair in both], self.labelled)
 
-    def score(self, lines: Sequence[Line]) -> Score:
-        errors, _ = self._count(lines)
-        increases = errors - self._errors
-        failures = list(map(failures_of, lines, self._baseline, self._languages))
-        before = map(failures_of, self._baseline, self._baseline, self._languages)
-        new = [set(now) - set(then) for now, then in zip(failures, before, strict=True)]
-        broken = np.array([bool(new[index] & {"runaway", "empty"}) for index in self._scored])
-        counts = Counter(name for names in failures for name in names)
+    def _pair(self, before: Line, after: Line, direct: bool) -> Pair:
+        base = self._baseline[before.clip]
+        language = base.given_language or base.language
+        reference = base.reference if self.labelled else before.text if direct else base.text
+        was, now = (failures_of(line, base, language) for line in (before, after))
+        facts = now, bool({"runaway", "empty"} & (set(now) - set(was)))
+        if reference is None:
+            words = count_errors(base.text, base.text, language).words
+            return Pair(before, after, language, None, words, 0, 0, _distance(before, after, language), *facts)
+        first, second = (count_errors(reference, line.text, language) for line in (before, after))
+        return Pair(before, after, language, reference, first.words, first.errors, second.errors, 0, *facts)
 
-        def describe(place: int) -> WorseClip:
-            index = self._scored[place]
-            return WorseClip(
-                clip=lines[index].clip,
-                language=self._languages[index],
-                errors=int(errors[place]),
-                baseline_errors=int(self._errors[place]),
-                words=int(self._words[place]),
-                reference=self._references[index] or "",
-                baseline_text=self._baseline[index].text,
-                text=lines[index].text,
-                failures=failures[index],
-            )
 
-        worst = [
-            describe(place) for place in np.argsort(-increases, kind="stable")[:_WORST_LISTED] if increases[place] > 0
-        ]
-        interval = error_interval(increases, self._words, self._groups, self._seed)
-        if interval and self.metric == "disagreement":  # it cannot be negative
-            interval = max(0.0, interval[0]), interval[1]
-        return Score(
-            error_rate=100 * int(errors.sum()) / self.words if self.words else None,
-            delta=100 * int(increases.sum()) / self.words if self.words else None,
-            interval=interval,
-            breakage=error_interval(increases * broken, self._words, self._groups, self._seed),
-            failures=Failures(**{field.name: counts[field.name] for field in fields(Failures)}),
-            worst=tuple(worst),
-        )
-
-    def change(self, before: Sequence[Line], after: Sequence[Line]) -> tuple[float | None, Interval | None]:
-        """Between two variants, in points."""
-        increases = self._count(after)[0] - self._count(before)[0]
-        delta = 100 * int(increases.sum()) / self.words if self.words else None
-        return delta, error_interval(increases, self._words, self._groups, self._seed)
-
-    def _count(self, lines: Sequence[Line]) -> tuple[np.ndarray, np.ndarray]:
-        counts = [count_errors(self._references[at] or "", lines[at].text, self._languages[at]) for at in self._scored]
-        return np.array([count.errors for count in counts]), np.array([count.words for count in counts])
+def _distance(before: Line, after: Line, language: str | None) -> int:
+    return count_errors(before.text, after.text, language).errors

@@ -19,6 +19,7 @@ class Errors:
     words: int  # of the reference; characters, in a script without spaces
 
 
+@lru_cache(maxsize=1 << 17)  # most rows write the same text, and a run may be scored at every look
 def count_errors(reference: str, hypothesis: str, language: str | None) -> Errors:
     """An empty reference has no words, and each word written for it is an error."""
     expected, heard = units(reference, language), units(hypothesis, language)
@@ -28,7 +29,7 @@ def count_errors(reference: str, hypothesis: str, language: str | None) -> Error
     return Errors(result.substitutions + result.deletions + result.insertions, len(expected))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1 << 17)
 def units(text: str, language: str | None) -> tuple[str, ...]:
     """The words that are scored or, in a script without spaces, the characters."""
     words = normalize(text, language).split()

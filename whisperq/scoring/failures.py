@@ -39,7 +39,7 @@ def _other_language(text: str, expected: str, language: str | None) -> bool:
     return len(scripts) > 1 or (language != "en" and _looks_english(text) and not _looks_english(expected))
 
 
-@lru_cache(4096)  # each row is compared with the same reference
+@lru_cache(1 << 17)  # each row is compared with the same reference
 def _script(text: str) -> str | None:
     names = (unicodedata.name(character, "?").split()[0] for character in text if character.isalpha())
     counts = Counter(_ONE_SCRIPT.get(name, name) for name in names)

@@ -1,6 +1,7 @@
-"""95% intervals for paired differences."""
+"""Intervals for paired differences."""
 
 from collections.abc import Hashable, Sequence
+from functools import cache
 from math import sqrt
 
 import numpy as np
@@ -9,10 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 Interval = tuple[float, float]
 
 MIN_GROUPS = 20
+MAX_ROUNDS = 5
+TAIL = 0.025  # on each side of a 95% interval
 _DRAWS = 4000
-# Student's t at 97.5%, by degrees of freedom
-_T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}
-MAX_ROUNDS = len(_T) + 1
 
 
 def choose_groups(*candidates: tuple[str, Sequence[Hashable]]) -> tuple[str, Sequence[Hashable]]:
@@ -20,20 +20,31 @@ def choose_groups(*candidates: tuple[str, Sequence[Hashable]]) -> tuple[str, Seq
     return next((candidate for candidate in candidates if len(set(candidate[1])) >= MIN_GROUPS), candidates[-1])
 
 
-def error_interval(increases: ArrayLike, words: ArrayLike, groups: Sequence[Hashable], seed: int) -> Interval | None:
-    """For 100 x sum(increases) / sum(words), in points.
+def error_interval(
+    increases: ArrayLike, words: ArrayLike, groups: Sequence[Hashable], tail: float = TAIL
+) -> Interval | None:
+    """For 100 x sum(increases) / sum(words), in points."""
+    high, low = (upper_limit(sign * np.asarray(increases, float), words, groups, tail) for sign in (1, -1))
+    return None if high is None or low is None else (-low, high)
 
-    A plain bootstrap is too narrow when a few runaway clips hold much of the difference, since it can only redraw
-    those that it saw. So each resample also meets, on average, one unseen clip as extreme as the worst seen,
-    in each direction. Without outliers that adds a few words, and next to nothing to the width.
+
+def upper_limit(increases: ArrayLike, words: ArrayLike, groups: Sequence[Hashable], tail: float, wary: bool = False) -> float | None:
+    """The true change, in points, is above this with a probability of `tail`.
+
+    It is Student's limit for a ratio of sums over groups, with Hall's correction for skew. Where a few clips hold
+    much of a loss, more like them may have been missed, so the limit moves out. It never moves in for a few large
+    gains, which could as well have been losses. Far out in the tail a sample understates its skew, so a `wary` limit
+    takes the skew of the losses alone.
     """
-    rng = np.random.default_rng(seed)
-    change, total = _resampled_sums([increases, words], groups, rng)
-    if len(set(groups)) < 2 or not total.any():
+    change, total = _group_sums([increases, words], groups)
+    if (count := len(total)) < 2 or not total.any():
         return None
-    worst = np.abs(increases).max(initial=1)  # a word at least: clips that all agree do not prove that the next will
-    change += (rng.poisson(1, _DRAWS) - rng.poisson(1, _DRAWS)) * worst
-    return _middle(100 * change[total > 0] / total[total > 0])
+    residuals = change - change.sum() / total.sum() * total
+    # Clips that all agree do not prove that the next will, so one changed word is always allowed for.
+    variance = (residuals**2).sum() * count / (count - 1) + 1
+    skew = max(0.0, (((residuals.clip(0) if wary else residuals) ** 3).sum() + 1) / variance**1.5)
+    reach = _student(count - 1, tail) + skew * (2 * _student(np.inf, tail) ** 2 + 1) / 6
+    return float(100 * (change.sum() + reach * sqrt(variance)) / total.sum())
 
 
 def speedup_interval(
@@ -51,8 +62,15 @@ def speedup_interval(
     before, after = _resampled_sums([baseline, candidate], groups, np.random.default_rng(seed))
     low, high = _middle(before / after)
     estimate = float(by_round[0].sum() / by_round[1].sum())
-    factor = float(np.exp(_T[count - 1] * np.log(by_round[0] / by_round[1]).std(ddof=1) / sqrt(count)))
+    factor = float(np.exp(_student(count - 1, TAIL) * np.log(by_round[0] / by_round[1]).std(ddof=1) / sqrt(count)))
     return min(low, estimate / factor), max(high, estimate * factor)
+
+
+@cache
+def _student(degrees: float, tail: float) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees, 1 - tail))
 
 
 def _group_sums(columns: list[ArrayLike], groups: Sequence[Hashable]) -> NDArray[np.float64]:
@@ -73,5 +91,5 @@ def _resampled_sums(
 
 
 def _middle(draws: NDArray[np.float64]) -> Interval:
-    low, high = np.quantile(draws, [0.025, 0.975])
+    low, high = np.quantile(draws, [TAIL, 1 - TAIL])
     return float(low), float(high)

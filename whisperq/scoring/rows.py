@@ -7,7 +7,7 @@ from typing import Any
 from whisperq.decoding import Kernels
 from whisperq.decoding.transcript import Drafting, StopReason
 from whisperq.scoring.intervals import Interval
-from whisperq.scoring.verdict import Accuracy, Metric, Speed, Verdict
+from whisperq.scoring.verdict import Accuracy, Metric, Speed, Undecided, Verdict
 
 FORMAT_VERSION = 1
 PERCENTILES = (0, 5, 25, 50, 75, 95, 100)
@@ -20,7 +20,7 @@ _OWN_FIELDS = {
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Line:
-    """One clip through one variant. Times are null where the kernels are emulated, and where it ran on a cluster."""
+    """One clip through one variant. Times are null where the kernels are emulated, and where it was only scored."""
 
     format_version: int = FORMAT_VERSION
     variant: str
@@ -30,6 +30,8 @@ class Line:
     seconds: float
     silent: bool
     given_language: str | None
+    columns: dict[str, str] = field(default_factory=dict)  # its value in each --by column
+    condition: str | None = None  # that its audio was degraded by; its name then ends in that
     reference: str | None
     text: str
     language: str | None  # the one given, or else the one detected
@@ -99,6 +101,37 @@ class Slice:
     rtfx: float | None
 
 
+@dataclass(frozen=True, kw_only=True)
+class JudgedSlice:
+    """Clips that have a budget of their own: one language, one value of a column, or all under one condition."""
+
+    by: str  # language, condition, or a column's name
+    value: str
+    clips: int
+    words: int
+    metric: Metric
+    error_rate: float | None
+    baseline_error_rate: float | None
+    error_delta: float | None
+    error_delta_ci: Interval | None  # widened for the number of slices
+    budget: float | None = None
+    accuracy: Accuracy | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.by} {self.value or '(blank)'}"
+
+
+@dataclass(frozen=True)
+class Recall:
+    """Of the user's terms, or of numbers."""
+
+    count: int  # in the references
+    recall: float | None  # percent
+    recall_delta: float | None  # against the plain baseline
+    recall_delta_ci: Interval | None
+
+
 @dataclass(frozen=True)
 class Speculation:
     """A drafted row against the same row with no draft."""
@@ -124,6 +157,8 @@ class Row:
     baseline: str | None  # the row that its speed and size are judged against
     plain: str  # the float row with no techniques and the same batch size
     candidate: bool  # one of the models under test, and not the baseline with other settings
+    current: bool = False  # what the user runs today
+    other_weights: bool = False  # it was not made from the baseline, so nothing is credited to quantization
     runtime: str
     device: str
     scheme: str
@@ -145,9 +180,15 @@ class Row:
     estimated_floor_ms: float | None = None  # for a call, at the hardware's peak rates; not a measurement
     calibration_overlap: int = 0  # evaluated recordings that these weights were calibrated on
     metric: Metric
+    scored_clips: int | None = None  # fewer than all, where --until-decided needed no more of this row
+    scored_words: int | None = None
+    clips_to_transcribe: int = 0  # that have no transcript, and whose text is not the plain baseline's
     error_rate: float | None
     error_delta: float | None
     error_delta_ci: Interval | None
+    worst_case_points: float | None = None  # the most that it could lose, allowing for selection and stopping
+    seen_worst_case_points: float | None = None  # the same, with no allowance for runaways that were not seen
+    unseen_runaway_one_in: float | None = None  # clips; a rarer runaway could have gone unseen. Null if it had one.
     # Against the plain float row of the same runtime, where that is not the plain baseline
     runtime_error_delta: float | None = None
     runtime_error_delta_ci: Interval | None = None
@@ -157,10 +198,13 @@ class Row:
     forced_tokens: int | None = None  # how many tokens those two rest on
     by_language: tuple[Slice, ...]
     by_length: tuple[Slice, ...]
+    slices: tuple[JudgedSlice, ...] = ()
+    terms: Recall | None = None
+    numbers: Recall | None = None
     failures: Failures
     worst_clips: tuple[WorseClip, ...]
     unfolded_again: int = 0  # clips that went wrong folded, and were decoded twice
-    timed_clips: int | None = None  # fewer than all, where a cluster did the rest
+    timed_clips: int | None = None  # fewer than all, where a cluster did the rest or the speed was settled sooner
     latency_ms: Spread | None
     latency_percentiles_ms: tuple[float, ...] | None  # at PERCENTILES
     rtf: Spread | None
@@ -177,10 +221,18 @@ class Row:
     fold_speedup: float | None = None  # this and the next two repeat `factors`
     draft_speedup: float | None = None
     quantization_speedup: float | None = None
+    # Against the row of --current, on the clips that both have
+    current_clips: int | None = None
+    current_speedup: float | None = None
+    current_speedup_ci: Interval | None = None
+    current_error_delta: float | None = None
+    current_error_delta_ci: Interval | None = None
+    current_worst_case_points: float | None = None
     cost_per_1000_hours: float | None = None  # of audio, in the currency of `price_per_hour`
     accuracy: Accuracy | None = None
     speed: Speed | None = None
     verdict: Verdict = "baseline"
+    undecided: Undecided | None = None  # what more data would have to settle
     reason: str = ""
 
     def __post_init__(self) -> None:
@@ -203,7 +255,7 @@ class Row:
     @property
     def compared_bytes(self) -> int | None:
         """A float model counts at its float16 size, so that saving in float32 never makes another look small."""
-        return self.float16_bytes if self.scheme == "float" else self.size_bytes
+        return (self.scheme == "float" and self.float16_bytes) or self.size_bytes
 
     @property
     def references(self) -> set[str]:
@@ -214,6 +266,13 @@ class Row:
         speculation = self.speculation and replace(self.speculation, against=names[self.undrafted])
         row = replace(self, name=names[self.name], plain=names[self.plain], baseline=names.get(self.baseline))
         return replace(row, undrafted=names.get(self.undrafted), speculation=speculation)
+
+
+def aligned(first: Sequence[Line], second: Sequence[Line]) -> tuple[list[Line], list[Line]]:
+    """Two variants' lines for the clips that both have, in one order."""
+    by_clip = {line.clip: line for line in first}
+    shared = [line for line in second if line.clip in by_clip]
+    return [by_clip[line.clip] for line in shared], shared
 
 
 def grouping(lines: Sequence[Line]) -> list[tuple[str, list[str]]]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from whisperq.scoring.intervals import Interval, choose_groups, speedup_interval
-from whisperq.scoring.rows import PERCENTILES, Line, Spread, grouping
+from whisperq.scoring.rows import PERCENTILES, Line, Spread, aligned, grouping
 
 STAGES = ("features", "encoder", "decoder")
 
@@ -55,7 +55,7 @@ def speedup(
     baseline: Sequence[Line], lines: Sequence[Line], seed: int, stage: str | None = None
 ) -> tuple[float | None, Interval | None]:
     """The ratio of total times on the same clips, or of one stage's, and its interval."""
-    pairs = [pair for pair in zip(baseline, lines, strict=True) if len(timed(pair)) == 2]
+    pairs = [pair for pair in zip(*aligned(baseline, lines), strict=True) if len(timed(pair)) == 2]
     baseline, lines = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
     before, after = _busy(baseline, stage), _busy(lines, stage)
     if not (sum(before) and sum(after)):

@@ -9,6 +9,8 @@ Metric = Literal["wer", "cer", "disagreement"]
 Accuracy = Literal["holds", "hurts", "unknown"]
 Speed = Literal["faster", "slower", "same", "not-measured"]
 Verdict = Literal["baseline", "hurts-accuracy", "slower", "no-gain", "inconclusive", "pays-off", "smaller-only"]
+Undecided = Literal["accuracy", "speed"]
+Status = Literal["proven", "likely", "keep"]
 
 MIN_CLIPS = 30
 MIN_WORDS = 1000
@@ -26,6 +28,9 @@ class Scoring:
     resampled: str  # speakers, recordings or clips
     max_wer_increase: float  # points
     max_disagreement: float = 3.0  # percent; docs/evaluation.md has the measurements behind it
+    budget_given: bool = False  # the user set max_wer_increase, and so it holds for every slice too
+    untranscribed_clips: int = 0  # beside those with a reference
+    unusable: str | None = None  # why no verdict can rest on these transcripts
 
     @property
     def budget(self) -> float:
@@ -36,19 +41,15 @@ def default_budget(baseline_error_rate: float | None) -> float:
     return max(0.5, 0.1 * (baseline_error_rate or 0))
 
 
-def enough_data(scoring: Scoring) -> bool:
-    return scoring.clips >= MIN_CLIPS and scoring.words >= MIN_WORDS
-
-
-def judge_accuracy(increase: Interval | None, breakage: Interval | None, scoring: Scoring) -> Accuracy:
+def judge_accuracy(increase: Interval | None, breakage: Interval | None, scoring: Scoring, enough: bool) -> Accuracy:
     """A changed word may be a better one. So with no transcripts, only `breakage` can show harm."""
     harm = breakage if scoring.metric == "disagreement" else increase
-    if increase is None or harm is None:
+    if increase is None or harm is None or scoring.unusable:
         return "unknown"
     if harm[0] > scoring.max_wer_increase:
         return "hurts"
     within = increase[1] <= scoring.budget and harm[1] <= scoring.max_wer_increase
-    return "holds" if within and enough_data(scoring) else "unknown"
+    return "holds" if within and enough else "unknown"
 
 
 def judge_speed(speedup: Interval | None) -> Speed:

@@ -19,7 +19,7 @@ class ReportedTechnique(Technique):
 
     @staticmethod
     def measure(row: Row, lines: Mapping[str, Sequence[Line]], seed: int) -> dict[str, Any]:
-        """Fields of the row that it alone fills. `lines` has every row's, with the clips in one order."""
+        """Fields of the row that it alone fills. `lines` has every row's."""
         return {}
 
     @staticmethod

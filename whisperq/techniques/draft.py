@@ -13,7 +13,7 @@ from whisperq.decoding.speculative.pairing import Pairing
 from whisperq.errors import InputError, check_not_negative
 from whisperq.options import PathLike, Placement, option
 from whisperq.runtimes import Variant, find_model, place, runtime_of
-from whisperq.scoring.rows import Line, Row, Speculation
+from whisperq.scoring.rows import Line, Row, Speculation, aligned
 from whisperq.scoring.timing import speedup
 from whisperq.scoring.verdict import judge_speed
 from whisperq.system.tables import Table, megabytes, number, with_interval
@@ -123,7 +123,7 @@ class Draft(ReportedTechnique):
 
 
 def speculation(plain: Sequence[Line], drafted: Sequence[Line], seed: int) -> Speculation:
-    """Both have the same clips in the same order."""
+    against, (plain, drafted) = plain[0].variant, aligned(plain, drafted)
     proposed, accepted, calls, tokens = (
         sum(getattr(line.drafting, count) for line in drafted if line.drafting)
         for count in ("proposed", "accepted", "target_calls", "tokens")
@@ -133,7 +133,7 @@ def speculation(plain: Sequence[Line], drafted: Sequence[Line], seed: int) -> Sp
     rates = 100 * accepted / proposed if proposed else None, tokens / calls if calls else None
     near_ties = sum(_parts_at_a_near_tie(*pair) for pair in differing)
     gains = gain, gain_ci, *speedup(plain, drafted, seed, "decoder")
-    return Speculation(plain[0].variant, *rates, *gains, judge_speed(gain_ci), len(differing), near_ties)
+    return Speculation(against, *rates, *gains, judge_speed(gain_ci), len(differing), near_ties)
 
 
 def _parts_at_a_near_tie(plain: Line, drafted: Line) -> bool:

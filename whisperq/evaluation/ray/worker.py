@@ -55,7 +55,7 @@ class ModelFiles:
 
 def packed_audio(clip: Clip) -> bytes | Floats:
     """A whole file goes as it is, so that the workers share the decoding."""
-    return clip.audio() if clip.span or clip.path.suffix == ".npy" else clip.path.read_bytes()
+    return clip.path.read_bytes() if clip.is_whole_file else clip.audio()
 
 
 class RemoteWorker:

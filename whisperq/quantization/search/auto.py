@@ -10,7 +10,7 @@ from whisperq.checkpoint import FLOAT, Record, open_checkpoint
 from whisperq.checkpoint.output import staged_folder
 from whisperq.data.clip import ClipSet
 from whisperq.errors import InputError
-from whisperq.evaluation.judge import give_verdicts
+from whisperq.evaluation.job import Job
 from whisperq.evaluation.loads import Workload, plan_loads
 from whisperq.evaluation.report import Report
 from whisperq.evaluation.run import run_evaluation
@@ -64,8 +64,8 @@ class AutoRecipe:
         with staged_folder(out) as stage, TemporaryDirectory(dir=stage) as work:
             built = {name: quantizer.build(plan.recipe(self._shape), Path(work, name)) for name, plan in plans.items()}
             models = [replace(baseline, model=open_checkpoint(own.folder), label=name) for name, own in built.items()]
-            measured = run_evaluation([baseline, *models], Workload(unseen, plan_loads(1), quantizer.seed), Path(work))
-            report = give_verdicts(measured, self._budget)
+            workload = Workload(unseen, plan_loads(1), quantizer.seed)
+            report = run_evaluation([baseline, *models], workload, Job(out=Path(work), budget=self._budget))
             row, outcome = pick([report[name] for name in built], report)
             for path in built[row.name].folder.iterdir():
                 shutil.move(path, stage)
@@ -97,8 +97,8 @@ def pick(rows: Sequence[Row], report: Report) -> tuple[Row, Outcome]:
     if held := next((row for row in rows if row.accuracy == "holds"), None):
         return held, "confirmed"
     near = [row for row in rows if row.accuracy != "hurts" and (row.error_delta or 0) <= report.scoring.budget]
-    if near:
-        return near[0], "unconfirmed"
+    if near or report.scoring.unusable:
+        return (near or rows)[0], "unconfirmed"
     return min(rows, key=lambda row: row.error_delta or 0), "missed"
 
 
@@ -111,6 +111,7 @@ def _describe(row: Row, outcome: Outcome, summary: str, report: Report) -> str:
         "unconfirmed": (f"Saved {row.name}, but these clips cannot confirm that it meets the budget", _MORE_CLIPS),
         "missed": (f"No recipe that was found meets the budget. Saved the nearest, {row.name}", _MORE_BUDGET),
     }[outcome]
+    advice = f" {scoring.unusable}" if scoring.unusable else advice
     return (
         f"{opening}. It has {summary}. Its {metric} on {scoring.clips} unseen clips is {change} points, "
         f"against a budget of {scoring.budget:.3g}.{advice}"

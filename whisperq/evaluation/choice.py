@@ -1,0 +1,152 @@
+"""The recommendation. What is not proven is never worded as if it were."""
+
+from dataclasses import replace
+from math import ceil
+
+from whisperq.evaluation import next_steps
+from whisperq.evaluation.reasons import METRIC_NAMES, cause_of_gain, recalls_lost, split_gain
+from whisperq.evaluation.report import Choice, Report
+from whisperq.evaluation.standing import Standings, holds_against_current, hurts_against_current, loses_to_current
+from whisperq.scoring.rows import Row
+from whisperq.scoring.verdict import Scoring, Status
+from whisperq.system.tables import money
+
+_NAMED = 3  # slices
+
+
+def recommend(report: Report, plain: Row) -> Choice:
+    """For the rows at the batch size of `plain`."""
+    rows, scoring = report.beside(plain), report.scoring
+    standings = Standings.of(rows, scoring)
+    best = standings.suggested
+    status: Status = "proven" if standings.proven else "likely" if best else "keep"
+    # One that is likely to hurt is worth settling only where there is nothing else.
+    runner_up = standings.likely if standings.proven else None if best else _promising(standings)
+    opening = _against_current(best or plain, standings.current, scoring) if standings.current else ""
+    summary = " ".join(filter(None, (opening, _decision(standings, rows, scoring))))
+    details = _details(best, plain) if best else []
+
+    settling = next_steps.Step("", "")
+    if runner_up:
+        way = next_steps.to_settle(runner_up, report)
+        worth = ", and is worth settling" if best else ""
+        unsettled = f"its {runner_up.undecided} is not settled{worth}"
+        settling = replace(way, text=f"{runner_up.name} runs at {runner_up.total_speedup:.2f}x, but {unsettled}. {way.text}")
+    if scoring.unusable:
+        step = next_steps.to_check_data(report)
+    elif status == "likely" and best:
+        step = next_steps.to_settle(best, report)
+    elif runner_up and not best:
+        step, settling = settling, next_steps.Step("", "")
+    else:
+        step = next_steps.to_run(best or (standings.current if loses_to_current(plain) else None) or plain, report)
+    if not (best or runner_up) and (smaller := [row for row in rows if row.verdict == "smaller-only" and not row.current]):
+        runner_up = min(smaller, key=lambda row: row.size_ratio or 1)
+        saved = 1 - (runner_up.size_ratio or 1)
+        details.append(f"If size matters, {runner_up.name} is {saved:.0%} smaller, and its accuracy holds.")
+    advice = next((f"{way.text} {way.command}" for way in (settling, step) if way.settles), "")
+    return Choice(
+        plain.batch_size,
+        plain.concurrency,
+        variant=(standings.paying or [plain])[0].name,
+        runner_up=runner_up.name if runner_up else None,
+        text=" ".join(filter(None, (summary, *details, advice))),
+        status=status,
+        suggested=best.name if best else None,
+        worst_case_points=best.worst_case_points if best else None,
+        summary=summary,
+        details=" ".join(details),
+        next_step=step.text,
+        command=step.command,
+        runner_up_step=settling.text,
+        runner_up_command=settling.command,
+    )
+
+
+def _promising(standings: Standings) -> Row | None:
+    faster = [row for row in standings.open if row.speed == "faster"]
+    return min(faster, key=lambda row: row.error_delta or 0, default=None)
+
+
+def _decision(standings: Standings, rows: list[Row], scoring: Scoring) -> str:
+    plain = standings.plain
+    budget = f"the budget of {scoring.budget:.2f}"
+    if row := standings.proven:
+        lead = f"Use {row.name}: against {plain.name} it" if standings.current else f"Use {row.name}. It"
+        speed = f"{row.total_speedup:.2f}x" + ("" if standings.current else f" the speed of {plain.name}")
+        unseen = "its runaways are counted in that"
+        if row.unseen_runaway_one_in:
+            unseen = f"a runaway rarer than 1 in {max(1, int(row.unseen_runaway_one_in)):,} clips could have gone unseen"
+        loss = _loss(row, row.worst_case_points, "at most")
+        return f"{lead} runs at {speed}, and is proven to {loss}, within {budget}; {unseen}."
+    if row := standings.likely:
+        worst, seen = row.worst_case_points or 0, row.seen_worst_case_points or 0
+        apart = f" ({_up(seen)} unless it has runaways too rare for {row.scored_clips:,} clips to show)"
+        return (
+            f"{row.name} is likely the best choice, at {row.total_speedup:.2f}x the speed of {plain.name}, but its "
+            f"{row.undecided} is not settled: it could {_loss(row, worst, 'up to')}{apart * (_up(worst) != _up(seen))}, "
+            f"against {budget}."
+        )
+    name = "float" if plain.scheme == "float" else plain.name
+    if scoring.unusable:
+        return f"Keep {'what you run today' if standings.current else name}: there is no verdict. {scoring.unusable}"
+    if loses_to_current(plain):
+        return "Keep what you run today: nothing was shown to beat it."
+    others = [row for row in rows[1:] if not row.current]
+    text = f"Keep {name}: nothing was {'shown to pay off here' if others else 'compared with it'}."
+    hurt = [(row, part) for row in others for part in row.slices if part.accuracy == "hurts"]
+    if hidden := [(row, part) for row, part in hurt if (row.error_delta_ci or (0, 0))[0] <= scoring.budget]:
+        text += " {0.name} hurts the slice {1.name}, by {1.error_delta:.2f} points.".format(*hidden[0])
+    return text
+
+
+def _against_current(row: Row, current: Row, scoring: Scoring) -> str:
+    if row.current_speedup is None:
+        speed = "was not timed"
+    else:
+        low, high = row.current_speedup_ci or (0, 2)
+        speed = f"runs at {row.current_speedup:.2f}x the speed" + (", which is no clear difference" * (low <= 1 <= high))
+    if row.cost_per_1000_hours and current.cost_per_1000_hours:
+        ours, theirs = row.cost_per_1000_hours, current.cost_per_1000_hours
+        saved = f"{'saves' if ours <= theirs else 'adds'} {money(abs(theirs - ours))}"
+        same = "" if row.device == current.device else " at the same price an hour"
+        speed += f" and {saved} on 1,000 hours of audio{same} ({money(ours)} against {money(theirs)})"
+    worst = row.current_worst_case_points
+    if worst is None or scoring.unusable:
+        accuracy = "but its accuracy cannot be judged"
+    elif holds_against_current(row, scoring):
+        accuracy = f"and its accuracy holds: it could {_loss(row, worst, 'at most')}"
+    else:
+        fails = "does not hold" if hurts_against_current(row, scoring) else "is not shown to hold"
+        estimate = f"the estimate is {row.current_error_delta:+.2f}, on {row.current_clips:,} clips"
+        accuracy = f"but its accuracy {fails}: it could {_loss(row, worst, 'up to')} ({estimate})"
+    return f"Against what you run today (current), {row.name} {speed}, {accuracy}."
+
+
+def _loss(row: Row, points: float | None, bound: str) -> str:
+    amount = _up(max(0, points or 0))
+    if row.metric == "disagreement":
+        return f"change {bound} {amount}% of the words"
+    return f"lose {bound} {amount} {METRIC_NAMES[row.metric]} points"
+
+
+def _up(limit: float) -> str:
+    return f"{ceil(round(100 * limit, 6)) / 100:.2f}"
+
+
+def _details(row: Row, plain: Row) -> list[str]:
+    found = [f"Its speed against {plain.name} is {split_gain(row)}."] if row.factors.keys() - {"quantization"} else []
+    if row.other_weights:
+        found.append("It was not made from the baseline, so the gain is not all quantization's.")
+    elif row.scheme == plain.scheme != "unknown":
+        found.append(f"The gain comes from {cause_of_gain(row, plain)}, not from quantization.")
+    if row.cost_per_1000_hours and plain.cost_per_1000_hours:
+        costs = map(money, (row.cost_per_1000_hours, plain.cost_per_1000_hours))
+        found.append("1,000 hours of audio cost {}, against {} for {}.".format(*costs, plain.name))
+    doubtful = [part for part in row.slices[: None if row.slices[1:] else 0] if part.accuracy == "unknown"]
+    doubtful.sort(key=lambda part: (part.budget or 0) - (part.error_delta or 0))
+    if doubtful:
+        named = ", ".join(f"{part.name} ({part.error_delta or 0:+.2f})" for part in doubtful[:_NAMED])
+        more = f", and {len(doubtful) - _NAMED:,} more" if doubtful[_NAMED:] else ""
+        found.append(f"That is for all the clips together. These slices are not settled: {named}{more}.")
+    return [*found, *recalls_lost(row)]

@@ -1,0 +1,79 @@
+"""The command to run next, and what it is for."""
+
+from dataclasses import dataclass
+from math import ceil
+from pathlib import Path
+
+from whisperq.evaluation.invocation import Invocation
+from whisperq.evaluation.journal import SHEET
+from whisperq.evaluation.reasons import needs_transcripts, what_would_settle
+from whisperq.evaluation.report import Report
+from whisperq.evaluation.standing import clips_needed
+from whisperq.options import Placement
+from whisperq.runtimes import RUNTIMES
+from whisperq.scoring.rows import Row
+from whisperq.techniques.table import techniques_of
+
+_ALSO_IN_TRANSCRIBE = ("base_model", "language", "prompt", *(each.name for each in Placement.options()))
+_MOST_STREAMED = 20_000  # clips
+
+
+@dataclass(frozen=True)
+class Step:
+    text: str
+    command: str
+    settles: bool = False
+
+
+def to_run(row: Row, report: Report) -> Step:
+    asked = _invocation(report, row)
+    if row.serve_command:
+        return Step(f"To serve {row.name} as it was timed:", row.serve_command)
+    if row.current or row.runtime not in RUNTIMES:
+        return Step("It is already running. To compare again after a change:", asked.changed(overwrite=True).command)
+    options = {"runtime": row.runtime, **asked.only(_ALSO_IN_TRANSCRIBE)}
+    for technique in techniques_of(row):
+        options |= {**asked.only(each.name for each in technique.options()), technique.name: row.techniques[technique.name]}
+    options["batch_size"] = row.batch_size if row.batch_size > 1 else None
+    command = Invocation("transcribe", (row.model, report.data.example or "speech.wav"), options).command
+    return Step(f"To run {row.name} as it was measured:", command)
+
+
+def to_settle(row: Row, report: Report) -> Step:
+    """The cheapest way: time costs less than audio, and a few transcripts less than many."""
+    asked, scoring = _invocation(report, row), report.scoring
+    again = asked.changed(until_decided=True, overwrite=True)
+    if report.stopped == "time":
+        return Step("The time limit ended the run. The same command goes on from there:", asked.command, True)
+    if row.undecided == "speed":
+        text = "Timing it on more clips, with nothing else running, would settle it."
+    elif report.invocation and needs_transcripts(row, scoring):
+        sheet = str(Path(asked.options["out"], SHEET))
+        text = (
+            f"Its text differs in {row.clips_to_transcribe:,} clip(s) with no transcript. Fill in {sheet} from the top, "
+            "all of it or some, and pass it back:"
+        )
+        return Step(text, asked.changed(data=sheet, overwrite=True).command, True)
+    else:
+        text = what_would_settle(row, scoring)
+    if not report.data.more:
+        return Step(f"{text} Add clips to {report.data.source}, and run:", again.changed(limit=None).command, True)
+    # A stream with no limit would be read to its end.
+    wanted = ceil(min(2 * max(clips_needed(row, scoring), report.data.clips), _MOST_STREAMED))
+    command = again.changed(limit=wanted if report.data.hub_id else None).command
+    return Step(f"{text} The data has more, and this scores only as many as it takes:", command, True)
+
+
+def to_check_data(report: Report) -> Step:
+    asked = _invocation(report, report.variants[0])
+    options = dict(asked.only(("language", "text_column", "audio_column")))
+    command = Invocation("inspect", (asked.options["data"],), options).command
+    return Step("The report sets the transcripts beside what was heard. To see how the data is read:", command)
+
+
+def _invocation(report: Report, row: Row) -> Invocation:
+    """A report of an earlier release has none, so one is made up that measures this row again."""
+    models = tuple(dict.fromkeys((report[row.plain].model, row.model)))
+    runtime = row.runtime if row.runtime in RUNTIMES else None
+    options = {"data": report.data.source, "runtime": runtime, **row.techniques, "out": "out/again"}
+    return report.invocation or Invocation("evaluate", models, options)

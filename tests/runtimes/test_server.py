@@ -1,6 +1,5 @@
 """A variant that is a URL, against a loopback server that really transcribes."""
 
-import email
 import io
 import json
 import threading
@@ -17,17 +16,9 @@ from loopback import Handler, serving
 
 import whisperq
 from whisperq.runtimes.server.access import is_this_machine, key_for
-from whisperq.runtimes.server.client import Client
+from whisperq.runtimes.server.client import Client, timed_client
 from whisperq.runtimes.variant import Endpoint
 from whisperq.system import retries
-
-
-def form_of(request):
-    message = email.message_from_bytes(f"Content-Type: {request.headers['Content-Type']}\n\n".encode() + request.body())
-    return {
-        part.get_param("name", header="Content-Disposition"): part.get_payload(decode=True)
-        for part in message.get_payload()
-    }
 
 
 def test_servers_are_compared_at_each_concurrency(tmp_path):
@@ -42,7 +33,7 @@ def test_servers_are_compared_at_each_concurrency(tmp_path):
 
     class Transcriber(Handler):
         def do_POST(self):
-            form = form_of(self)
+            form = self.form()
             if (self.path, self.headers["Authorization"]) != ("/v1/audio/transcriptions", "Bearer sesame"):
                 return self.reply({}, 401)
             with lock:
@@ -114,6 +105,7 @@ def test_faults_are_retried_outside_the_timing(monkeypatch):
         ([({}, 500)] * 5, r"failed 5 times \(HTTP 500\)"),
         ([({}, 401)], "Put its key in WHISPERQ_API_KEY"),
         ([({"error": "no model for sesame"}, 404)], r"no model for \*\*\*.*served-model"),
+        ([({}, 413)], r"too large \(HTTP 413\).*upload limit"),
         ([(b"<html>",)], "sent no transcript"),
         ([({}, 307, {"Location": "/elsewhere"})], "HTTP 307"),
     ],
@@ -121,6 +113,79 @@ def test_faults_are_retried_outside_the_timing(monkeypatch):
 def test_a_server_that_will_not_answer_is_explained(monkeypatch, script, message):
     with pytest.raises(whisperq.WhisperqError, match=message):
         ask(monkeypatch, *script)
+
+
+def hear(audios, listing=({}, 404), suffix="", delay=0.0, **request):
+    """(the deviations, the clips, each GET's path and key, each POST's form)"""
+    lookups, forms = [], []
+
+    class Listing(Handler):
+        def do_GET(self):
+            lookups.append((self.path, self.headers["Authorization"]))
+            self.reply(*listing)
+
+        def do_POST(self):
+            forms.append(self.form())
+            time.sleep(delay)
+            self.reply({"text": "heard"})
+
+    with serving(Listing) as url:
+        execution, handle = timed_client(Endpoint.parse(url + suffix, None))
+        reply = handle({"languages": ["en"] * len(audios), "concurrency": None, **request}, audios)
+    return execution["deviations"], reply["clips"], lookups, forms
+
+
+def listing_of(*models):
+    return ({"data": [model if isinstance(model, dict) else {"id": model} for model in models]},)
+
+
+SECOND = np.zeros(16_000, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("listing", "name"),
+    [
+        (listing_of("ours"), "ours"),
+        (listing_of("chat", "gpt-4o-transcribe", "org/Whisper-small"), "org/Whisper-small"),
+        (listing_of("chat", {"id": "ears", "task": "automatic-speech-recognition"}), "ears"),
+        (listing_of(), "whisper-1"),
+        (({}, 404), "whisper-1"),
+        (({}, 501), "whisper-1"),
+        ((b"<html>",), "whisper-1"),
+    ],
+)
+def test_every_request_names_a_model(monkeypatch, listing, name):
+    monkeypatch.setenv("WHISPERQ_API_KEY", "sesame")
+    [deviation], _, lookups, forms = hear([SECOND] * 2, listing, "/asr/v1?version=2")
+    assert [form["model"] for form in forms] == [name.encode()] * 2 and "prompt" not in forms[0]
+    assert lookups == [("/asr/v1/models?version=2", "Bearer sesame")]
+    assert deviation.startswith(f"model {name} ") and ("assumed" in deviation) == (name == "whisper-1")
+
+
+@pytest.mark.parametrize(
+    ("listing", "message"),
+    [
+        (listing_of("whisper-a", "chat", "whisper-b"), "several models: whisper-a, whisper-b. .*served-model"),
+        (listing_of("a", "b"), "several models: a, b"),
+        (({}, 403), "HTTP 403.*WHISPERQ_API_KEY.*served-model"),
+    ],
+)
+def test_a_model_is_not_guessed(listing, message):
+    with pytest.raises(whisperq.InputError, match=message):
+        hear([SECOND], listing)
+
+
+def test_a_long_recording_is_one_request_with_the_prompt_and_more_time(monkeypatch):
+    monkeypatch.setenv("WHISPERQ_REQUEST_TIMEOUT", "0.5")
+    _, [clip], _, [form] = hear([np.tile(SECOND, 70)], delay=0.7, prompt="Söhne")
+    assert (len(form["file"]), form["prompt"].decode()) == (44 + 70 * 32_000, "Söhne")
+    assert (clip["text"], clip["retries"]) == ("heard", 0)
+
+
+def test_among_local_rows_a_calls_clips_go_one_after_another():
+    _, clips, _, _ = hear([SECOND] * 3, delay=0.05)
+    assert clips[0]["latency_ms"] == pytest.approx(sum(clip["busy_ms"] for clip in clips), abs=0.01)
+    assert clips[0]["latency_ms"] >= 150
 
 
 @pytest.mark.parametrize(

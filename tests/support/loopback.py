@@ -1,5 +1,6 @@
 """A server on this machine, for the real clients to talk to."""
 
+import email
 import json
 import threading
 from contextlib import contextmanager
@@ -11,6 +12,14 @@ class Handler(BaseHTTPRequestHandler):
 
     def body(self):
         return self.rfile.read(int(self.headers.get("Content-Length") or 0))
+
+    def form(self):
+        """A multipart body's fields, as bytes."""
+        message = email.message_from_bytes(f"Content-Type: {self.headers['Content-Type']}\n\n".encode() + self.body())
+        return {
+            part.get_param("name", header="Content-Disposition"): part.get_payload(decode=True)
+            for part in message.get_payload()
+        }
 
     def reply(self, content, status=200, headers=None):
         payload = content if isinstance(content, bytes) else json.dumps(content).encode()

@@ -6,22 +6,25 @@ import wave
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from typing import Any
 
 import httpx2
 import numpy as np
 
-from whisperq.audio.waveform import SAMPLE_RATE, Floats
-from whisperq.audio.windows import split_at_pauses
-from whisperq.data.languages import UNSPACED
+from whisperq.audio.waveform import SAMPLE_RATE, WINDOW_SAMPLES, Floats
 from whisperq.decoding.engine import Execution
 from whisperq.errors import InputError, WhisperqError, first_line
 from whisperq.runtimes.process.messages import Audios, Handler, Message, milliseconds
 from whisperq.runtimes.server.access import is_this_machine, key_advice, key_for
+from whisperq.runtimes.server.models import NAME_THE_MODEL, ServedModel, choose_model
 from whisperq.runtimes.variant import Endpoint
 from whisperq.system.retries import ATTEMPTS, is_transient, request_timeout, retrying
 
 _GREEDY_JSON = {"temperature": "0", "response_format": "json"}
 _DEFAULT_TIMEOUT_S = 120
+_PATIENCE = 2  # further seconds of waiting, for each second of audio beyond the first window
+_OVERLOADED = "If it is overloaded, lower --concurrency."
 
 
 @dataclass(frozen=True)
@@ -35,44 +38,75 @@ class Answer:
 class Client:
     """Safe to share between threads. It follows no redirect, so the key goes to one host only."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
-        url, timeout = httpx2.URL(endpoint.url), request_timeout(_DEFAULT_TIMEOUT_S)
+    def __init__(self, endpoint: Endpoint, probing: bool = False) -> None:
+        """With `probing`, a connection that cannot be made is not tried again."""
+        self._endpoint, self._probing = endpoint, probing
+        url, self._timeout = httpx2.URL(endpoint.url), request_timeout(_DEFAULT_TIMEOUT_S)
         self._key_variable, self._key = key_for(url)
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=None)
         self._http = httpx2.Client(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
-            timeout=httpx2.Timeout(timeout, connect=min(timeout, 5)),
             limits=limits,
             # Given a transport, the client ignores the proxy variables.
             transport=httpx2.HTTPTransport(limits=limits) if is_this_machine(url) else None,
         )
 
-    def transcribe(self, wav: bytes, language: str | None) -> Answer:
-        form = {"model": self._endpoint.served_model, "language": language}
+    @cached_property
+    def model(self) -> ServedModel:
+        if self._endpoint.served_model:
+            return ServedModel(self._endpoint.served_model)
+        address, mark, query = self._endpoint.url.partition("?")
+        where = address.removesuffix("audio/transcriptions") + "models"
+        response, *_ = self._send("GET", where + mark + query, self._timeout, NAME_THE_MODEL)
+        self._check_access(response, where, f" {NAME_THE_MODEL}")
+        return choose_model(response, where)
+
+    def transcribe(self, wav: bytes, language: str | None, prompt: str | None = None) -> Answer:
+        form = {"model": self.model.name, "language": language, "prompt": prompt}
         fields = {name: value for name, value in form.items() if value} | _GREEDY_JSON
+        timeout = self._timeout + _PATIENCE * max(0, len(wav) // 2 - WINDOW_SAMPLES) / SAMPLE_RATE
+        content = {"data": fields, "files": {"file": ("clip.wav", wav, "audio/wav")}}
+        response, started, ended, retries = self._send("POST", self._endpoint.url, timeout, _OVERLOADED, **content)
+        if response.status_code == 413:
+            raise InputError(
+                f"{self._endpoint.name} refused a recording of {len(wav) / 2 / SAMPLE_RATE:,.0f} s "
+                f"({len(wav) / 1e6:,.1f} MB as WAV) as too large (HTTP 413). Each is sent whole: raise the server's "
+                "upload limit, or cut the recordings as your clients do."
+            )
+        return Answer(self._text(response), started, ended, retries)
+
+    def _send(
+        self, method: str, url: str, timeout: float, advice: str, **content: Any
+    ) -> tuple[httpx2.Response, float, float, int]:
+        """(the response, when its attempt started, when that ended, the attempts before it)"""
         failures = httpx2.TransportError, httpx2.HTTPStatusError
+        final = (httpx2.ConnectError, httpx2.ConnectTimeout) if self._probing else ()
+        limit, where = httpx2.Timeout(timeout, connect=min(timeout, 5)), url.partition("?")[0]
         try:
-            for attempt in retrying(lambda error: isinstance(error, failures)):
+            for attempt in retrying(lambda error: isinstance(error, failures) and not isinstance(error, final)):
                 with attempt:
-                    started, files = time.perf_counter(), {"file": ("clip.wav", wav, "audio/wav")}
-                    response = self._http.post(self._endpoint.url, data=fields, files=files)
+                    started = time.perf_counter()
+                    response = self._http.request(method, url, timeout=limit, **content)
                     ended = time.perf_counter()
-                    if is_transient(response.status_code):
+                    if is_transient(response.status_code) and response.status_code != httpx2.codes.NOT_IMPLEMENTED:
                         response.raise_for_status()
         except failures as error:
             answered = isinstance(error, httpx2.HTTPStatusError)
             problem = f"HTTP {response.status_code}" if answered else f"{type(error).__name__}: {first_line(error)}"
-            raise WhisperqError(
-                self._hide_key(f"{self._endpoint.name} failed {ATTEMPTS} times ({problem}). ")
-                + "Check that the server is up, or lower --concurrency."
-            ) from None  # the cause would show the URL's query
-        return Answer(self._text(response), started, ended, attempt.retry_state.attempt_number - 1)
+            if isinstance(error, final):
+                message = f"No connection could be made ({problem}). Check the URL, and that the server is up."
+            else:
+                message = f"{where} failed {ATTEMPTS} times ({problem}). Check that the server is up. {advice}"
+            raise WhisperqError(self._hide_key(message)) from None  # the cause would show the URL's query
+        return response, started, ended, attempt.retry_state.attempt_number - 1
+
+    def _check_access(self, response: httpx2.Response, where: str, advice: str = "") -> None:
+        if (status := response.status_code) in (401, 403):
+            raise InputError(f"{where} refused the request (HTTP {status}). {key_advice(self._key_variable)}{advice}")
 
     def _text(self, response: httpx2.Response) -> str:
         where, status = self._endpoint.name, response.status_code
-        if status in (401, 403):
-            raise InputError(f"{where} refused the request (HTTP {status}). {key_advice(self._key_variable)}")
+        self._check_access(response, where)
         try:
             text = response.json()["text"] if response.is_success else None
         except (ValueError, KeyError, TypeError):
@@ -96,36 +130,34 @@ def to_wav(audio: Floats) -> bytes:
     return buffer.getvalue()
 
 
-def timed_client(endpoint: Endpoint) -> tuple[Message, Handler]:
-    client = Client(endpoint)
-
-    def send(wavs: list[bytes], language: str | None) -> list[Answer]:
-        return [client.transcribe(wav, language) for wav in wavs]
+def timed_client(endpoint: Endpoint, probing: bool = False) -> tuple[Message, Handler]:
+    client = Client(endpoint, probing)
 
     def transcribe(request: Message, audios: Audios) -> Message:
-        # The same windows as in the vllm runtime, encoded before any clock starts.
-        wavs = [[to_wav(window) for _, window in split_at_pauses([audio])] for audio in audios]
-        with ThreadPoolExecutor(request["concurrency"]) as pool:
-            answered = list(pool.map(send, wavs, request["languages"]))
-        latencies = [sum(answer.ended - answer.started for answer in answers) for answers in answered]
-        wall = time_covered([(answer.started, answer.ended) for answers in answered for answer in answers])
+        wavs = list(map(to_wav, audios))  # before any clock starts
+        send = partial(client.transcribe, prompt=request.get("prompt"))
+        with ThreadPoolExecutor(request["concurrency"] or 1) as pool:
+            answers = list(pool.map(send, wavs, request["languages"]))
+        latencies = [answer.ended - answer.started for answer in answers]
+        wall = time_covered([(answer.started, answer.ended) for answer in answers])
         clips = [
             {
-                "text": ("" if language in UNSPACED else " ").join(answer.text for answer in answers),
+                "text": answer.text,
                 "language": language,
                 "generated_tokens": None,
                 "stop_reason": None,
-                "windows": len(answers),
-                "retries": sum(answer.retries for answer in answers),
-                "latency_ms": milliseconds(latency),
+                "windows": 1,
+                "retries": answer.retries,
+                # Among local rows the clips are one call, and a latency is that of the call.
+                "latency_ms": milliseconds(latency if request["concurrency"] else wall),
                 "busy_ms": milliseconds(wall * latency / sum(latencies)),
                 "stages_ms": None,
             }
-            for answers, latency, language in zip(answered, latencies, request["languages"], strict=True)
+            for answer, latency, language in zip(answers, latencies, request["languages"], strict=True)
         ]
         return {"clips": clips, "peak_memory_bytes": None}
 
-    return asdict(Execution("server", "remote", Endpoint.scheme, "unknown")), transcribe
+    return asdict(Execution("server", "remote", Endpoint.scheme, "unknown", (client.model.deviation,))), transcribe
 
 
 def time_covered(spans: Sequence[tuple[float, float]]) -> float:

@@ -10,8 +10,9 @@ from pathlib import Path
 from whisperq.checkpoint import Checkpoint, open_checkpoint
 from whisperq.decoding.transcript import SETUP
 from whisperq.errors import WhisperqError
-from whisperq.runtimes import Endpoint, Variant, open_model, runtime_of
+from whisperq.runtimes import Endpoint, Stock, Variant, open_model, runtime_of
 from whisperq.runtimes.process.messages import Audios, Handler, Message, milliseconds, serve
+from whisperq.runtimes.table import STOCK_RUNTIMES
 from whisperq.techniques.table import TECHNIQUES
 
 _RESULT_FIELDS = "text language generated_tokens stop_reason windows unfolded_windows retried_windows choices".split()
@@ -20,25 +21,31 @@ _PLAIN_FIELDS = "runtime device threads runtime_python quantization batch_size".
 
 def to_message(variant: Variant) -> Message:
     model = variant.model
-    where = {"folder": str(model.folder)} if isinstance(model, Checkpoint) else {"endpoint": asdict(model)}
+    kind = "endpoint" if variant.served else "stock"
+    where = {"folder": str(model.folder)} if isinstance(model, Checkpoint) else {kind: asdict(model)}
     techniques = {technique.name: asdict(technique) for technique in variant.techniques}
     return {**where, "plain": {name: getattr(variant, name) for name in _PLAIN_FIELDS}, "techniques": techniques}
 
 
 def load(request: Message) -> tuple[Message, Handler]:
-    """(the variant's execution, what answers its calls)"""
+    """(the variant's execution, what answers its calls). With `probing`, a server that is down is not waited for."""
     if "endpoint" in request:
         from whisperq.runtimes.server.client import timed_client
 
-        return timed_client(Endpoint(**request["endpoint"]))
+        return timed_client(Endpoint(**request["endpoint"]), request.get("probing", False))
+    if "stock" in request:
+        variant = Variant(Stock(**request["stock"]), **request["plain"])
+        runtime_of(variant).enter_worker()
+        return STOCK_RUNTIMES[variant.runtime].timed(variant)
     techniques = tuple(kind(**own) for kind in TECHNIQUES if (own := request["techniques"].get(kind.name)))
     variant = Variant(open_checkpoint(Path(request["folder"])), techniques=techniques, **request["plain"])
     runtime_of(variant).enter_worker()
     model = open_model(variant, bare_clips=True)
 
     def transcribe(request: Message, audios: Audios) -> Message:
+        languages, size, prompt = request["languages"], request["batch_size"], request.get("prompt")
         for _ in range(3):  # a call that had to record a graph for a new shape is a warm-up, and is run again
-            results = model.transcribe_batch(audios, request["languages"], batch_size=request["batch_size"])
+            results = model.transcribe_batch(audios, languages, batch_size=size, prompt=prompt)
             if SETUP not in results[0].stages_s:
                 break
         else:

@@ -121,7 +121,7 @@ class Runtime(Protocol):
         """A rough figure, used only to decide which variants can be loaded together."""
         total, width = self.fixed_bytes, 4 if variant.device == "cpu" else 2
         encoded = variant.batch_size if self.encodes_together else 1
-        for model in () if variant.served else (variant.checkpoint, *variant.helpers):
+        for model in () if variant.opaque else (variant.checkpoint, *variant.helpers):
             total += model.shape.float16_bytes * width / 2 if model.scheme == FLOAT else 1.5 * model.size_bytes
             total += 4 * encoded * ENCODER_POSITIONS * model.shape.encoder_ffn * width  # four of the widest activation
             total += self.cache_bytes(variant, model.shape, width)

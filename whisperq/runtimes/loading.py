@@ -1,16 +1,52 @@
 """From a model's name to its files, and from a placed variant to a model that transcribes."""
 
-from whisperq.checkpoint import Checkpoint, open_checkpoint
+import os
+import re
+from pathlib import Path
+
+from whisperq.checkpoint import Checkpoint, Record, open_checkpoint
+from whisperq.checkpoint.locate import locate
 from whisperq.decoding import GreedyEngine, Model
+from whisperq.errors import InputError, first_line
 from whisperq.options import PathLike
 from whisperq.runtimes.bundles import Converter
-from whisperq.runtimes.table import RUNTIMES, runtime_of, those_that
+from whisperq.runtimes.stock import StockRuntime
+from whisperq.runtimes.table import RUNTIMES, STOCK_RUNTIMES, runtime_of, those_that
 from whisperq.runtimes.variant import Variant
 
 
 def find_model(model: PathLike, base_model: PathLike | None = None) -> Checkpoint:
     """Also takes the files that other programs wrote for one of the runtimes."""
     return open_checkpoint(model, base_model, [runtime.adopt for runtime in RUNTIMES.values()])
+
+
+def find_stock(model: PathLike) -> tuple[StockRuntime, Path] | None:
+    """(the program, what it opens), for a file, a folder or a Hub id that such a program runs."""
+    path = Path(os.path.expanduser(model))  # noqa: PTH111 (pathlib raises for an unknown user)
+    if not path.exists():
+        if not (isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model)) or path.suffix == ".bin":
+            raise InputError(
+                f"There is no file or folder '{model}'. Give a path, a Hub id such as Systran/faster-whisper-base, "
+                "or a URL, and write each setting as ,key=value."
+            )
+        path = _fetched(model)
+    found = ((runtime, runtime.find(path.absolute())) for runtime in STOCK_RUNTIMES.values())
+    return next(((runtime, opened) for runtime, opened in found if opened), None)
+
+
+def _fetched(hub_id: str) -> Path:
+    """With the weights, if they are an export's or a stock runtime's."""
+    from huggingface_hub import snapshot_download
+
+    folder, commit = locate(hub_id, config_only=True)
+    if Record.read(folder).target:
+        return locate(hub_id)[0]
+    if wanted := [name for runtime in STOCK_RUNTIMES.values() for name in runtime.hub_files(folder)]:
+        try:
+            snapshot_download(hub_id, revision=commit, allow_patterns=wanted)
+        except Exception as error:  # the Hub client and its HTTP library share no base class
+            raise InputError(f"The Hub did not supply {hub_id} ({first_line(error)}). Check the connection.") from error
+    return folder
 
 
 def open_model(variant: Variant, bare_clips: bool = False) -> Model:

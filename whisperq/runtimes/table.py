@@ -1,19 +1,23 @@
 """The table of runtimes."""
 
-from collections.abc import Callable
+from collections import ChainMap
+from collections.abc import Callable, Mapping
 
 from whisperq.errors import InputError, did_you_mean
 from whisperq.runtimes.base import Runtime
 from whisperq.runtimes.bundles import Exporter
 from whisperq.runtimes.ctranslate2 import CTranslate2Runtime
 from whisperq.runtimes.executorch import ExecuTorchRuntime
+from whisperq.runtimes.faster_whisper import FasterWhisperRuntime
 from whisperq.runtimes.ggml import GgmlRuntime
 from whisperq.runtimes.onnx import OnnxRuntime
 from whisperq.runtimes.server import ServerRuntime
+from whisperq.runtimes.stock import StockRuntime
 from whisperq.runtimes.torch import TorchRuntime
 from whisperq.runtimes.transformers import TransformersRuntime
 from whisperq.runtimes.variant import Variant
 from whisperq.runtimes.vllm import VllmRuntime
+from whisperq.runtimes.whisper_cpp import WhisperCppRuntime
 
 _LOCAL: tuple[Runtime, ...] = (
     OnnxRuntime(),
@@ -26,7 +30,12 @@ _LOCAL: tuple[Runtime, ...] = (
 )
 RUNTIMES = {runtime.name: runtime for runtime in _LOCAL}
 EXPORTERS = {name: runtime for name, runtime in RUNTIMES.items() if isinstance(runtime, Exporter)}
+# --runtime offers none of these: the kind of model chooses them.
 SERVER = ServerRuntime()
+_STOCK: tuple[StockRuntime, ...] = (WhisperCppRuntime(), FasterWhisperRuntime())
+STOCK_RUNTIMES = {runtime.name: runtime for runtime in _STOCK}
+_UNOFFERED: dict[str, Runtime] = {SERVER.name: SERVER, **STOCK_RUNTIMES}
+ALL_RUNTIMES: Mapping[str, Runtime] = ChainMap(_UNOFFERED, RUNTIMES)
 
 
 def runtime_named(name: str) -> Runtime:
@@ -37,7 +46,7 @@ def runtime_named(name: str) -> Runtime:
 
 
 def runtime_of(variant: Variant) -> Runtime:
-    return SERVER if variant.served else RUNTIMES[variant.runtime]
+    return SERVER if variant.served else ALL_RUNTIMES[variant.runtime]
 
 
 def those_that(can: Callable[[Runtime], object]) -> str:

@@ -4,6 +4,7 @@ import hashlib
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Self
 from urllib.parse import urlsplit
 
@@ -11,6 +12,7 @@ from whisperq.checkpoint import Checkpoint
 from whisperq.decoding import GreedyEngine
 from whisperq.errors import InputError
 from whisperq.options import Group
+from whisperq.system.cache import digest_of, file_digest
 
 KEY_VARIABLE = "WHISPERQ_API_KEY"
 _ROUTE = "/v1/audio/transcriptions"
@@ -45,6 +47,25 @@ class Endpoint:
     def digest(self) -> str:
         """Equal for two spellings of one served model."""
         return hashlib.sha256(f"{self.url} {self.served_model}".encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Stock:
+    """Another program's model, which that program runs with its own loop."""
+
+    name: str  # as the user gave it, less the settings
+    path: str  # what the program opens
+    files: list[str]  # all that it reads, the weights first
+    scheme: str
+    settings: dict[str, Any]  # only those that were given
+
+    @property
+    def digest(self) -> str:
+        return digest_of([file_digest(Path(file)) for file in self.files], sorted(self.settings.items()))
+
+    @property
+    def size_bytes(self) -> int:
+        return Path(self.files[0]).stat().st_size
 
 
 @dataclass(frozen=True)
@@ -93,7 +114,7 @@ def suffix_of(settings: Mapping[str, int | str | None]) -> str:
 
 @dataclass(frozen=True)
 class Variant:
-    model: Checkpoint | Endpoint
+    model: Checkpoint | Endpoint | Stock
     # `place` fills in these three.
     runtime: str = ""
     device: str = ""
@@ -107,6 +128,7 @@ class Variant:
     candidate: bool = True  # a model under test, and not the baseline with other settings
     baseline: str | None = None  # the name of the variant that it is judged against
     timed: bool = True  # its kernels are real, and not emulated
+    current: bool = False  # what the user runs today
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -114,15 +136,20 @@ class Variant:
 
     @property
     def name(self) -> str:
-        return self.label + suffix_of(self.settings)
+        return self.label if self.current else self.label + suffix_of(self.settings)
 
     @property
     def served(self) -> bool:
         return isinstance(self.model, Endpoint)
 
     @property
+    def opaque(self) -> bool:
+        """It has no `checkpoint`."""
+        return not isinstance(self.model, Checkpoint)
+
+    @property
     def checkpoint(self) -> Checkpoint:
-        assert isinstance(self.model, Checkpoint), "a server shows no files"
+        assert isinstance(self.model, Checkpoint), "an opaque variant shows no checkpoint"
         return self.model
 
     @property

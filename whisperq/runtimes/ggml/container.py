@@ -12,7 +12,7 @@ from whisperq.checkpoint.weights import Linear, Weights, round_rows
 from whisperq.decoding.features import mel_matrix
 
 BLOCK = 32  # weights that share a scale
-_MAGIC = 0x67676D6C
+MAGIC = 0x67676D6C
 _TYPES = {"f32": (0, 0), "f16": (1, 1), "q4_0": (2002, 2), "q8_0": (2007, 8)}  # of a file, and of a tensor
 
 # transformers' name -> whisper.cpp's, applied in order
@@ -75,7 +75,7 @@ def write_model(checkpoint: Checkpoint, path: Path, table: Linear | None = None)
 
     filters = mel_matrix(shape.mels)
     with path.open("wb") as file:
-        file.write(_ints(_MAGIC, shape.vocabulary, ENCODER_POSITIONS, shape.width, shape.encoder_heads))
+        file.write(_ints(MAGIC, shape.vocabulary, ENCODER_POSITIONS, shape.width, shape.encoder_heads))
         file.write(_ints(shape.encoder_layers, shape.text_positions, shape.width, shape.decoder_heads))
         file.write(_ints(shape.decoder_layers, shape.mels, _TYPES[kind][0]))
         file.write(_ints(*filters.shape) + filters.astype("<f4").tobytes() + _ints(checkpoint.vocabulary.end))

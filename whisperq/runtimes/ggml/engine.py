@@ -1,8 +1,5 @@
 """whisper.cpp's own features and greedy loop, on our windows."""
 
-import atexit
-import weakref
-from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,14 +12,10 @@ from whisperq.checkpoint import Checkpoint, Record
 from whisperq.decoding import Decoded, Engine, Options, Rules, Stopwatch, Window
 from whisperq.errors import WhisperqError
 from whisperq.runtimes.bundles import native_execution, unloadable
+from whisperq.runtimes.ggml.context import open_context
 
 _SHORTEST = SAMPLE_RATE * 11 // 10  # it passes over less
 _LAST_TIMESTAMP = 1500
-_ERROR_LEVEL = 4
-
-_errors: deque[str] = deque(maxlen=8)
-cpp.whisper_log_set(lambda level, text: _errors.append(text) if level == _ERROR_LEVEL else None)
-atexit.register(cpp.whisper_log_set, None)  # a callback that outlives the interpreter aborts the process
 
 
 class GgmlEngine(Engine):
@@ -30,14 +23,7 @@ class GgmlEngine(Engine):
         record = Record.read(folder)
         self._shape, self._vocabulary, self._threads = checkpoint.shape, checkpoint.vocabulary, threads
         self.execution = native_execution(record, "whisper.cpp's own token rules", "loops are cut after decoding")
-        settings = cpp.whisper_context_default_params()
-        settings.use_gpu = False
-        path = folder / record.model_file
-        _errors.clear()
-        self._context = cpp.whisper_init_from_file_with_params(str(path), settings)
-        if _errors:  # the context is then null, and using it would crash
-            raise unloadable(path, _errors[0].partition(": ")[2].strip())
-        weakref.finalize(self, cpp.whisper_free, self._context)
+        self._context = open_context(folder / record.model_file, self, unloadable)
 
     def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
         return [self._decode(window, options) for window in windows]

@@ -2,39 +2,72 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from whisperq.checkpoint import FLOAT
+from whisperq.checkpoint import FLOAT, Checkpoint
 from whisperq.errors import InputError, did_you_mean
 from whisperq.options import PathLike
 from whisperq.runtimes import Endpoint, Variant, find_model
 from whisperq.runtimes.placing import load_time_schemes
 
-_LOCAL_OPTIONS = ("runtime", "quantization")
-_SERVER_OPTIONS = ("served-model",)
+LOCAL_SETTINGS = ("runtime", "quantization")
+SERVER_SETTINGS = ("served-model",)
 
 
 def parse_variant(written: PathLike, base_model: PathLike | None = None) -> Variant:
     """`[NAME=]MODEL[,runtime=R][,quantization=fp8]`, or `[NAME=]URL[,served-model=M]`"""
-    if not isinstance(written, str) or Path(written).is_dir():  # a folder's name may hold either sign
-        return Variant(find_model(written, base_model))
-    label, (model, *pairs) = "", re.split(r",(?=[\w-]+=)", written)
-    if not Path(model).is_dir() and (named := re.fullmatch(r"([^=/\\]+)=(.+)", model)):
-        label, model = named.groups()
-    served = model.lower().startswith(("http://", "https://"))
-    allowed = _SERVER_OPTIONS if served else _LOCAL_OPTIONS
-    options = dict(pair.split("=", 1) for pair in pairs)
-    for key in options:
+    label = ""
+    if isinstance(written, str):
+        model = _parts(written)[0]
+        if not _exists(model) and (named := re.fullmatch(r"([^=/\\]+)=.+", model)):
+            label, written = named[1], written.partition("=")[2]
+    return replace(_unlabelled(*split_settings(written), base_model), label=label)
+
+
+def _unlabelled(model: PathLike, settings: dict[str, str], base_model: PathLike | None) -> Variant:
+    if is_url(model):
+        check_settings("A server", settings, SERVER_SETTINGS)
+        return Variant(Endpoint.parse(str(model), settings.get("served-model")))
+    check_settings("A local model", settings, LOCAL_SETTINGS)
+    runtime, quantization = settings.get("runtime", ""), settings.get("quantization") or None
+    return Variant(find_model(model, base_model), runtime, quantization=quantization)
+
+
+def split_settings(written: PathLike) -> tuple[PathLike, dict[str, str]]:
+    """(the model, its `,key=value` settings)"""
+    if not isinstance(written, str):
+        return written, {}
+    (model, *pairs), settings = _parts(written), dict[str, str]()
+    for key, _, value in (pair.partition("=") for pair in pairs):
+        if settings.setdefault(key, value) != value:
+            raise InputError(f"The setting '{key}' is given twice. Keep one.")
+    return model, settings
+
+
+def _parts(written: str) -> list[str]:
+    """A path may hold what looks like a setting, so the longest one that exists wins."""
+    parts = re.split(r",(?=[\w-]+=)", written)
+    count = next((count for count in range(len(parts), 1, -1) if _exists(",".join(parts[:count]))), 1)
+    return [",".join(parts[:count]), *parts[count:]]
+
+
+def _exists(model: str) -> bool:
+    # pathlib would raise for a long URL, and for the home of a user who does not exist.
+    return os.path.exists(os.path.expanduser(model))  # noqa: PTH110, PTH111
+
+
+def is_url(model: PathLike) -> bool:
+    return isinstance(model, str) and model.lower().startswith(("http://", "https://"))
+
+
+def check_settings(kind: str, given: Collection[str], allowed: Collection[str]) -> None:
+    for key in given:
         if key not in allowed:
-            raise InputError(
-                f"{'A server' if served else 'A local model'} has no setting '{key}'.{did_you_mean(key, allowed)} "
-                f"It may set: {', '.join(allowed)}."
-            )
-    found = Endpoint.parse(model, options.get("served-model")) if served else find_model(model, base_model)
-    return Variant(found, options.get("runtime", ""), quantization=options.get("quantization") or None, label=label)
+            hint = did_you_mean(key, allowed)
+            raise InputError(f"{kind} has no setting '{key}'.{hint} It may set: {', '.join(allowed)}.")
 
 
 def labelled(variants: Sequence[Variant]) -> list[Variant]:
@@ -60,4 +93,5 @@ def _own_name(variant: Variant) -> str:
     if variant.quantization:
         able = (name for name, scheme in load_time_schemes() if scheme == variant.quantization)
         return f"{variant.runtime or next(able, '')}-{variant.quantization}"
-    return Path(model.name if model.revision else os.path.abspath(model.name)).name  # noqa: PTH100 (links keep their names)
+    on_the_hub = isinstance(model, Checkpoint) and model.revision
+    return Path(model.name if on_the_hub else os.path.abspath(model.name)).name  # noqa: PTH100 (links keep their names)

@@ -128,7 +128,9 @@ WRONG = {
 
 def wrong_proofs(trials: int) -> Table:
     ways = [(rule, stopping) for rule in (by_proof, by_bootstrap) for stopping in (False, True)]
-    rows = [[name, *(f"{100 * share_proven(world, *way, trials):.1f}" for way in ways)] for name, world in WRONG.items()]
+    rows = [
+        [name, *(f"{100 * share_proven(world, *way, trials):.1f}" for way in ways)] for name, world in WRONG.items()
+    ]
     return Table(["wrong proofs, % of runs", "whisperq", "until decided", "bootstrap", "stopping early"], rows)
 
 
@@ -137,11 +139,11 @@ def clips_needed(trials: int) -> Table:
     sizes, rows = [round(48 * 1.15**step) for step in range(32)], []
     for loss, budget in ((0, 0.5), (0.2, 0.5), (0.2, 0.8), (0.2, 2), (0.2, 5)):
 
-        def least(rule: Rule, world: World = World(loss, budget, rows=1)) -> str:  # noqa: B008
+        def least(rule: Rule, world: World = World(loss, budget, rows=1)) -> str:
             sized = (replace(world, clips=clips, speakers=max(20, clips // 8)) for clips in sizes)
             return str(next(own.clips for own in sized if share_proven(own, rule, False, trials) >= 0.5))
 
-        rules = by_bootstrap, _by_interval, by_proof, partial(_among, 6)
+        rules: list[Rule] = [by_bootstrap, _by_interval, by_proof, partial(_among, 6)]
         rows.append([f"{loss:g}", f"{budget:g}", *map(least, rules)])
     return Table(["true loss", "budget", "bootstrap", "`holds`", "`proven`", "`proven`, of six rows"], rows, ())
 
@@ -170,7 +172,10 @@ def coverage(trials: int) -> Table:
             rng = np.random.default_rng(0)
             runs = (replace(world, rows=1).draw(rng) for _ in range(trials))
             low, high = np.array([method(run.increases[0], run.words, run.groups) for run in runs]).T
-            cells += [f"{100 * np.mean((low <= world.truth) & (world.truth <= high)):.1f}", f"{np.mean(high - low):.2f}"]
+            cells += [
+                f"{100 * np.mean((low <= world.truth) & (world.truth <= high)):.1f}",
+                f"{np.mean(high - low):.2f}",
+            ]
         rows.append(cells)
     return Table(["95% intervals", "cover, %", "width", "bootstrap covers, %", "its width"], rows)
 

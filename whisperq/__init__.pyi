@@ -33,6 +33,9 @@ def compare(model: PathLike, *, data: PathLike, out: PathLike,
     batch_size: int | Iterable[int] | None = None, fold: int | None = None, draft: PathLike | None = None,
     draft_fold: int | None = None, max_wer_increase: float | None = None, max_disagreement: float | None = None,
     price_per_hour: float | None = None, ray: str | None = None, timed_clips: int | None = None,
+    current: PathLike | None = None, until_decided: bool = False, time_limit: float | None = None,
+    settle_all: bool = False, by: list[str] | Sequence[str] | None = None,
+    condition: list[str] | Sequence[str] | None = None, terms: PathLike | None = None, prompt: str | None = None,
     overwrite: bool = False) -> Report:
     """Leaves a checkpoint for each recipe in `out/<recipe>`, and the report in `out`."""
 def evaluate(baseline: PathLike, *candidates: PathLike | Sequence[PathLike], data: PathLike, out: PathLike,
@@ -43,6 +46,9 @@ def evaluate(baseline: PathLike, *candidates: PathLike | Sequence[PathLike], dat
     concurrency: int | Iterable[int] = 1, fold: int | None = None, draft: PathLike | None = None,
     draft_fold: int | None = None, max_wer_increase: float | None = None, max_disagreement: float | None = None,
     price_per_hour: float | None = None, ray: str | None = None, timed_clips: int | None = None,
+    current: PathLike | None = None, until_decided: bool = False, time_limit: float | None = None,
+    settle_all: bool = False, by: list[str] | Sequence[str] | None = None,
+    condition: list[str] | Sequence[str] | None = None, terms: PathLike | None = None, prompt: str | None = None,
     overwrite: bool = False) -> Report:
     """Each model is `[NAME=]MODEL[,runtime=R][,quantization=fp8][,served-model=M]`, where MODEL may be a URL."""
 def explain(model: PathLike, gpu: str = "this", *, measured_ms: float | None = None,

@@ -107,7 +107,9 @@ class DecisionOptions(Group):
     current: PathLike | None = option(None, "SPEC", f"What you run today: {_CURRENT}")
     until_decided: bool = option(False, "", "Score only until the choice is proven or ruled out.")
     time_limit: float | None = option(None, "MINUTES", "With --until-decided: stop in time to end by then.")
-    settle_all: bool = option(False, "", "With --until-decided: settle every candidate's accuracy, and not only the best.")
+    settle_all: bool = option(
+        False, "", "With --until-decided: settle every candidate's accuracy, and not only the best."
+    )
 
     def __post_init__(self) -> None:
         check_positive(time_limit=self.time_limit)
@@ -130,7 +132,9 @@ class TrafficOptions(Group):
     def __post_init__(self) -> None:
         for name in ("by", "condition"):  # one may be given without a list
             given = getattr(self, name)
-            object.__setattr__(self, name, list(dict.fromkeys([given] if isinstance(given, str) else given or ())) or None)
+            object.__setattr__(
+                self, name, list(dict.fromkeys([given] if isinstance(given, str) else given or ())) or None
+            )
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ def test_error_intervals_cover_about_95_percent(speakers, each, baseline_runaway
             rng.poisson(words * rate * difficulty) + (rng.random(size) < runaways) * rng.integers(15, 46, size)
             for rate, runaways in ((0.010, baseline_runaways), (0.012, candidate_runaways))
         )
-        low, high = error_interval((candidate - baseline).ravel(), words.ravel(), groups, trial)
+        low, high = error_interval((candidate - baseline).ravel(), words.ravel(), groups)
         covered += low <= truth <= high
     assert 0.91 <= covered / TRIALS <= 0.995
 
@@ -45,7 +45,7 @@ def test_speed_intervals_cover_the_difference_between_processes(process_spread):
 
 
 def test_clips_that_all_agree_leave_a_doubt_that_shrinks_with_more():
-    few, many = (error_interval([0] * clips, [20] * clips, range(clips), 0) for clips in (5, 500))
+    few, many = (error_interval([0] * clips, [20] * clips, range(clips)) for clips in (5, 500))
     assert few == pytest.approx((-3, 3), abs=1)
     assert many == pytest.approx((-0.03, 0.03), abs=0.01)
 
@@ -56,6 +56,6 @@ def test_speakers_are_resampled_only_when_there_are_twenty():
 
 
 def test_too_little_data_has_no_interval():
-    assert error_interval([1], [10], ["a"], 0) is None
-    assert error_interval([1, 1], [0, 0], ["a", "b"], 0) is None
+    assert error_interval([1], [10], ["a"]) is None
+    assert error_interval([1, 1], [0, 0], ["a", "b"]) is None
     assert speedup_interval([1, 1], [1, 1], [0, 1], [0, 0], 0) is None

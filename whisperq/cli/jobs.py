@@ -8,7 +8,16 @@ from typer import Argument, Exit, Option
 import whisperq
 from whisperq.cli import options as o
 from whisperq.evaluation.report import Report
-from whisperq.options import Budget, CalibrationOptions, DataOptions, DecisionOptions, Placement, RunOptions, SearchOptions, TrafficOptions
+from whisperq.options import (
+    Budget,
+    CalibrationOptions,
+    DataOptions,
+    DecisionOptions,
+    Placement,
+    RunOptions,
+    SearchOptions,
+    TrafficOptions,
+)
 from whisperq.system.progress import log
 from whisperq.techniques.table import TECHNIQUES
 

@@ -75,10 +75,14 @@ def compare(
     if not auto:
         refuse_without_auto(**vars(search))
     _check_names([*(plan.name for plan in plans), *[AUTO] * bool(auto)])
-    job = replace(job, cluster=Cluster.of(run)).with_current(placement, base_model, loads)
+    job = replace(job, cluster=Cluster.of(run)).with_current(placement, base_model, loads, production.prompt)
     options = tuning, search, reading, placement, *techniques, budget, run, decision, traffic
-    settings = {"recipe": None if recipes is DEFAULT_RECIPES else given, "base_model": base_model, "runtime": with_commas(runtime)}
-    settings |= {"batch_size": batch_size and with_commas(load.batch_size for load in loads)}
+    settings = {
+        "recipe": None if recipes is DEFAULT_RECIPES else given,
+        "base_model": base_model,
+        "runtime": with_commas(runtime),
+    }
+    settings |= {"batch_size": with_commas(load.batch_size for load in loads) if batch_size else None}
     job = replace(job, invocation=Invocation.of("compare", [model], options, data=data, out=out, **settings))
     inputs = [base.folder, model, base_model, data, tuning.calibration, *given, decision.current]
     inputs += [helper.folder for variant in floats for helper in variant.helpers]

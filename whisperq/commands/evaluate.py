@@ -14,7 +14,17 @@ from whisperq.evaluation.plan import place_all, runtimes_named
 from whisperq.evaluation.ray.cluster import Cluster
 from whisperq.evaluation.report import Report
 from whisperq.evaluation.run import run_evaluation
-from whisperq.options import Budget, DataOptions, DecisionOptions, PathLike, Placement, RunOptions, TrafficOptions, listed, takes_keywords
+from whisperq.options import (
+    Budget,
+    DataOptions,
+    DecisionOptions,
+    PathLike,
+    Placement,
+    RunOptions,
+    TrafficOptions,
+    listed,
+    takes_keywords,
+)
 from whisperq.reporting.folder import check_report_folder, finish_run, run_folder
 from whisperq.techniques.table import Techniques
 
@@ -52,7 +62,7 @@ def evaluate(
     models = [replace(model, techniques=techniques, batch_size=loads[-1].batch_size) for model in models]
     models = place_all(models, runtimes_named(runtime), placement)
     job = replace(job, cluster=Cluster.of(run, any(model.served for model in models)))
-    job = job.with_current(placement, base_model, loads)
+    job = job.with_current(placement, base_model, loads, production.prompt)
     groups = reading, placement, *techniques, budget, run, decision, traffic
     settings = {"base_model": base_model, "runtime": with_commas(runtime), **load_options(loads)}
     job = replace(job, invocation=Invocation.of("evaluate", given, groups, data=data, out=out, **settings))

@@ -6,7 +6,14 @@ from math import ceil
 from whisperq.evaluation import next_steps
 from whisperq.evaluation.reasons import METRIC_NAMES, cause_of_gain, recalls_lost, split_gain
 from whisperq.evaluation.report import Choice, Report
-from whisperq.evaluation.standing import Standings, holds_against_current, hurts_against_current, loses_to_current
+from whisperq.evaluation.standing import (
+    Standings,
+    holds_against_current,
+    hurts_against_current,
+    loses_to_current,
+    suspect_slices,
+    unsettled_slices,
+)
 from whisperq.scoring.rows import Row
 from whisperq.scoring.verdict import Scoring, Status
 from whisperq.system.tables import money
@@ -23,15 +30,17 @@ def recommend(report: Report, plain: Row) -> Choice:
     # One that is likely to hurt is worth settling only where there is nothing else.
     runner_up = standings.likely if standings.proven else None if best else _promising(standings)
     opening = _against_current(best or plain, standings.current, scoring) if standings.current else ""
-    summary = " ".join(filter(None, (opening, _decision(standings, rows, scoring))))
+    summary = " ".join(filter(None, (opening, _decision(standings, rows, scoring), *(_cautions(best) if best else ()))))
     details = _details(best, plain) if best else []
 
     settling = next_steps.Step("", "")
     if runner_up:
         way = next_steps.to_settle(runner_up, report)
-        worth = ", and is worth settling" if best else ""
-        unsettled = f"its {runner_up.undecided} is not settled{worth}"
-        settling = replace(way, text=f"{runner_up.name} runs at {runner_up.total_speedup:.2f}x, but {unsettled}. {way.text}")
+        unsettled = f"its {runner_up.undecided} is {'worth settling' if best else 'not settled'}"
+        settling = replace(
+            way,
+            text=f"{runner_up.name} runs at {runner_up.total_speedup:.2f}x, {'and' if best else 'but'} {unsettled}. {way.text}",
+        )
     if scoring.unusable:
         step = next_steps.to_check_data(report)
     elif status == "likely" and best:
@@ -40,7 +49,9 @@ def recommend(report: Report, plain: Row) -> Choice:
         step, settling = settling, next_steps.Step("", "")
     else:
         step = next_steps.to_run(best or (standings.current if loses_to_current(plain) else None) or plain, report)
-    if not (best or runner_up) and (smaller := [row for row in rows if row.verdict == "smaller-only" and not row.current]):
+    if not (best or runner_up) and (
+        smaller := [row for row in rows if row.verdict == "smaller-only" and not row.current]
+    ):
         runner_up = min(smaller, key=lambda row: row.size_ratio or 1)
         saved = 1 - (runner_up.size_ratio or 1)
         details.append(f"If size matters, {runner_up.name} is {saved:.0%} smaller, and its accuracy holds.")
@@ -76,7 +87,9 @@ def _decision(standings: Standings, rows: list[Row], scoring: Scoring) -> str:
         speed = f"{row.total_speedup:.2f}x" + ("" if standings.current else f" the speed of {plain.name}")
         unseen = "its runaways are counted in that"
         if row.unseen_runaway_one_in:
-            unseen = f"a runaway rarer than 1 in {max(1, int(row.unseen_runaway_one_in)):,} clips could have gone unseen"
+            unseen = (
+                f"a runaway rarer than 1 in {max(1, int(row.unseen_runaway_one_in)):,} clips could have gone unseen"
+            )
         loss = _loss(row, row.worst_case_points, "at most")
         return f"{lead} runs at {speed}, and is proven to {loss}, within {budget}; {unseen}."
     if row := standings.likely:
@@ -105,7 +118,9 @@ def _against_current(row: Row, current: Row, scoring: Scoring) -> str:
         speed = "was not timed"
     else:
         low, high = row.current_speedup_ci or (0, 2)
-        speed = f"runs at {row.current_speedup:.2f}x the speed" + (", which is no clear difference" * (low <= 1 <= high))
+        speed = f"runs at {row.current_speedup:.2f}x the speed" + (
+            ", which is no clear difference" * (low <= 1 <= high)
+        )
     if row.cost_per_1000_hours and current.cost_per_1000_hours:
         ours, theirs = row.cost_per_1000_hours, current.cost_per_1000_hours
         saved = f"{'saves' if ours <= theirs else 'adds'} {money(abs(theirs - ours))}"
@@ -143,10 +158,13 @@ def _details(row: Row, plain: Row) -> list[str]:
     if row.cost_per_1000_hours and plain.cost_per_1000_hours:
         costs = map(money, (row.cost_per_1000_hours, plain.cost_per_1000_hours))
         found.append("1,000 hours of audio cost {}, against {} for {}.".format(*costs, plain.name))
-    doubtful = [part for part in row.slices[: None if row.slices[1:] else 0] if part.accuracy == "unknown"]
-    doubtful.sort(key=lambda part: (part.budget or 0) - (part.error_delta or 0))
-    if doubtful:
+    if doubtful := unsettled_slices(row):
         named = ", ".join(f"{part.name} ({part.error_delta or 0:+.2f})" for part in doubtful[:_NAMED])
         more = f", and {len(doubtful) - _NAMED:,} more" if doubtful[_NAMED:] else ""
         found.append(f"That is for all the clips together. These slices are not settled: {named}{more}.")
-    return [*found, *recalls_lost(row)]
+    return found
+
+
+def _cautions(row: Row) -> list[str]:
+    text = "Watch out: the slice {0.name} looks worse, by {0.error_delta:.2f} against a budget of {0.budget:.2f}, which is not settled."
+    return [*map(text.format, suspect_slices(row)[:1]), *recalls_lost(row)]

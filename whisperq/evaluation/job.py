@@ -55,16 +55,20 @@ class Job:
     def deadline(self) -> float:
         return self.started + 60 * (1 - _FOR_THE_REPORT) * (self.decision.time_limit or inf)
 
-    def with_current(self, placement: Placement, base_model: PathLike | None, loads: Sequence[Load]) -> "Job":
+    def with_current(
+        self, placement: Placement, base_model: PathLike | None, loads: Sequence[Load], prompt: str | None
+    ) -> "Job":
         """Runs it once, so that one that cannot run is refused now."""
         if self.decision.current is None:
             return self
         current = place_current(self.decision.current, placement, base_model, loads[-1].batch_size)
         if (loads[-1].concurrency or 1) > 1 and not current.served:
-            raise InputError("--concurrency is for comparing servers. Give --current as a URL too, or drop one of them.")
+            raise InputError(
+                "--concurrency is for comparing servers. Give --current as a URL too, or drop one of them."
+            )
         if loads[-1].batch_size > 1 and current.served:
             log.warning("--current is a server, so it gets the clips of each batch one after another.")
-        check_runs(current)
+        check_runs(current, prompt)
         return replace(self, current=current)
 
 

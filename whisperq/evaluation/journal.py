@@ -69,7 +69,12 @@ class Journal:
             write_text(self._out / JOURNAL, map(_written, self.lines))
             self._file = (self._out / JOURNAL).open("a", encoding="utf-8", errors="backslashreplace")
         if news:
-            state = {"inputs": self._inputs, "executions": self.executions, "peaks": self.peaks, "stretch": self.stretch}
+            state = {
+                "inputs": self._inputs,
+                "executions": self.executions,
+                "peaks": self.peaks,
+                "stretch": self.stretch,
+            }
             write_json(self._out / UNFINISHED, {"format_version": _VERSION, **state})
         for line in lines:
             self._file.write(_written(line))

@@ -33,7 +33,10 @@ def to_run(row: Row, report: Report) -> Step:
         return Step("It is already running. To compare again after a change:", asked.changed(overwrite=True).command)
     options = {"runtime": row.runtime, **asked.only(_ALSO_IN_TRANSCRIBE)}
     for technique in techniques_of(row):
-        options |= {**asked.only(each.name for each in technique.options()), technique.name: row.techniques[technique.name]}
+        options |= {
+            **asked.only(each.name for each in technique.options()),
+            technique.name: row.techniques[technique.name],
+        }
     options["batch_size"] = row.batch_size if row.batch_size > 1 else None
     command = Invocation("transcribe", (row.model, report.data.example or "speech.wav"), options).command
     return Step(f"To run {row.name} as it was measured:", command)

@@ -12,7 +12,7 @@ from whisperq.data.languages import UNSPACED
 from whisperq.errors import InputError
 from whisperq.evaluation.reasons import overhead_bound
 from whisperq.evaluation.report import Data
-from whisperq.runtimes.table import ALL_RUNTIMES
+from whisperq.runtimes import ALL_RUNTIMES
 from whisperq.runtimes.variant import Variant
 from whisperq.scoring.accuracy import Comparison
 from whisperq.scoring.proof import Allowance
@@ -29,8 +29,12 @@ def notes_for(data: Data, scoring: Scoring, rows: Sequence[Row], lines: Sequence
     if data.skipped:
         notes.append(f"{data.skipped:,} recording(s) could not be used, and were left out for every variant.")
     if sampled := [row.timed_clips for row in rows if row.timed_clips and row.timed_clips < data.clips]:
-        counts = " to ".join(f"{count:,}" for count in sorted({min(sampled), max(row.timed_clips or 0 for row in rows)}))
-        notes.append(f"Times come from {counts} of the {data.clips:,} clips, on one machine. The rest were only scored.")
+        counts = " to ".join(
+            f"{count:,}" for count in sorted({min(sampled), max(row.timed_clips or 0 for row in rows)})
+        )
+        notes.append(
+            f"Times come from {counts} of the {data.clips:,} clips, on one machine. The rest were only scored."
+        )
     for row in rows:
         if row.other_weights and not row.techniques and row.plain == rows[0].name:
             notes.append(
@@ -38,7 +42,9 @@ def notes_for(data: Data, scoring: Scoring, rows: Sequence[Row], lines: Sequence
                 "quantization's alone: to measure that, give the model that it came from as the baseline."
             )
         if row.current and row.plain == rows[0].name:
-            notes.append(f"{row.name} is {row.model}, in {'; '.join((f'{row.runtime} ({row.device})', *row.deviations))}.")
+            notes.append(
+                f"{row.name} is {row.model}, in {'; '.join((f'{row.runtime} ({row.device})', *row.deviations))}."
+            )
     if scoring.metric == "disagreement":
         notes.append("There are no transcripts, so the score is disagreement with the baseline's text. It is not WER.")
     if unscored := data.clips - scoring.clips:

@@ -101,6 +101,8 @@ def plan_rows(models: Sequence[Variant], current: Variant | None = None) -> list
         add(variant, plain if direct else like_baseline(variant), candidate=True)
     if current:
         if current.name in rows:
-            raise InputError(f"The row of --current is called '{current.name}'. Give the other another name: NAME=MODEL.")
+            raise InputError(
+                f"The row of --current is called '{current.name}'. Give the other another name: NAME=MODEL."
+            )
         add(current, plain, candidate=False)
     return list(rows.values())

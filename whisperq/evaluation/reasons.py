@@ -156,7 +156,7 @@ def _accuracy(row: Row, plain: Row, scoring: Scoring) -> str:
     if scoring.unusable:
         return "Its accuracy has no verdict, since the transcripts do not match the audio."
     budget = f"the budget of {scoring.budget:.2f}"
-    if hurt := [part for part in row.slices[: None if row.slices[1:] else 0] if part.accuracy == "hurts"]:
+    if hurt := [part for part in row.slices if part.accuracy == "hurts" and row.slices[1:]]:
         text = f"{_increase(row)}, against {budget}. It hurts {'; '.join(map(_harm, hurt[:_SLICES_NAMED]))}"
         text += f"; and {len(hurt) - _SLICES_NAMED:,} more." if hurt[_SLICES_NAMED:] else "."
     elif row.accuracy == "holds":
@@ -215,7 +215,9 @@ def what_would_settle(row: Row, scoring: Scoring) -> str:
     if needs_transcripts(row, scoring):
         return "Only transcripts can say whether the changes are errors: start with the clips that changed most."
     excess, reach = row.error_delta - scoring.budget, row.error_delta - row.error_delta_ci[0]
-    needed = max(MIN_CLIPS, (row.scored_clips or 0) * (reach / excess) ** 2) if excess > 0 else clips_needed(row, scoring)
+    needed = (
+        max(MIN_CLIPS, (row.scored_clips or 0) * (reach / excess) ** 2) if excess > 0 else clips_needed(row, scoring)
+    )
     if needed >= _TOO_MANY_CLIPS:
         return "It is so near the budget that only a great many clips, or another budget, would settle it."
     digit = 10 ** max(0, int(log10(needed)) - 1)

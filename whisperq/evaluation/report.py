@@ -47,7 +47,9 @@ class Choice:
     @property
     def steps(self) -> list[tuple[str, str]]:
         """(what it is for, the command)"""
-        return [step for step in ((self.next_step, self.command), (self.runner_up_step, self.runner_up_command)) if step[1]]
+        return [
+            step for step in ((self.next_step, self.command), (self.runner_up_step, self.runner_up_command)) if step[1]
+        ]
 
     @property
     def load(self) -> str:

@@ -50,8 +50,12 @@ def run_evaluation(models: Sequence[Variant], workload: Workload, job: Job) -> R
             for load in workload.loads
             for variant in variants
         ]
-        scored = score_run(rows, journal.lines, _data(clips, notes), environment, workload.seed, workload.terms, planned)
-        return give_verdicts(replace(scored, invocation=job.invocation, stopped=stopped), job.budget, job.price_per_hour)
+        scored = score_run(
+            rows, journal.lines, _data(clips, notes), environment, workload.seed, workload.terms, planned
+        )
+        return give_verdicts(
+            replace(scored, invocation=job.invocation, stopped=stopped), job.budget, job.price_per_hour
+        )
 
     stopped: Stop | None = None
     with Journal(job.out, _inputs(variants, workload, environment, until_decided), job.overwrite) as journal:
@@ -63,7 +67,9 @@ def run_evaluation(models: Sequence[Variant], workload: Workload, job: Job) -> R
             runner.measure(variants, clips.clips)
     if not given:
         first = variants[0].name + workload.loads[0].suffix
-        heard = [line.language for line in journal.lines if line.variant == first and line.language and not line.condition]
+        heard = [
+            line.language for line in journal.lines if line.variant == first and line.language and not line.condition
+        ]
         notes += language_warnings(models, heard)
     report = judged()
     if job.invocation:
@@ -103,7 +109,9 @@ def _environment(models: Sequence[Variant]) -> dict[str, Any]:
     }
 
 
-def _inputs(variants: Sequence[Variant], workload: Workload, environment: dict[str, Any], until_decided: bool) -> dict[str, str]:
+def _inputs(
+    variants: Sequence[Variant], workload: Workload, environment: dict[str, Any], until_decided: bool
+) -> dict[str, str]:
     """All that a line depends on. Budgets and prices are not among it, so a resumed run may change them."""
 
     def settings(variant: Variant) -> object:
@@ -113,9 +121,21 @@ def _inputs(variants: Sequence[Variant], workload: Workload, environment: dict[s
     models = {id(model): model for variant in variants for model in (variant.model, *variant.helpers)}.values()
     conditions = [(condition.name, condition.digest) for condition in workload.conditions]
     parts = {
-        "the models": [ModelFiles.of(model).digests if isinstance(model, Checkpoint) else model.digest for model in models],
-        "the audio or its transcripts": (workload.data.fingerprint, [(clip.speaker, dict(clip.columns)) for clip in workload.data.clips]),
-        "the settings": (list(map(settings, variants)), workload.loads, workload.seed, workload.prompt, conditions, until_decided),
+        "the models": [
+            ModelFiles.of(model).digests if isinstance(model, Checkpoint) else model.digest for model in models
+        ],
+        "the audio or its transcripts": (
+            workload.data.fingerprint,
+            [(clip.speaker, dict(clip.columns)) for clip in workload.data.clips],
+        ),
+        "the settings": (
+            list(map(settings, variants)),
+            workload.loads,
+            workload.seed,
+            workload.prompt,
+            conditions,
+            until_decided,
+        ),
         "the machine or its packages": (environment, os.environ.get("WHISPERQ_ACTIVATION_BITS")),
     }
     return {name: digest_of(part)[:16] for name, part in parts.items()}
@@ -124,7 +144,7 @@ def _inputs(variants: Sequence[Variant], workload: Workload, environment: dict[s
 def _row(variant: Variant, plain: Variant, load: Load, journal: Journal, clips: ClipSet) -> Row:
     name, execution = variant.name + load.suffix, journal.executions[variant.name]
     facts = execution | {"deviations": tuple(execution["deviations"])}
-    for technique in variant.techniques:
+    for technique in () if variant.current else variant.techniques:  # it has no row without them
         others = tuple(other for other in variant.techniques if other is not technique)
         facts |= technique.row_fields(replace(variant, techniques=others).name + load.suffix)
     return Row.unscored(

@@ -140,7 +140,9 @@ def _still_to_do(here: list[Work], away: list[Work], journal: Journal) -> tuple[
                 takers = group if timed and lacking else lacking
                 again.update(key for variant in takers for key in call.keys(variant))
                 by_takers[tuple(variant.name for variant in takers)].append(call)
-            found += [([each for each in group if each.name in names], own) for names, own in by_takers.items() if names]
+            found += [
+                ([each for each in group if each.name in names], own) for names, own in by_takers.items() if names
+            ]
         return found
 
     here, away = left(here), left(away)
@@ -169,7 +171,9 @@ def shuffled(items: Sequence[T], turn: int) -> list[T]:
     return random.Random(turn).sample(list(items), len(items))
 
 
-def _take_turns(variants: Sequence[Variant], calls: Sequence[Call], keep: Keep, after_a_turn: Callable[[], None]) -> None:
+def _take_turns(
+    variants: Sequence[Variant], calls: Sequence[Call], keep: Keep, after_a_turn: Callable[[], None]
+) -> None:
     with ExitStack() as stack:
         workers, executions = _start(variants, stack)
         for load, grouped in groupby(calls, lambda call: call.load):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from whisperq.scoring.proof import WorstCase, clips_to_prove
-from whisperq.scoring.rows import Row
+from whisperq.scoring.rows import JudgedSlice, Row
 from whisperq.scoring.verdict import FASTER, MIN_CLIPS, MIN_WORDS, Scoring, Undecided
 from whisperq.techniques.table import techniques_of
 
@@ -50,7 +50,9 @@ def hurts_against_current(row: Row, scoring: Scoring) -> bool:
 
 def speed_is_open(row: Row, baseline: Row) -> bool:
     """More timing could still show a gain."""
-    return row.speed in ("same", "not-measured") and not same_run(row, baseline) and (row.speedup_ci or (0, 2))[1] > FASTER
+    return (
+        row.speed in ("same", "not-measured") and not same_run(row, baseline) and (row.speedup_ci or (0, 2))[1] > FASTER
+    )
 
 
 def what_is_undecided(row: Row, baseline: Row, scoring: Scoring) -> Undecided | None:
@@ -61,6 +63,17 @@ def what_is_undecided(row: Row, baseline: Row, scoring: Scoring) -> Undecided | 
     if speed_is_open(row, baseline):
         return "speed"
     return "accuracy" if row.verdict == "pays-off" and not accuracy_is_proven(row, scoring) else None
+
+
+def unsettled_slices(row: Row) -> list[JudgedSlice]:
+    """The furthest over its budget first. A row's only slice is the whole again."""
+    found = [part for part in row.slices if part.accuracy == "unknown" and row.slices[1:]]
+    return sorted(found, key=lambda part: (part.budget or 0) - (part.error_delta or 0))
+
+
+def suspect_slices(row: Row) -> list[JudgedSlice]:
+    """Over their budgets by estimate, though not proven to be."""
+    return [part for part in unsettled_slices(row) if (part.error_delta or 0) > (part.budget or 0)]
 
 
 def clips_needed(row: Row, scoring: Scoring) -> float:

@@ -7,7 +7,13 @@ from whisperq.data.sampling import clips_across_speakers
 from whisperq.evaluation.loads import Workload
 from whisperq.evaluation.report import Report, Stop
 from whisperq.evaluation.runner import OutOfTimeError, Runner
-from whisperq.evaluation.standing import Standings, holds_against_current, hurts_against_current, speed_is_open
+from whisperq.evaluation.standing import (
+    Standings,
+    holds_against_current,
+    hurts_against_current,
+    speed_is_open,
+    suspect_slices,
+)
 from whisperq.runtimes import Variant
 from whisperq.scoring import proof
 from whisperq.scoring.intervals import MAX_ROUNDS
@@ -65,7 +71,9 @@ def next_stretch(report: Report, looks: Sequence[int], settle_all: bool) -> Stre
         return None
     look = min(_next_look(row, looks) for row in wanted)
     rows = [row for row in wanted if _next_look(row, looks) == look]
-    timing = [row for row in rows if row.timed_clips and not row.current and speed_is_open(row, report[str(row.baseline)])]
+    timing = [
+        row for row in rows if row.timed_clips and not row.current and speed_is_open(row, report[str(row.baseline)])
+    ]
     names = {report.variants[0].name, *(name for row in rows for name in (row.name, row.plain))}
     for row in timing:
         names |= {*row.references, *(other.name for other in report.beside(row) if other.current)}
@@ -80,19 +88,26 @@ def _is_decided(report: Report, settle_all: bool) -> bool:
 
 def _pursued(standings: Standings, clips: int) -> list[Row]:
     """The likely row, and any faster one that may yet recover. A slower row waits until these have failed."""
-    if standings.proven and not standings.likely:
+    proven = standings.proven
+    if proven and suspect_slices(proven) and _has_more(proven, clips):  # stopping now could hide a slice that it hurts
+        return [proven]
+    if proven and not standings.likely:
         return []
     left = [row for row in standings.open if _has_more(row, clips)]
     leader = next((row for row in left if standings.looks_good(row)), None)
     if leader is None:
-        return [] if standings.proven else left
+        return [] if proven else left
     return left[: left.index(leader) + 1]
 
 
 def _behind(standings: Standings, report: Report) -> list[Row]:
     """The row of --current, while it lacks clips that could settle the suggested row's accuracy against it."""
     row, current = standings.suggested, standings.current
-    if not (row and current) or holds_against_current(row, report.scoring) or hurts_against_current(row, report.scoring):
+    if (
+        not (row and current)
+        or holds_against_current(row, report.scoring)
+        or hurts_against_current(row, report.scoring)
+    ):
         return []
     return [current] if _has_more(current, row.scored_clips or 0) else []
 

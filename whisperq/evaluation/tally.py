@@ -132,7 +132,9 @@ class _Tally:
             whole = self.against_baseline[row.name]
             if row.baseline and (worst := whole.worst_case(allowing(whole))):
                 seen, one_in = worst.seen_points, worst.unseen_one_in
-                row = replace(row, worst_case_points=worst.points, seen_worst_case_points=seen, unseen_runaway_one_in=one_in)
+                row = replace(
+                    row, worst_case_points=worst.points, seen_worst_case_points=seen, unseen_runaway_one_in=one_in
+                )
             current = next((other for other in rows if other.current and other.plain == row.plain), None)
             if current is None or row.current:
                 return row

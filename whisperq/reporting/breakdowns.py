@@ -24,7 +24,13 @@ def sections(report: Report) -> list[Section]:
 
 def _current(report: Report) -> Section:
     def accuracy(row: Row) -> str:
-        return "holds" if holds_against_current(row, scoring) else "hurts" if hurts_against_current(row, scoring) else "unknown"
+        return (
+            "holds"
+            if holds_against_current(row, scoring)
+            else "hurts"
+            if hurts_against_current(row, scoring)
+            else "unknown"
+        )
 
     scoring = report.scoring
     rows = [

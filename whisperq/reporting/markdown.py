@@ -37,7 +37,9 @@ def render_markdown(reports: Sequence[Report]) -> str:
     if not reports[1:]:
         return _run(reports[0], tables.TITLE)
     labels = machines.labels(reports)
-    advice = [f"**{escape(label)}**: {escape(machines.decision(run))}" for label, run in zip(labels, reports, strict=True)]
+    advice = [
+        f"**{escape(label)}**: {escape(machines.decision(run))}" for label, run in zip(labels, reports, strict=True)
+    ]
     blocks = [f"# {tables.TITLE}", bullets(advice), table(machines.side_by_side(reports))]
     blocks += map(escape, machines.cautions(reports))
     return "\n\n".join([*blocks, *map(_run, reports, labels)])

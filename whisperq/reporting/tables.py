@@ -156,7 +156,11 @@ def slice_table(report: Report, slices: Callable[[Row], tuple[Slice, ...]]) -> T
     for whole in slices(report.variants[0]):
         for row, part in ((row, part) for row in report.variants for part in slices(row) if part.name == whole.name):
             label = f"{whole.name} ({whole.clips} clips)" if row is report.variants[0] else ""
-            error = f"{number(part.error_rate)} {METRIC_NAMES[part.metric]}" if part.words and part.clips == whole.clips else NONE
+            error = (
+                f"{number(part.error_rate)} {METRIC_NAMES[part.metric]}"
+                if part.words and part.clips == whole.clips
+                else NONE
+            )
             change = with_interval(part.error_delta, part.error_delta_ci, "+.2f") if row.baseline else NONE
             rows.append([label, row.name, error, change, number(part.rtfx, ",.1f")])
     return Table(["clips", "variant", "error %", "change", "RTFx"], rows, (0, 1))

@@ -11,6 +11,7 @@ from whisperq.scoring.rows import Row
 from whisperq.system.tables import NONE, Table, megabytes, number, with_interval
 
 WIDTH = 100
+_SLICES_NAMED = 2
 _GAP = "  "
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")  # they could rewrite the screen
 
@@ -49,8 +50,15 @@ def render_terminal(report: Report) -> str:
 def render_evidence(report: Report) -> str:
     plain, current = report.variants[0].name, any(row.current for row in report.variants)
     caption = [
-        f"{tables.amount(report)}. Change (95% interval) and speed are against {plain}" + ", and current is what you run today" * current + ".",
+        f"{tables.amount(report)}. Change (95% interval) and speed are against {plain}"
+        + ", and current is what you run today" * current
+        + ".",
         tables.UNDECIDED * any(row.undecided for row in report.variants),
+        *(
+            f"{row.name} hurts {', '.join(hurt[:_SLICES_NAMED])}{' and more' * bool(hurt[_SLICES_NAMED:])}."
+            for row in report.variants
+            if row.slices[1:] and (hurt := [part.name for part in row.slices if part.accuracy == "hurts"])
+        ),
     ]
     return f"{plain_table(_decision_table(report))}\n{paragraph(' '.join(caption))}"
 
@@ -110,6 +118,8 @@ def _command(command: str) -> str:
 
 
 def render_side_by_side(reports: Sequence[Report]) -> str:
-    advice = (f"{label}: {machines.decision(run)}" for label, run in zip(machines.labels(reports), reports, strict=True))
+    advice = (
+        f"{label}: {machines.decision(run)}" for label, run in zip(machines.labels(reports), reports, strict=True)
+    )
     blocks = [plain_table(machines.side_by_side(reports)), *map(paragraph, machines.cautions(reports))]
     return "\n\n".join([*(paragraph(text, "  ") for text in advice), *blocks])

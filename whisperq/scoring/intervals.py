@@ -13,6 +13,7 @@ MIN_GROUPS = 20
 MAX_ROUNDS = 5
 TAIL = 0.025  # on each side of a 95% interval
 _DRAWS = 4000
+_PHRASE = 3  # words
 
 
 def choose_groups(*candidates: tuple[str, Sequence[Hashable]]) -> tuple[str, Sequence[Hashable]]:
@@ -28,21 +29,23 @@ def error_interval(
     return None if high is None or low is None else (-low, high)
 
 
-def upper_limit(increases: ArrayLike, words: ArrayLike, groups: Sequence[Hashable], tail: float, wary: bool = False) -> float | None:
+def upper_limit(
+    increases: ArrayLike, words: ArrayLike, groups: Sequence[Hashable], tail: float, wary: bool = False
+) -> float | None:
     """The true change, in points, is above this with a probability of `tail`.
 
     It is Student's limit for a ratio of sums over groups, with Hall's correction for skew. Where a few clips hold
     much of a loss, more like them may have been missed, so the limit moves out. It never moves in for a few large
     gains, which could as well have been losses. Far out in the tail a sample understates its skew, so a `wary` limit
-    takes the skew of the losses alone.
+    takes the skew of the losses alone, and allows for one more lost phrase.
     """
     change, total = _group_sums([increases, words], groups)
     if (count := len(total)) < 2 or not total.any():
         return None
     residuals = change - change.sum() / total.sum() * total
-    # Clips that all agree do not prove that the next will, so one changed word is always allowed for.
-    variance = (residuals**2).sum() * count / (count - 1) + 1
-    skew = max(0.0, (((residuals.clip(0) if wary else residuals) ** 3).sum() + 1) / variance**1.5)
+    unseen = _PHRASE if wary else 1  # words; clips that all agree do not prove that the next will
+    variance = (residuals**2).sum() * count / (count - 1) + unseen**2
+    skew = max(0.0, (((residuals.clip(0) if wary else residuals) ** 3).sum() + unseen**3) / variance**1.5)
     reach = _student(count - 1, tail) + skew * (2 * _student(np.inf, tail) ** 2 + 1) / 6
     return float(100 * (change.sum() + reach * sqrt(variance)) / total.sum())
 

@@ -39,7 +39,7 @@ def test_compare_has_a_row_for_each_recipe_and_for_folding(tiny_run):
 
 def test_compare_prints_results_and_progress_apart(tiny_run):
     out, done, report = tiny_run
-    assert "Recommendation:" in done.stdout and "w8a8+fold16" in done.stdout
+    assert "  whisperq " in done.stdout and "w8a8+fold16" in done.stdout
     assert "Quantizing" in done.stderr and "Quantizing" not in done.stdout
     assert report["data"]["synthetic"] and "synthetic" in done.stdout and "synthetic" in (out / "report.md").read_text()
 

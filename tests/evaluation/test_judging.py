@@ -1,7 +1,6 @@
 import pytest
 from made_up import TEXT, baseline, errors_every, judged, variant, wrong
 
-from whisperq.reporting.terminal import render_terminal
 from whisperq.scoring.rows import Failures
 
 
@@ -41,7 +40,11 @@ def test_the_reason_says_where_the_time_went():
 def test_an_inconclusive_row_says_what_would_settle_it():
     report = judged(baseline(), variant("q", encoder=150, change=errors_every(12)))
     assert "clips would show that it holds" in report["q"].reason
-    assert report.recommendation.startswith("Keep float") and report.choices[0].runner_up == "q"
+    assert (report.choices[0].status, report.choices[0].suggested, report.choices[0].variant) == (
+        "likely",
+        "q",
+        "float",
+    )
 
 
 def test_an_emulated_row_claims_no_speed():
@@ -79,6 +82,6 @@ def test_chinese_is_scored_by_character():
 
 
 def test_references_with_no_words_give_no_error_rate():
-    report = judged(baseline(), variant("q", encoder=150), reference="")
+    report = judged(baseline(), variant("q", encoder=150), reference="[no speech]")
     assert (report["q"].error_rate, report["q"].accuracy) == (None, "unknown")
-    assert "too little text" in render_terminal(report)
+    assert "too little text" in report["q"].reason

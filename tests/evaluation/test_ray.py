@@ -28,7 +28,9 @@ def alone(quantized, tmp_path_factory):
 def test_the_scores_are_those_of_one_process(alone, tmp_path):
     models, data, expected = alone
     done = cli("evaluate", *models, "--data", data, "--batch-size", 2, "--ray", "local", "--out", tmp_path)
-    assert done.returncode == 0 and "Times come from 4 of the 12 clips" in done.stdout, done.stderr
+    assert done.returncode == 0 and "Times come from 4 of the 12 clips" in (tmp_path / "report.md").read_text(), (
+        done.stderr
+    )
     assert scores(tmp_path) == scores(expected)
     found, wanted = (json.loads((out / "report.json").read_text())["variants"] for out in (tmp_path, expected))
     assert [row["error_delta_ci"] for row in found] == [row["error_delta_ci"] for row in wanted]

@@ -93,7 +93,10 @@ def test_any_mixture_is_saved_as_planned_and_reaches_vllm(base, tmp_path, caplog
 )
 def test_the_outcome_follows_the_unseen_clips(first, second, expected):
     rows = [SimpleNamespace(accuracy=accuracy, error_delta=delta) for accuracy, delta in (first, second)]
-    assert pick(rows, SimpleNamespace(scoring=SimpleNamespace(budget=0.5))) == (rows[expected[0]], expected[1])
+    assert pick(rows, SimpleNamespace(scoring=SimpleNamespace(budget=0.5, unusable=None))) == (
+        rows[expected[0]],
+        expected[1],
+    )
 
 
 def test_sizes():

@@ -18,6 +18,16 @@ def _in_a_copy(tmp_path, monkeypatch):
     monkeypatch.setenv("WHISPERQ_ACTIVATION_BITS", "7")  # as the samples were made, and as every CPU can
 
 
+WORDING = ("recommendation", "text", "reason", "runner_up")  # a report that is judged again gets today's advice
+
+
+def without_wording(content):
+    if isinstance(content, dict):
+        advice = WORDING if {"choices", "verdict", "runner_up"} & content.keys() else ()
+        return {key: without_wording(value) for key, value in content.items() if key not in advice}
+    return list(map(without_wording, content)) if isinstance(content, list) else content
+
+
 def changes(old, new, path=""):
     """Where `new` lacks a value of `old`. It may have more keys."""
     if isinstance(old, dict) and isinstance(new, dict):
@@ -65,11 +75,12 @@ def test_a_stored_recipe_makes_a_checkpoint_with_every_released_key(recipe):
 
 @pytest.mark.parametrize("folder", ["report", "drafted", "side-by-side"])
 def test_a_stored_report_renders_again_with_every_value(folder):
-    stored = read(STORED / folder / "report.json")
+    stored = without_wording(read(STORED / folder / "report.json"))
     runs = stored.get("runs", [stored])
     rendered = whisperq.report(folder)
     assert changes(runs, [each.to_json() for each in rendered.runs]) == []
     assert changes(stored, read(f"{folder}/report.json")) == []
+    assert all(choice.status and choice.command for each in rendered.runs for choice in each.choices)
     for view in ("report.md", "report.html"):
         text = Path(folder, view).read_text(encoding="utf-8")
         assert [row["name"] for each in runs for row in each["variants"] if row["name"] not in text] == []

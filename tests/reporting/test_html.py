@@ -15,7 +15,7 @@ def test_the_page_of_a_real_run_stands_alone_and_leads_with_the_recommendation(t
     out, _, report = tiny_run
     html = (out / "report.html").read_text()
     page = Page(html)
-    assert page.text.startswith(f"Does quantization pay off? Recommendation {report['recommendation']}")
+    assert 0 < page.text.index(report["choices"][0]["summary"]) < 80
     for part in (
         "against latency",
         "Time by stage",
@@ -48,7 +48,7 @@ def test_users_text_stays_text():
     [
         lambda: judged(baseline(), clips=1),
         lambda: judged(baseline(kernels="emulated"), variant("q", kernels="emulated")),
-        lambda: judged(baseline(), variant("q"), reference=""),
+        lambda: judged(baseline(), variant("q"), reference="[no speech]"),
         lambda: judged(baseline(), variant("q", change=lambda index: {"text": ""}), reference=None),
         lambda: judged(baseline(), variant("q"), max_wer_increase=0),
     ],
@@ -57,7 +57,7 @@ def test_users_text_stays_text():
 def test_a_run_with_little_to_show_still_renders(run):
     report = run()
     page = Page(render_html([report]))
-    assert report.recommendation in page.text and "None" not in page.text and "nan" not in page.text.split()
+    assert report.choices[0].summary in page.text and "None" not in page.text and "nan" not in page.text.split()
 
 
 def test_differences_are_the_errors_that_were_counted():
@@ -70,7 +70,7 @@ def test_differences_are_the_errors_that_were_counted():
     assert differences("你好世界", "你好时节", "zh") == [Piece(same="你好"), Piece(missing="世界", extra="时节")]
 
 
-def test_the_best_trade_offs_are_beaten_by_none_and_hurt_nothing():
+def test_the_best_trade_offs_are_beaten_by_none_and_are_proven():
     def errors(every):
         return lambda index: {"text": wrong(index % every == 0)}
 
@@ -79,6 +79,8 @@ def test_the_best_trade_offs_are_beaten_by_none_and_hurt_nothing():
         variant("good", encoder=100, change=errors(50)),
         variant("beaten", encoder=200, change=errors(25)),
         variant("broken", encoder=10, change=errors(1)),
+        variant("undecided", encoder=20, change=errors(11)),
+        clips=400,
     )
     chart = charts.scatter(report.variants, report.scoring)
     assert [point.row.name for point in chart.best] == ["good", "float"]

@@ -98,7 +98,7 @@ def test_features_are_a_parallel_stage_and_every_view_says_how_to_serve(small_w8
 
     command = json.loads((out / "report.json").read_text())["variants"][0]["serve_command"]
     assert f"\n````sh\n{command}\n````\n" in (out / "report.md").read_text()
-    assert html.unescape(re.search("<pre>([^<]*)</pre>", (out / "report.html").read_text())[1]) == command
+    assert html.unescape(re.findall("<pre>([^<]*)</pre>", (out / "report.html").read_text())[1]) == command
     threads, (serve, model, *flags) = run_in_a_shell(command, tmp_path)
     given = dict(zip(flags[::2], flags[1::2], strict=True))
     assert (threads, serve, model, given["--api-server-count"]) == ("3", "serve", str(folder), "2")

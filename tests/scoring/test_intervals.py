@@ -19,7 +19,7 @@ def test_error_intervals_cover_about_95_percent(speakers, each, baseline_runaway
     who = np.repeat(np.arange(speakers), each)
     _, groups = choose_groups(("speakers", who), ("clips", range(who.size)))
     covered = 0
-    for trial in range(TRIALS):
+    for _ in range(TRIALS):
         words, difficulty = rng.integers(5, 40, size), rng.lognormal(0, 0.5, (speakers, 1))
         baseline, candidate = (
             rng.poisson(words * rate * difficulty) + (rng.random(size) < runaways) * rng.integers(15, 46, size)
@@ -46,7 +46,7 @@ def test_speed_intervals_cover_the_difference_between_processes(process_spread):
 
 def test_clips_that_all_agree_leave_a_doubt_that_shrinks_with_more():
     few, many = (error_interval([0] * clips, [20] * clips, range(clips)) for clips in (5, 500))
-    assert few == pytest.approx((-3, 3), abs=1)
+    assert few == pytest.approx((-4, 4), abs=1)
     assert many == pytest.approx((-0.03, 0.03), abs=0.01)
 
 

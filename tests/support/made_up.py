@@ -47,7 +47,16 @@ def baseline(name="float", **changes):
     return variant(name, **facts | {"weights_digest": "float"} | changes)
 
 
-def judged(*variants, clips=100, reference=TEXT, language="en", environment=ENVIRONMENT, price_per_hour=None, **budget):
+def judged(
+    *variants,
+    clips=100,
+    reference=TEXT,
+    language="en",
+    environment=ENVIRONMENT,
+    price_per_hour=None,
+    terms=None,
+    **budget,
+):
     rng, lines = np.random.default_rng(0), []
     for subject, encoder, decoder, change in variants:
         for index in range(clips):
@@ -74,7 +83,7 @@ def judged(*variants, clips=100, reference=TEXT, language="en", environment=ENVI
             }
             lines.append(Line(**fields | change(index)))
     data = Data("made-up", clips, 8.0 * clips, "0" * 16, synthetic=False)
-    report = score_run([row for row, *_ in variants], lines, data, environment, seed=0)
+    report = score_run([row for row, *_ in variants], lines, data, environment, seed=0, terms=terms)
     return give_verdicts(replace(report, created="2026-01-01T00:00:00+00:00"), Budget(**budget), price_per_hour)
 
 

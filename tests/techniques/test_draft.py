@@ -62,6 +62,9 @@ def test_evaluate_gives_a_draft_rows_of_its_own(small_model, small_w8a8, tmp_pat
     }
     both = rows["w8a8+draft"]
     assert both["draft_speedup"] * both["quantization_speedup"] == pytest.approx(both["total_speedup"])
-    assert rows["float+draft"]["speculation"]["differing_clips"] == 0 and "tokens a call" in done.stdout
+    assert (
+        rows["float+draft"]["speculation"]["differing_clips"] == 0
+        and "tokens a call" in (tmp_path / "report.md").read_text()
+    )
     card = whisperq.publish(small_w8a8, "team/model", report=tmp_path, dry_run=True, out=tmp_path / "card.md").card
     assert "w8a8+draft" in card and str(small_w8a8) not in card

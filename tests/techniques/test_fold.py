@@ -39,4 +39,4 @@ def test_a_gain_from_folding_is_not_credited_to_quantization():
     assert row.fold_speedup * row.quantization_speedup == pytest.approx(row.total_speedup)
     assert row.error_delta == pytest.approx(0.05)  # against plain float, not against folded float
     assert row.verdict == "smaller-only" and not report.pays_off
-    assert "Use float+fold16" in report.recommendation and "not from quantization" in report.recommendation
+    assert report.choices[0].suggested == "float+fold16" and "not from quantization" in report.recommendation

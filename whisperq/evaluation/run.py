@@ -73,7 +73,9 @@ def run_evaluation(models: Sequence[Variant], workload: Workload, job: Job) -> R
         notes += language_warnings(models, heard)
     report = judged()
     if job.invocation:
-        write_sheet(job.out / SHEET, job.invocation.options["data"], clips, worth_transcribing(report))
+        write_sheet(job.out / SHEET, job.invocation.options["data"], clips, wanted := worth_transcribing(report))
+        if wanted:
+            log.info("%s lists the %d untranscribed clip(s) in which the rows differ.", job.out / SHEET, len(wanted))
     if bound := [row.name for row in report.variants if overhead_bound(row)]:
         log.warning("Bound by overhead, and not by the hardware: %s.", ", ".join(bound))
     return report

@@ -6,13 +6,13 @@ that do not fit in memory together take turns by the round instead.
 """
 
 import random
-import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from itertools import groupby
 from math import inf
+from time import monotonic
 from typing import Any, TypeVar
 
 from whisperq.audio.waveform import WINDOW_SAMPLES
@@ -73,7 +73,7 @@ class Runner:
             advance(len(lines))
 
         def check_time() -> None:
-            if not unheard and time.monotonic() > self.deadline:
+            if not unheard and monotonic() > self.deadline:
                 raise OutOfTimeError
 
         def keep_in_time(*result: Any) -> None:

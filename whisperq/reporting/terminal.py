@@ -53,6 +53,7 @@ def render_evidence(report: Report) -> str:
         f"{tables.amount(report)}. Change (95% interval) and speed are against {plain}"
         + ", and current is what you run today" * current
         + ".",
+        f"{report.data.skipped:,} recording(s) could not be used." * bool(report.data.skipped),
         tables.UNDECIDED * any(row.undecided for row in report.variants),
         *(
             f"{row.name} hurts {', '.join(hurt[:_SLICES_NAMED])}{' and more' * bool(hurt[_SLICES_NAMED:])}."
@@ -60,7 +61,7 @@ def render_evidence(report: Report) -> str:
             if row.slices[1:] and (hurt := [part.name for part in row.slices if part.accuracy == "hurts"])
         ),
     ]
-    return f"{plain_table(_decision_table(report))}\n{paragraph(' '.join(caption))}"
+    return f"{plain_table(_decision_table(report))}\n{paragraph(' '.join(filter(None, caption)))}"
 
 
 def _decision_table(report: Report) -> Table:
@@ -72,7 +73,7 @@ def _decision_table(report: Report) -> Table:
     def cells(row: Row) -> dict[str, str]:
         judged = row.baseline is not None
         return {
-            "variant": row.name,
+            "variant": printable(row.name),
             "clips": number(row.scored_clips, ",.0f"),
             metric: NONE if tables.is_partial(row, report) else number(row.error_rate),
             "change": with_interval(row.error_delta, row.error_delta_ci, "+.2f") if judged else NONE,

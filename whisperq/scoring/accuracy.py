@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from whisperq.data.languages import UNSPACED
 from whisperq.scoring.error_counts import count_errors
 from whisperq.scoring.failures import failures_of
-from whisperq.scoring.intervals import TAIL, Interval, choose_groups, error_interval, upper_limit
-from whisperq.scoring.proof import RUNAWAY_WORDS, Allowance, WorstCase, worst_case
+from whisperq.scoring.intervals import OUTLIER, TAIL, Interval, choose_groups, error_interval, upper_limit
+from whisperq.scoring.proof import Allowance, WorstCase, worst_case
 from whisperq.scoring.rows import Failures, Line, Recall, WorseClip, aligned, grouping
 from whisperq.scoring.verdict import Metric
 
@@ -127,7 +127,7 @@ class Comparison:
     def runaways(self) -> NDArray[np.bool_]:
         """Also counts a clip that lost as much by other means, such as an invented or a dropped sentence."""
         most = self._increases + self._doubts
-        return (most > 0) & ((self._column("broken") > 0) | (2 * most >= np.maximum(RUNAWAY_WORDS, self._words)))
+        return (most > 0) & ((self._column("broken") > 0) | (most >= np.maximum(OUTLIER, self._words / 2)))
 
     def worst_case(self, allowance: Allowance) -> WorstCase | None:
         groupings = [groups for _, groups in grouping([pair.after for pair in self.pairs])]

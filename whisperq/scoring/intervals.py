@@ -13,6 +13,7 @@ MIN_GROUPS = 20
 MAX_ROUNDS = 5
 TAIL = 0.025  # on each side of a 95% interval
 _DRAWS = 4000
+OUTLIER = 15  # words, in one clip
 _PHRASE = 3  # words
 
 
@@ -43,7 +44,10 @@ def upper_limit(
     if (count := len(total)) < 2 or not total.any():
         return None
     residuals = change - change.sum() / total.sum() * total
-    unseen = _PHRASE if wary else 1  # words; clips that all agree do not prove that the next will
+    # One more loss is always allowed for: clips that all agree do not prove that the next will, and where one text
+    # ran away, the other may do so next.
+    largest = np.abs(increases).max()
+    unseen = largest if largest >= OUTLIER else _PHRASE if wary else 1
     variance = (residuals**2).sum() * count / (count - 1) + unseen**2
     skew = max(0.0, (((residuals.clip(0) if wary else residuals) ** 3).sum() + unseen**3) / variance**1.5)
     reach = _student(count - 1, tail) + skew * (2 * _student(np.inf, tail) ** 2 + 1) / 6

@@ -1,6 +1,7 @@
 """The jobs from end to end, with real worker processes."""
 
 import json
+import shutil
 
 import numpy as np
 from command_line import cli
@@ -8,6 +9,7 @@ from helpers import (
     TINY,
     demo_audio,
     demo_rows,
+    make_whisper,
     scores,
     wav_header,
     write_call,
@@ -17,6 +19,8 @@ from helpers import (
 )
 
 import whisperq
+from whisperq.evaluation.notes import has_other_weights
+from whisperq.runtimes import Variant, find_model
 
 
 def test_a_model_against_itself_fails_the_gate(small_model, tmp_path):
@@ -70,3 +74,23 @@ def test_bad_audio_is_listed_first_and_can_be_skipped(small_model, small_w8a8, t
     assert "4 recording(s) could not be used" in cli(*arguments, "--skip-bad").stdout
     assert json.loads((tmp_path / "out" / "report.json").read_text())["data"]["skipped"] == 4
     assert set(scores(tmp_path / "out")) == {(name, f"{at}.wav") for name in ("float", "w8a8") for at in (4, 5)}
+
+
+def test_the_shortest_time_limit_still_gives_a_report(quantized, tmp_path):
+    models, data = [quantized[name] for name in ("float", "fp8")], write_clips(tmp_path / "data", 12)
+    options = {"until_decided": True, "time_limit": 0.001, "batch_size": [1, 2], "draft": quantized["w8a8"]}
+    report = whisperq.evaluate(*models, data=data, out=tmp_path / "out", condition="phone", **options)
+    assert report.stopped == "time" and 0 < report.data.clips < 12 and report.data.more
+    assert {line.variant for line in report.lines} == {row.name for row in report.variants}
+
+
+def test_a_candidate_from_other_weights_is_named(small_model, small_w8a8, tmp_path):
+    other = make_whisper(tmp_path / "other", seed=1)
+    foreign = shutil.copytree(small_w8a8, tmp_path / "foreign", ignore=shutil.ignore_patterns("whisperq.json"))
+    for candidate in (small_w8a8, foreign):
+        row = Variant(find_model(candidate))
+        assert has_other_weights(row, Variant(find_model(other)))
+        assert not has_other_weights(row, Variant(find_model(small_model)))
+    report = whisperq.evaluate(other, small_w8a8, data="demo", limit=1, out=tmp_path / "out")
+    assert any("w8a8 was not made from the baseline" in note for note in report.notes)
+    assert report["w8a8"].quantization_speedup is None

@@ -79,7 +79,7 @@ def test_a_loss_against_what_runs_today_comes_first_though_the_row_is_proven():
     report = judged(baseline(**greedy), variant("q", encoder=100, **greedy), current(), clips=320)
     assert report.choices[0].status == "proven" and report["q"].current_error_delta == 2.5
     worst = float(re.search(r"does not hold: it could lose up to ([\d.]+)", first_sentence(report))[1])
-    assert worst >= report["q"].current_error_delta_ci[1]
+    assert worst >= round(report["q"].current_error_delta_ci[1], 2)
 
 
 def test_what_runs_today_is_kept_where_it_is_faster_and_is_never_the_variant():
@@ -99,7 +99,7 @@ def test_a_hard_language_does_not_lend_its_budget_to_an_easy_one():
     assert report["q"].error_delta_ci[1] < report.scoring.budget == 3
     assert (german.budget, german.accuracy, english.budget, english.accuracy) == (6, "holds", 0.5, "hurts")
     assert (report.choices[0].status, report.choices[0].variant, report.holds) == ("keep", "float", False)
-    assert "language en" in report.recommendation
+    assert "language=en" in report.recommendation
     assert give_verdicts(report, Budget(max_wer_increase=4)).choices[0].status == "proven"
 
 
@@ -125,7 +125,7 @@ def test_a_slice_that_only_looks_worse_is_named_with_the_proof():
     report = judged(
         baseline(change=clip), variant("q", 100, change=lambda at: clip(at) | {"text": wrong(at < 3)}), clips=400
     )
-    assert report.choices[0].status == "proven" and "queue billing looks worse" in report.choices[0].summary
+    assert report.choices[0].status == "proven" and "queue=billing looks worse" in report.choices[0].summary
 
 
 def test_a_lost_name_or_sign_costs_recall_and_no_wer():

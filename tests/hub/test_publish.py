@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import huggingface_hub
@@ -18,6 +19,7 @@ from made_up import baseline, judged, variant, wrong
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
+from whisperq.evaluation.invocation import Invocation
 from whisperq.reporting.folder import write_reports
 from whisperq.system import retries
 
@@ -220,3 +222,17 @@ def test_a_missing_token_or_a_bad_card_gets_one_line(small_w8a8, hub):
     assert (done.returncode, hub.requests) == (2, []) and "hf auth login" in done.stderr.splitlines()[-1]
     with pytest.raises(whisperq.InputError, match=r"refused the card.*--license"):
         whisperq.publish(small_w8a8, REPO, license="unheard-of")
+
+
+def test_a_card_has_no_slices_values_or_prompt_and_says_which_size_it_means(small_w8a8, tmp_path):
+    def clip(at):
+        return {"columns": {"secret-column": f"secret-{at % 2}"}}
+
+    digest = open_checkpoint(small_w8a8).digest
+    row = variant("q", 100, change=lambda at: clip(at) | {"text": wrong(5 * (at % 2))}, weights_digest=digest)
+    today = variant("current", model="secret-model", current=True, candidate=False, weights_digest=digest)
+    asked = Invocation("evaluate", ("secret",), {"data": "secret", "out": "secret", "prompt": "secret"})
+    write_reports([replace(judged(baseline(change=clip), row, today), invocation=asked)], tmp_path)
+    card = whisperq.publish(small_w8a8, REPO, report=tmp_path, dry_run=True, out=tmp_path / "card.md").card
+    assert "secret" not in card and "It hurts the slice" in card and "given a prompt" in card
+    assert "The table's 60 MB is the size of the weight files that were given" in card

@@ -1,7 +1,6 @@
 """The recommendation. What is not proven is never worded as if it were."""
 
 from dataclasses import replace
-from math import ceil
 
 from whisperq.evaluation import next_steps
 from whisperq.evaluation.reasons import METRIC_NAMES, cause_of_gain, recalls_lost, split_gain
@@ -90,14 +89,16 @@ def _decision(standings: Standings, rows: list[Row], scoring: Scoring) -> str:
             unseen = (
                 f"a runaway rarer than 1 in {max(1, int(row.unseen_runaway_one_in)):,} clips could have gone unseen"
             )
+            if (row.worst_case_points or 0) > 2 * abs(row.seen_worst_case_points or 0):
+                unseen += ", and allowing for that is most of the figure"
         loss = _loss(row, row.worst_case_points, "at most")
         return f"{lead} runs at {speed}, and is proven to {loss}, within {budget}; {unseen}."
     if row := standings.likely:
         worst, seen = row.worst_case_points or 0, row.seen_worst_case_points or 0
-        apart = f" ({_up(seen)} unless it has runaways too rare for {row.scored_clips:,} clips to show)"
+        apart = f" ({max(0, seen):.2f} unless it has runaways too rare for {row.scored_clips:,} clips to show)"
         return (
             f"{row.name} is likely the best choice, at {row.total_speedup:.2f}x the speed of {plain.name}, but its "
-            f"{row.undecided} is not settled: it could {_loss(row, worst, 'up to')}{apart * (_up(worst) != _up(seen))}, "
+            f"{row.undecided} is not settled: it could {_loss(row, worst, 'up to')}{apart * (worst - seen > 0.01)}, "
             f"against {budget}."
         )
     name = "float" if plain.scheme == "float" else plain.name
@@ -139,14 +140,10 @@ def _against_current(row: Row, current: Row, scoring: Scoring) -> str:
 
 
 def _loss(row: Row, points: float | None, bound: str) -> str:
-    amount = _up(max(0, points or 0))
+    amount = f"{max(0, points or 0):.2f}"
     if row.metric == "disagreement":
         return f"change {bound} {amount}% of the words"
     return f"lose {bound} {amount} {METRIC_NAMES[row.metric]} points"
-
-
-def _up(limit: float) -> str:
-    return f"{ceil(round(100 * limit, 6)) / 100:.2f}"
 
 
 def _details(row: Row, plain: Row) -> list[str]:
@@ -161,7 +158,7 @@ def _details(row: Row, plain: Row) -> list[str]:
     if doubtful := unsettled_slices(row):
         named = ", ".join(f"{part.name} ({part.error_delta or 0:+.2f})" for part in doubtful[:_NAMED])
         more = f", and {len(doubtful) - _NAMED:,} more" if doubtful[_NAMED:] else ""
-        found.append(f"That is for all the clips together. These slices are not settled: {named}{more}.")
+        found.append(f"The change is for all the clips together. These slices are not settled: {named}{more}.")
     return found
 
 

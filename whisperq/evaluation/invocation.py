@@ -9,7 +9,7 @@ from typing import Any
 
 from whisperq.options import Group, PathLike
 
-_QUERY = re.compile(r"(?i)(https?://[^?,]*)\?.*?(?=,[\w-]+=|$)")  # it may hold a token
+_QUERY = re.compile(r"(?i)^((?:[^=/]+=)?https?://[^?]*)\?.*?(?=,[\w-]+=|$)")  # it may hold a token
 
 
 @dataclass(frozen=True)

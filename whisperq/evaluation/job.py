@@ -19,7 +19,7 @@ from whisperq.runtimes import Variant
 from whisperq.scoring.terms import Terms, read_terms
 from whisperq.system.progress import log
 
-_FOR_THE_REPORT = 0.03  # of a time limit
+_FOR_THE_REPORT = 0.02, 5  # of a time limit: this share, and so many seconds
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,8 @@ class Job:
 
     @property
     def deadline(self) -> float:
-        return self.started + 60 * (1 - _FOR_THE_REPORT) * (self.decision.time_limit or inf)
+        share, seconds = _FOR_THE_REPORT
+        return self.started + 60 * (1 - share) * (self.decision.time_limit or inf) - seconds
 
     def with_current(
         self, placement: Placement, base_model: PathLike | None, loads: Sequence[Load], prompt: str | None

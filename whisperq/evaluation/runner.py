@@ -118,6 +118,10 @@ class Runner:
         here = [(group, calls) for number, calls in enumerate(by_round) for group in shuffled(groups, number)]
         # An emulated variant is untimed, so it needs no rounds, and no memory while the others run.
         emulated = [([variant], timed + others) for variant in variants if not variant.timed]
+        if self.deadline < inf:  # it waits until every row has a line
+            firsts = [next(calls) for _, calls in groupby(timed, lambda call: call.load)]
+            rest = [call for call in timed + others if not any(call is other for other in firsts)]
+            here, emulated = [(group, firsts) for group, _ in emulated] + here, [(group, rest) for group, _ in emulated]
         if cluster is None:
             return here + emulated + [(group, others) for group in groups], []
         alone = [([variant], others) for variant in variants if variant.timed] + emulated

@@ -102,7 +102,7 @@ def _public_run(run: Report, own: list[Row], model: Checkpoint, dataset_name: st
     for place, row in enumerate(rows):  # a setting that is text may be a path
         settings = {name: name if isinstance(setting, str) else setting for name, setting in row.techniques.items()}
         slices = tuple(
-            part if part.by == LANGUAGE else replace(part, by="number", value=str(at))
+            part if part.by == LANGUAGE else replace(part, by="slice", value=str(at))
             for at, part in enumerate(row.slices, 1)
         )
         rows[place] = replace(row.renamed(names), model="", techniques=settings, worst_clips=(), slices=slices)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from whisperq.evaluation.reasons import METRIC_NAMES
 from whisperq.evaluation.report import Report
 from whisperq.evaluation.standing import holds_against_current, hurts_against_current
-from whisperq.scoring.rows import JudgedSlice, Row
+from whisperq.scoring.rows import Row
 from whisperq.system.tables import NONE, Table, number, with_interval
 
 _MOST_SLICES = 60  # in a view; `report.json` has them all
@@ -15,7 +15,7 @@ _MOST_SLICES = 60  # in a view; `report.json` has them all
 class Section:
     title: str
     note: str
-    tables: list[tuple[str, Table, bool]]  # (a heading if it needs one, the table, whether it holds bad news)
+    tables: list[tuple[str, Table, bool]]  # (a heading if it needs one, the table, whether to show it open)
 
 
 def sections(report: Report) -> list[Section]:
@@ -51,34 +51,31 @@ def _current(report: Report) -> Section:
 
 
 def _slices(report: Report) -> Section:
-    found: dict[tuple[str, str], list[tuple[Row, JudgedSlice]]] = {}
-    for row in report.variants:
-        for part in row.slices if row.baseline else ():
-            found.setdefault((part.by, part.value), []).append((row, part))
-    first = {(part.by, part.value): part for part in report.variants[0].slices}
-    tables = []
-    for key, own in found.items() if len(found) > 1 else ():
-        whole, hurt = first[key], [row.name for row, part in own if part.accuracy == "hurts"]
-        heading = f"{whole.name}: {whole.clips:,} clip(s)"
-        if whole.error_rate is not None and whole.metric != "disagreement":
-            heading += f", {report.variants[0].name}'s {METRIC_NAMES[whole.metric]} {whole.error_rate:.2f}%"
-        rows = [
+    """A table for each row. Those that hurt a slice, and the suggested one, are shown open."""
+    suggested, tables = {choice.suggested for choice in report.choices}, []
+    for row in (row for row in report.variants if row.baseline and row.slices[1:]):
+        hurt = sum(part.accuracy == "hurts" for part in row.slices)
+        shown = sorted(row.slices, key=lambda part: part.accuracy != "hurts")[:_MOST_SLICES]
+        cells = [
             [
-                row.name,
+                part.name,
                 f"{part.clips:,}",
+                NONE
+                if part.metric == "disagreement" or report.scoring.untranscribed_clips
+                else f"{number(part.baseline_error_rate)} {METRIC_NAMES[part.metric]}",
                 with_interval(part.error_delta, part.error_delta_ci, "+.2f"),
                 number(part.budget),
                 part.accuracy or NONE,
             ]
-            for row, part in own
+            for part in shown
         ]
-        table = Table(["variant", "clips", "change", "budget", "accuracy"], rows, (0, 4))
-        tables.append((heading + f"; hurt by {', '.join(hurt)}" * bool(hurt), table, bool(hurt)))
-    tables.sort(key=lambda each: not each[2])
+        table = Table(["slice", "clips", "baseline %", "change", "budget", "accuracy"], cells, (0, 5))
+        heading = f"{row.name}: {hurt} of {len(row.slices):,} slices shown to be hurt"
+        tables.append((heading, table, bool(hurt) or row.name in suggested))
     note = "Each slice has its own budget, and the intervals are widened for the number of slices."
-    if tables[_MOST_SLICES:]:
-        note += f" These are {_MOST_SLICES} of {len(tables):,}, those that are hurt first; report.json has them all."
-    return Section("Slices", note, tables[:_MOST_SLICES])
+    if report.variants[0].slices[_MOST_SLICES:]:
+        note += f" A table has at most {_MOST_SLICES}, with those that are hurt first. report.json has them all."
+    return Section("Slices", note, tables)
 
 
 def _recall(report: Report) -> Section:

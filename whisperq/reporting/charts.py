@@ -70,7 +70,9 @@ def best_trade_offs(points: Sequence[Point]) -> list[Point]:
     for point in sorted(points, key=lambda point: (point.latency, point.error)):
         if _is_decided(point.row) and (not best or point.error < best[-1].error):
             best.append(point)
-    return best
+    # The baseline does not win for want of data on the others.
+    unopposed = all(point.row.baseline is None for point in best) and any(point.row.undecided for point in points)
+    return [] if unopposed else best
 
 
 def _is_decided(row: Row) -> bool:

@@ -44,7 +44,10 @@ def amount(report: Report) -> str:
     data, scoring = report.data, report.scoring
     units = "characters" if scoring.metric == "cer" else "words"
     kind = "synthetic " if data.synthetic else ""
-    return f"{data.clips} {kind}clips, {data.seconds / 60:.1f} minutes, {scoring.words:,} {units}"
+    clips = f"{data.clips} {kind}clip{'s' * (data.clips != 1)}, {data.seconds / 60:.1f} minutes"
+    if scoring.untranscribed_clips:
+        return f"{clips}; the error rate is of the {scoring.clips:,} with a transcript ({scoring.words:,} {units})"
+    return f"{clips}, {scoring.words:,} {units}"
 
 
 def hardware(report: Report) -> str:

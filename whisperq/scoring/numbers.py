@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from decimal import Decimal
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 _DECIMAL_COMMA = frozenset(
@@ -54,6 +54,7 @@ def count_numbers(text: str, language: str | None) -> Counter[str]:
     return _count(text, language, doubtful=False)
 
 
+@lru_cache(maxsize=1 << 17)  # most rows write the same text
 def recalled(reference: str, heard: str, language: str | None) -> tuple[int, int]:
     """(found, count) of the numbers in the reference. A lone "one" is not counted, but it does for a "1"."""
     expected = count_numbers(reference, language)

@@ -14,6 +14,7 @@ _SPEECH_WORDS_A_SECOND = 0.75  # what Whisper invents on noise is a short phrase
 _UNRELATED = 0.8  # errors a word; two unrelated sentences give about 1
 _SAME = 0.5
 _FEWEST_WORDS = 3  # shorter texts match by chance
+_FEWEST_CLIPS = 10
 _TOO_MANY_MISPLACED = 0.1  # of the transcribed clips
 _SEARCHED = 500  # clips
 
@@ -50,12 +51,14 @@ def fit_of(baseline: Comparison) -> Fit:
     share = len(misplaced) / len(searched) * len(unrelated) / len(pairs) if searched else 0
     # Capped, so that one runaway cannot condemn the rest.
     hopeless = pairs and sum(min(pair.errors, pair.words) for pair in pairs) >= _UNRELATED * sum(p.words for p in pairs)
+    # The first few clips of a sheet are the hardest, and say little about the rest.
+    telling = len(pairs) >= _FEWEST_CLIPS or len(baseline.transcribed.pairs) == len(baseline.pairs)
     if len(misplaced) > 1 and share >= _TOO_MANY_MISPLACED:
         cause = (
             f"They seem to belong to other clips: in {share:.0%} of the clips it hears another clip's transcript. "
             "Check that the rows were not shifted, or one column sorted alone."
         )
-    elif not hopeless:
+    elif not (hopeless and telling):
         return Fit(misplaced, None)
     elif 2 * sum("changed_language" in pair.failures for pair in pairs) > len(pairs):
         cause = "It writes another language or script than they have. Check --language, and the transcripts' column."

@@ -119,7 +119,7 @@ class JudgedSlice:
 
     @property
     def name(self) -> str:
-        return f"{self.by} {self.value or '(blank)'}"
+        return f"{self.by}={self.value or '(blank)'}"
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """The recommendation. What is not proven is never worded as if it were."""
 
-from dataclasses import replace
-
 from whisperq.evaluation import next_steps
 from whisperq.evaluation.reasons import METRIC_NAMES, cause_of_gain, recalls_lost, split_gain
 from whisperq.evaluation.report import Choice, Report
@@ -24,83 +22,66 @@ def recommend(report: Report, plain: Row) -> Choice:
     """For the rows at the batch size of `plain`."""
     rows, scoring = report.beside(plain), report.scoring
     standings = Standings.of(rows, scoring)
-    best = standings.suggested
+    best, runner_up = standings.suggested, standings.runner_up
     status: Status = "proven" if standings.proven else "likely" if best else "keep"
-    # One that is likely to hurt is worth settling only where there is nothing else.
-    runner_up = standings.likely if standings.proven else None if best else _promising(standings)
-    opening = _against_current(best or plain, standings.current, scoring) if standings.current else ""
-    summary = " ".join(filter(None, (opening, _decision(standings, rows, scoring), *(_cautions(best) if best else ()))))
-    details = _details(best, plain) if best else []
-
-    settling = next_steps.Step("", "")
-    if runner_up:
-        way = next_steps.to_settle(runner_up, report)
-        unsettled = f"its {runner_up.undecided} is {'worth settling' if best else 'not settled'}"
-        settling = replace(
-            way,
-            text=f"{runner_up.name} runs at {runner_up.total_speedup:.2f}x, {'and' if best else 'but'} {unsettled}. {way.text}",
-        )
-    if scoring.unusable:
-        step = next_steps.to_check_data(report)
-    elif status == "likely" and best:
-        step = next_steps.to_settle(best, report)
-    elif runner_up and not best:
-        step, settling = settling, next_steps.Step("", "")
+    opening = [_against_current(best or plain, standings.current, scoring)] if standings.current else []
+    if best:
+        decision = [(_proven if standings.proven else _likely)(best, standings, scoring), *_cautions(best)]
     else:
-        step = next_steps.to_run(best or (standings.current if loses_to_current(plain) else None) or plain, report)
-    if not (best or runner_up) and (
-        smaller := [row for row in rows if row.verdict == "smaller-only" and not row.current]
-    ):
+        decision = [_keep(standings, rows, scoring)]
+    summary, details = " ".join([*opening, *decision]), _details(best, plain) if best else []
+    smaller = [row for row in rows if row.verdict == "smaller-only" and not row.current]
+    if smaller and not (best or runner_up):
         runner_up = min(smaller, key=lambda row: row.size_ratio or 1)
         saved = 1 - (runner_up.size_ratio or 1)
         details.append(f"If size matters, {runner_up.name} is {saved:.0%} smaller, and its accuracy holds.")
-    advice = next((f"{way.text} {way.command}" for way in (settling, step) if way.settles), "")
+    steps = next_steps.after(standings, report)
+    first, second, *_ = *steps, next_steps.Step("", "")
     return Choice(
         plain.batch_size,
         plain.concurrency,
         variant=(standings.paying or [plain])[0].name,
         runner_up=runner_up.name if runner_up else None,
-        text=" ".join(filter(None, (summary, *details, advice))),
+        text=" ".join([summary, *details, *(f"{step.text} {step.command}" for step in steps if step.settles)]),
         status=status,
         suggested=best.name if best else None,
         worst_case_points=best.worst_case_points if best else None,
+        command=first.command,
         summary=summary,
         details=" ".join(details),
-        next_step=step.text,
-        command=step.command,
-        runner_up_step=settling.text,
-        runner_up_command=settling.command,
+        next_step=first.text,
+        runner_up_step=second.text,
+        runner_up_command=second.command,
     )
 
 
-def _promising(standings: Standings) -> Row | None:
-    faster = [row for row in standings.open if row.speed == "faster"]
-    return min(faster, key=lambda row: row.error_delta or 0, default=None)
+def _proven(row: Row, standings: Standings, scoring: Scoring) -> str:
+    plain, speed = standings.plain.name, f"{row.total_speedup:.2f}x"
+    lead = (
+        f": against {plain} it runs at {speed}" if standings.current else f". It runs at {speed} the speed of {plain}"
+    )
+    unseen = "its runaways are counted in that"
+    if one_in := row.unseen_runaway_one_in:
+        unseen = f"a runaway rarer than 1 in {max(1, int(one_in)):,} clips could have gone unseen"
+        if (row.worst_case_points or 0) > 2 * abs(row.seen_worst_case_points or 0):
+            unseen += ", and allowing for that is most of the figure"
+    loss = _loss(row, row.worst_case_points, "at most")
+    return f"Use {row.name}{lead}, and is proven to {loss}, within the budget of {scoring.budget:.2f}; {unseen}."
 
 
-def _decision(standings: Standings, rows: list[Row], scoring: Scoring) -> str:
+def _likely(row: Row, standings: Standings, scoring: Scoring) -> str:
+    worst, seen = row.worst_case_points or 0, max(0, row.seen_worst_case_points or 0)
+    loss = _loss(row, worst, "up to")
+    if worst - seen > 0.01:
+        loss += f" ({seen:.2f} unless it has runaways too rare for {row.scored_clips:,} clips to show)"
+    return (
+        f"{row.name} is likely the best choice, at {row.total_speedup:.2f}x the speed of {standings.plain.name}, but "
+        f"its {row.undecided} is not settled: it could {loss}, against the budget of {scoring.budget:.2f}."
+    )
+
+
+def _keep(standings: Standings, rows: list[Row], scoring: Scoring) -> str:
     plain = standings.plain
-    budget = f"the budget of {scoring.budget:.2f}"
-    if row := standings.proven:
-        lead = f"Use {row.name}: against {plain.name} it" if standings.current else f"Use {row.name}. It"
-        speed = f"{row.total_speedup:.2f}x" + ("" if standings.current else f" the speed of {plain.name}")
-        unseen = "its runaways are counted in that"
-        if row.unseen_runaway_one_in:
-            unseen = (
-                f"a runaway rarer than 1 in {max(1, int(row.unseen_runaway_one_in)):,} clips could have gone unseen"
-            )
-            if (row.worst_case_points or 0) > 2 * abs(row.seen_worst_case_points or 0):
-                unseen += ", and allowing for that is most of the figure"
-        loss = _loss(row, row.worst_case_points, "at most")
-        return f"{lead} runs at {speed}, and is proven to {loss}, within {budget}; {unseen}."
-    if row := standings.likely:
-        worst, seen = row.worst_case_points or 0, row.seen_worst_case_points or 0
-        apart = f" ({max(0, seen):.2f} unless it has runaways too rare for {row.scored_clips:,} clips to show)"
-        return (
-            f"{row.name} is likely the best choice, at {row.total_speedup:.2f}x the speed of {plain.name}, but its "
-            f"{row.undecided} is not settled: it could {_loss(row, worst, 'up to')}{apart * (worst - seen > 0.01)}, "
-            f"against {budget}."
-        )
     name = "float" if plain.scheme == "float" else plain.name
     if scoring.unusable:
         return f"Keep {'what you run today' if standings.current else name}: there is no verdict. {scoring.unusable}"
@@ -163,5 +144,9 @@ def _details(row: Row, plain: Row) -> list[str]:
 
 
 def _cautions(row: Row) -> list[str]:
-    text = "Watch out: the slice {0.name} looks worse, by {0.error_delta:.2f} against a budget of {0.budget:.2f}, which is not settled."
-    return [*map(text.format, suspect_slices(row)[:1]), *recalls_lost(row)]
+    suspects = [
+        f"Watch out: the slice {part.name} looks worse, by {part.error_delta:.2f} against a budget of "
+        f"{part.budget:.2f}, which is not settled."
+        for part in suspect_slices(row)[:1]
+    ]
+    return [*suspects, *recalls_lost(row)]

@@ -1,6 +1,6 @@
 """The command to run next, and what it is for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from whisperq.evaluation.invocation import Invocation
 from whisperq.evaluation.journal import SHEET
 from whisperq.evaluation.reasons import needs_transcripts, what_would_settle
 from whisperq.evaluation.report import Report
-from whisperq.evaluation.standing import clips_needed
+from whisperq.evaluation.standing import Standings, clips_needed, loses_to_current
 from whisperq.options import Placement
 from whisperq.runtimes import RUNTIMES
 from whisperq.scoring.rows import Row
@@ -25,7 +25,22 @@ class Step:
     settles: bool = False
 
 
-def to_run(row: Row, report: Report) -> Step:
+def after(standings: Standings, report: Report) -> list[Step]:
+    """What to do next and, beside a proven row, how to settle a faster one."""
+    if report.scoring.unusable:
+        return [_to_check_data(report)]
+    steps = []
+    if row := standings.proven or standings.likely:
+        steps.append((_to_run if standings.proven else _to_settle)(row, report))
+    if row := standings.runner_up:
+        way = _to_settle(row, report)
+        doubt = f"and its {row.undecided} is worth settling" if steps else f"but its {row.undecided} is not settled"
+        steps.append(replace(way, text=f"{row.name} runs at {row.total_speedup:.2f}x, {doubt}. {way.text}"))
+    kept = standings.current if loses_to_current(standings.plain) else None
+    return steps or [_to_run(kept or standings.plain, report)]
+
+
+def _to_run(row: Row, report: Report) -> Step:
     asked = _invocation(report, row)
     if row.serve_command:
         return Step(f"To serve {row.name} as it was timed:", row.serve_command)
@@ -42,7 +57,7 @@ def to_run(row: Row, report: Report) -> Step:
     return Step(f"To run {row.name} as it was measured:", command)
 
 
-def to_settle(row: Row, report: Report) -> Step:
+def _to_settle(row: Row, report: Report) -> Step:
     """The cheapest way: time costs less than audio, and a few transcripts less than many."""
     asked, scoring = _invocation(report, row), report.scoring
     again = asked.changed(until_decided=True, overwrite=True)
@@ -67,7 +82,7 @@ def to_settle(row: Row, report: Report) -> Step:
     return Step(f"{text} The data has more, and this scores only as many as it takes:", command, True)
 
 
-def to_check_data(report: Report) -> Step:
+def _to_check_data(report: Report) -> Step:
     asked = _invocation(report, report.variants[0])
     options = dict(asked.only(("language", "text_column", "audio_column")))
     command = Invocation("inspect", (asked.options["data"],), options).command

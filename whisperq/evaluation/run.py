@@ -71,6 +71,8 @@ def run_evaluation(models: Sequence[Variant], workload: Workload, job: Job) -> R
             line.language for line in journal.lines if line.variant == first and line.language and not line.condition
         ]
         notes += language_warnings(models, heard)
+    if stopped == "time":
+        notes.append("The time limit ended this run.")
     report = judged()
     if job.invocation:
         write_sheet(job.out / SHEET, job.invocation.options["data"], clips, wanted := worth_transcribing(report))

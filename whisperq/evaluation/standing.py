@@ -124,6 +124,15 @@ class Standings:
     def suggested(self) -> Row | None:
         return self.proven or self.likely
 
+    @property
+    def runner_up(self) -> Row | None:
+        """One that is likely to hurt is worth settling only where there is nothing else."""
+        if self.suggested:
+            return self.likely if self.proven else None
+        return min(
+            (row for row in self.open if row.speed == "faster"), key=lambda row: row.error_delta or 0, default=None
+        )
+
 
 def loses_to_current(row: Row) -> bool:
     """It is slower than what the user runs today, and not more accurate either."""

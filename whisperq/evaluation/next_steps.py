@@ -68,8 +68,8 @@ def _to_settle(row: Row, report: Report) -> Step:
     elif report.invocation and needs_transcripts(row, scoring):
         sheet = str(Path(asked.options["out"], SHEET))
         text = (
-            f"Its text differs in {row.clips_to_transcribe:,} clip(s) with no transcript. Fill in {sheet} from the top, "
-            "all of it or some, and pass it back:"
+            f"Its text differs in {row.clips_to_transcribe:,} clip(s) with no transcript. Fill in {sheet} from the "
+            "top, all of it or some, and pass it back:"
         )
         return Step(text, asked.changed(data=sheet, overwrite=True).command, True)
     else:

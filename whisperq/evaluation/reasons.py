@@ -44,8 +44,8 @@ def _headroom(row: Row, baseline: Row) -> str:
     if row.speed == "faster" and not overhead_bound(baseline):
         return ""
     text = (
-        f"By estimate, {cause_of_gain(row, baseline)} lowers the hardware's floor from {before:,.1f} to {after:,.1f} ms, "
-        f"against the {baseline.latency_ms.mean:,.0f} ms that {baseline.name} takes"
+        f"By estimate, {cause_of_gain(row, baseline)} lowers the hardware's floor from {before:,.1f} to "
+        f"{after:,.1f} ms, against the {baseline.latency_ms.mean:,.0f} ms that {baseline.name} takes"
     )
     return f"{text}: the rest is overhead, which quantization cannot touch." if overhead_bound(baseline) else f"{text}."
 
@@ -192,7 +192,7 @@ def _harm(part: JudgedSlice) -> str:
 
 def recalls_lost(row: Row) -> list[str]:
     return [
-        f"Watch out: it finds fewer of {what}, by {with_interval(own.recall_delta, own.recall_delta_ci, '+.1f')} points."
+        f"Watch out: it finds fewer of {what}: {with_interval(own.recall_delta, own.recall_delta_ci, '+.1f')} points."
         for what, own in (("your terms", row.terms), ("the numbers", row.numbers))
         if own and own.recall_delta_ci and own.recall_delta_ci[1] < 0
     ]

@@ -157,7 +157,7 @@ def timing_table(report: Report) -> Table:
 def slice_table(report: Report, slices: Callable[[Row], tuple[Slice, ...]]) -> Table:
     rows = []
     for whole in slices(report.variants[0]):
-        for row, part in ((row, part) for row in report.variants for part in slices(row) if part.name == whole.name):
+        for row, part in ((each, own) for each in report.variants for own in slices(each) if own.name == whole.name):
             label = f"{whole.name} ({whole.clips} clips)" if row is report.variants[0] else ""
             error = (
                 f"{number(part.error_rate)} {METRIC_NAMES[part.metric]}"

@@ -35,15 +35,30 @@ class Group:
         return [each for each in fields(cls) if each.metadata]
 
 
+@dataclass(frozen=True, kw_only=True)
+class AudioOptions(Group):
+    channel: int | None = option(None, "N", "The one channel to hear, from 0.  [default: all, mixed]")
+    track: int | None = option(None, "N", "The audio track to hear, from 0.  [default: the file's main one]")
+
+    def __post_init__(self) -> None:
+        check_not_negative(channel=self.channel, track=self.track)
+
+
 @dataclass(frozen=True)
-class ReadingOptions(Group):
+class ReadingOptions(AudioOptions):
     limit: int | None = option(None, "N", "Use a sample of N clips, across speakers.  [default: all; in quantize, 150]")
     language: str | None = option(None, "CODE", "For audio that names no language.  [default: detect]")
     text_column: str | None = option(None, "NAME", "The transcripts' column, if its name is unusual.")
     audio_column: str | None = option(None, "NAME", "The audio's column, if its name is unusual.")
     seed: int = option(0, "N", "Seeds the samples and the intervals.", min=0)
+    encoding: str | None = option(None, "NAME", "Of tables and text files.  [default: Unicode, or else Windows-1252]")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise InputError(f"--encoding '{self.encoding}' is not a text encoding. Give one such as cp1250.") from None
         check_positive(limit=self.limit)
 
 

@@ -85,7 +85,7 @@ def inspect(src: PathLike, *, options: ReadingOptions) -> Inspection:
     limit, seed = options.limit, options.seed
     check_sources(evaluation=src)
     code = language_code(options.language) if options.language else None
-    choice = ColumnChoice(options.audio_column, options.text_column)
+    choice = ColumnChoice(options.audio_column, options.text_column, encoding=options.encoding)
     with scratch_folder() as scratch:
         source = open_source(src, "evaluation", limit, seed, scratch, choice)
         choice.check_met()

@@ -27,6 +27,7 @@ class Entry:
     speaker: str | None = None
     span: Span | None = None
     columns: Mapping[str, str] = field(default_factory=dict)  # those of --by, named as typed
+    channel: int | None = None  # from 0, where its source names one
 
     @property
     def label(self) -> str:

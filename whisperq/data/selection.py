@@ -32,7 +32,7 @@ def selecting(options: DataOptions = DataOptions(), by: Sequence[str] = ()) -> I
     `by` names the columns whose values the evaluation clips carry.
     """
     language = language_code(options.language) if options.language else None
-    columns = ColumnChoice(options.audio_column, options.text_column)
+    columns = ColumnChoice(options.audio_column, options.text_column, encoding=options.encoding)
     with scratch_folder() as scratch:
         yield Selector(options.seed, language, scratch, columns, options.skip_bad, tuple(by))
 

@@ -82,6 +82,7 @@ class ColumnChoice:
     met: set[str] = field(default_factory=set)
     headers: list[str] = field(default_factory=list)  # of the last table
     by: SliceColumns = field(default_factory=SliceColumns)
+    encoding: str | None = None  # of every text file
 
     def is_audio(self, name: str) -> bool:
         return plain_name(name) in _USUAL["audio"].split() or bool(

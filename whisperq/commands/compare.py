@@ -84,7 +84,8 @@ def compare(
     }
     settings |= {"batch_size": with_commas(load.batch_size for load in loads) if batch_size else None}
     job = replace(job, invocation=Invocation.of("compare", [model], options, data=data, out=out, **settings))
-    inputs = [base.folder, model, base_model, data, tuning.calibration, *given, job.current.model.name if job.current else None]
+    inputs = [base.folder, model, base_model, data, tuning.calibration, *given]
+    inputs += [job.current.model.name] if job.current else []
     inputs += [helper.folder for variant in floats for helper in variant.helpers]
 
     with run_folder(out, overwrite), selecting(reading, traffic.by or ()) as select:

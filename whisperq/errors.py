@@ -49,6 +49,12 @@ def check_positive(**options: float | None) -> None:
             raise InputError(f"--{name.replace('_', '-')} must be above 0, not {value}.")
 
 
+def check_at_most(most: int, **options: float | None) -> None:
+    for name, value in options.items():
+        if value is not None and value > most:
+            raise InputError(f"--{name.replace('_', '-')} must be at most {most:,}, not {value}.")
+
+
 def check_not_negative(**options: float | None) -> None:
     for name, value in options.items():
         if value is not None and not 0 <= value < float("inf"):

@@ -11,7 +11,7 @@ from dataclasses import Field, dataclass, field, fields
 from functools import wraps
 from typing import Any, TypeVar
 
-from whisperq.errors import InputError, check_not_negative, check_positive
+from whisperq.errors import InputError, check_at_most, check_not_negative, check_positive
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
@@ -20,6 +20,8 @@ _CURRENT = (
     "a model, a CTranslate2 folder, a ggml file or a URL, "
     "with any of ,compute-type=T ,device=D ,beam-size=N ,vad=true ,served-model=M"
 )
+_MOST = 10**9  # for a price in any currency, a budget or a time
+_MOST_THREADS = 256  # or two for each processor
 SOURCES = "peoples-speech, demo, a folder, a manifest, a Parquet file or hf:NAME[:CONFIG[:SPLIT]]"
 
 
@@ -93,6 +95,7 @@ class Placement(Group):
 
     def __post_init__(self) -> None:
         check_positive(threads=self.threads)
+        check_at_most(max(_MOST_THREADS, 2 * (os.cpu_count() or 1)), threads=self.threads)
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,7 @@ class Budget(Group):
 
     def __post_init__(self) -> None:
         check_not_negative(**vars(self))
+        check_at_most(_MOST, **vars(self))
 
 
 @dataclass(frozen=True)
@@ -115,6 +119,7 @@ class RunOptions(Group):
     def __post_init__(self) -> None:
         check_not_negative(price_per_hour=self.price_per_hour)
         check_positive(price_per_hour=self.price_per_hour, timed_clips=self.timed_clips)
+        check_at_most(_MOST, price_per_hour=self.price_per_hour)
 
 
 @dataclass(frozen=True)
@@ -128,6 +133,7 @@ class DecisionOptions(Group):
 
     def __post_init__(self) -> None:
         check_positive(time_limit=self.time_limit)
+        check_at_most(_MOST, time_limit=self.time_limit)
         if (self.time_limit or self.settle_all) and not self.until_decided:
             flag = "--time-limit" if self.time_limit else "--settle-all"
             raise InputError(f"{flag} is for a run with --until-decided. Add that, or drop {flag}.")
@@ -153,17 +159,20 @@ class TrafficOptions(Group):
 
 
 @dataclass(frozen=True)
-class DecodingOptions(Group):
+class DecodingOptions(AudioOptions):
     language: str | None = option(None, "CODE", "The language that is spoken.  [default: detect]")
-    task: str = option("transcribe", "transcribe|translate", "translate writes English.")
+    task: str | None = option(
+        None, "transcribe|translate", "translate writes English.  [default: the checkpoint's own, or transcribe]"
+    )
     prompt: str | None = option(None, "TEXT", "Names and style to follow, in every window.")
     timestamps: bool = option(False, "", "Time the segments of short clips too.")
     max_tokens: int | None = option(None, "N", "Most tokens for each 30 s window.")
     timeout: float | None = option(None, "SECONDS", "Most time for each file, or batch.")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_positive(max_tokens=self.max_tokens, timeout=self.timeout)
-        if self.task not in ("transcribe", "translate"):
+        if self.task not in (None, "transcribe", "translate"):
             raise InputError(f"--task must be transcribe or translate, not '{self.task}'.")
 
 

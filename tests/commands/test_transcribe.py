@@ -21,7 +21,9 @@ def test_one_bad_file_is_reported_and_the_rest_are_done(small_model, tmp_path):
     (tmp_path / "bad.wav").write_text("no")
     done = cli("transcribe", small_model, tmp_path / "bad.wav", CLIP, "--batch-size", 2, "--out", tmp_path / "text")
     assert done.returncode == 1 and "bad.wav" in done.stderr
-    assert len((tmp_path / "text").read_text().splitlines()) == 1
+    failed, heard = (tmp_path / "text").read_text().splitlines()
+    assert heard and not failed
+    assert cli("transcribe", small_model, CLIP, tmp_path / "bad.wav", CLIP).stdout.split("\n")[1::2] == ["", ""]
 
 
 def test_the_command_writes_subtitles_and_goes_on_after_a_bad_file(tmp_path):

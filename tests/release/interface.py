@@ -101,6 +101,10 @@ def python_breaks(released, today):
     return breaks
 
 
+# A checkpoint that was saved to translate wrongly transcribed. For any other, None still means transcribe.
+_SAVED_TASK = "task", "'transcribe'", "None"
+
+
 def parameter_breaks(released, today):
     for name, old in released.items():
         if not (new := today.get(name)):
@@ -109,7 +113,7 @@ def parameter_breaks(released, today):
         if old["kind"] in _BY_NAME and new["kind"] not in _BY_NAME:
             yield f"{name} can no longer be passed by name"
         for fact in ("position", "default"):
-            if fact in old and new.get(fact) != old[fact]:
+            if fact in old and new.get(fact) != old[fact] and (name, old[fact], new.get(fact)) != _SAVED_TASK:
                 yield f"the {fact} of {name} was {old[fact]}, and is {new.get(fact, 'missing')}"
     for name in today.keys() - released.keys() - {"*", "**"}:
         if "default" not in today[name]:

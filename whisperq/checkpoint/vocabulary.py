@@ -42,6 +42,10 @@ class Vocabulary:
     generation_config: dict[str, Any] = field(repr=False)  # complete, for other programs to read
     repairs: tuple[str, ...] = ()  # how that differs from the saved one, in words
 
+    @property
+    def default_task(self) -> str:
+        return "translate" if self.tasks and self.generation_config.get("task") == "translate" else "transcribe"
+
     @classmethod
     def read(cls, folder: Path, config: dict[str, Any]) -> "Vocabulary":
         """Ids come from the tokenizer, because fine-tuned checkpoints often carry a stale generation config."""
@@ -84,6 +88,8 @@ class Vocabulary:
         rebuilt = [f"{saved.name} is missing, and was rebuilt"]
         repairs = _repairs(generation, needed, fixed) if saved.is_file() else rebuilt
         generation |= suppression | needed | ({"language": fixed} if fixed and multilingual else {})
+        if multilingual and not generation.get("task") and special("translate") in forced:
+            generation["task"] = "translate"
         for key in ("_from_model_config", "forced_decoder_ids"):
             generation.pop(key, None)
         suppress, suppress_first = (
@@ -114,9 +120,9 @@ class Vocabulary:
             raise InputError(f"This model has no language '{name}'. It knows: {' '.join(sorted(self.languages))}.")
         return code
 
-    def prefix(self, language: str, timestamps: bool = False, task: str = "transcribe") -> list[int]:
+    def prefix(self, language: str, timestamps: bool = False, task: str | None = None) -> list[int]:
         """What the decoder is given before it writes."""
-        asked = [self.languages[language], self.tasks[task]] if self.tasks else []
+        asked = [self.languages[language], self.tasks[task or self.default_task]] if self.tasks else []
         return [self.start, *asked, *([] if timestamps else [self.no_timestamps])]
 
     @property

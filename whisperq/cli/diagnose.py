@@ -11,6 +11,7 @@ import whisperq
 from whisperq.cli import options as o
 from whisperq.options import SOURCES, Placement, ReadingOptions
 from whisperq.roofline.hardware import GPUS
+from whisperq.system.printing import say
 
 _CARDS = f"{', '.join(GPUS)}; or, measured here, this or cpu."
 Style = Annotated[Literal["text", "json"], Option("--format", metavar="text|json", help="For people, or for programs.")]
@@ -33,7 +34,7 @@ def explain(
 
     sizes = o.numbers(batch_size, "--batch-size") or ()
     result = whisperq.explain(model, gpu, measured_ms=measured_ms, batch_size=sizes, tokens=tokens, **options)
-    print(json.dumps(asdict(result), indent=2) if style == "json" else render_explanation(result))
+    say(json.dumps(asdict(result), indent=2) if style == "json" else render_explanation(result))
 
 
 @o.flags(ReadingOptions, Placement, only=["language", "device", "threads"])
@@ -51,7 +52,7 @@ def profile(
     from whisperq.reporting.diagnoses import render_profile
 
     result = whisperq.profile(models, text=text, audio=audio, max_tokens=max_tokens, **options)
-    print(json.dumps(asdict(result), indent=2) if style == "json" else render_profile(result))
+    say(json.dumps(asdict(result), indent=2) if style == "json" else render_profile(result))
 
 
 @o.flags(ReadingOptions)
@@ -64,7 +65,7 @@ def inspect(
     found = whisperq.inspect(src, **options)
     as_json = (json.dumps(asdict(clip), ensure_ascii=False) for clip in found.clips)
     for line in as_json if style == "json" else _summary(found):
-        print(line)
+        say(line)
 
 
 def _summary(found: "whisperq.Inspection") -> list[str]:

@@ -18,6 +18,7 @@ from whisperq.options import (
     SearchOptions,
     TrafficOptions,
 )
+from whisperq.system.printing import say
 from whisperq.system.progress import log
 from whisperq.techniques.table import TECHNIQUES
 
@@ -66,9 +67,9 @@ def quantize(
     if result.search:
         from whisperq.reporting.terminal import paragraph, render_evidence
 
-        print(render_evidence(result.search.report), paragraph(result.search.text), "", sep="\n\n", end="")
+        say(f"{render_evidence(result.search.report)}\n\n{paragraph(result.search.text)}\n")
     sizes = f"{result.size_bytes / 1e6:.1f} MB against {result.float16_bytes / 1e6:.1f} in float16"
-    print(f"{out}: {result.scheme}, {sizes}")
+    say(f"{out}: {result.scheme}, {sizes}")
     if result.search and result.search.outcome == "missed":
         raise Exit(3)
 
@@ -104,7 +105,7 @@ def show(report: Report, out: Path, require: str | None) -> None:
     from whisperq.reporting.terminal import render_terminal
 
     log.info("The full report is in %s\n", out / "report.html")
-    print(render_terminal(report), flush=True)
+    say(render_terminal(report))
     if require and not (report.holds if require == "holds" else report.pays_off):
         failing = ", ".join(f"{row.name} ({row.accuracy})" for row in report.tested if row.accuracy != "holds")
         cause = f": {failing or 'there is no candidate'}" if require == "holds" else ""

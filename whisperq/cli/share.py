@@ -9,6 +9,7 @@ import whisperq
 from whisperq.cli import options as o
 from whisperq.options import Budget, ExportOptions, PublishOptions
 from whisperq.runtimes.table import EXPORTERS
+from whisperq.system.printing import say
 from whisperq.system.progress import log
 
 
@@ -26,9 +27,9 @@ def export(
     execution = result.execution
     log.info("Reloaded, it hears: %r", result.sample_text)
     size = f"{result.size_bytes / 1e6:.1f} MB"
-    print(f"{out}: {execution.scheme} for {execution.runtime}, {size}, {execution.kernels} kernels")
+    say(f"{out}: {execution.scheme} for {execution.runtime}, {size}, {execution.kernels} kernels")
     if execution.deviations:
-        print(f"Beyond the checkpoint: {'; '.join(execution.deviations)}")
+        say(f"Beyond the checkpoint: {'; '.join(execution.deviations)}")
 
 
 @o.flags(Budget)
@@ -50,7 +51,7 @@ def report(
     result = whisperq.report(folders, out=out, price_per_hour=price_per_hour or None, overwrite=overwrite, **options)
     where = f"Wrote {result.folder / 'report.html'}" if result.folder else "To get this as a page, pass --out DIR."
     log.info("%s\n", where)
-    print(render_side_by_side(result.runs) if result.runs[1:] else render_terminal(result.runs[0]))
+    say(render_side_by_side(result.runs) if result.runs[1:] else render_terminal(result.runs[0]))
 
 
 @o.flags(PublishOptions)
@@ -62,5 +63,5 @@ def publish(
     """Upload a checkpoint or an export, with a model card."""
     result = whisperq.publish(checkpoint, repo_id, **options)
     for name, size in result.files.items():
-        print(f"{size:>15,}  {name}")
-    print(result.url or f"Nothing was uploaded. The card for {repo_id} is in {result.card_path}")
+        say(f"{size:>15,}  {name}")
+    say(result.url or f"Nothing was uploaded. The card for {repo_id} is in {result.card_path}")

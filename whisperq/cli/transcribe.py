@@ -14,10 +14,11 @@ from whisperq.decoding import Transcript
 from whisperq.errors import InputError, check_positive
 from whisperq.options import DecodingOptions, Placement
 from whisperq.system.files import check_output_file, write_text
+from whisperq.system.printing import say
 from whisperq.system.progress import log
 from whisperq.techniques.table import TECHNIQUES
 
-_FORMATS = "txt and json are one line for each file."
+_FORMATS = "txt and json are one line for each file. In txt, a file that fails gets an empty line."
 _TEXT = (".srt", ".vtt", ".jsonl")
 _CUT_SHORT = {
     "max_tokens": "reached the token limit",
@@ -44,19 +45,16 @@ def transcribe(
     """Turn audio files into text or subtitles."""
     check_positive(batch_size=batch_size)
     decoding = DecodingOptions(**{each.name: options.pop(each.name) for each in DecodingOptions.options()})
-    from whisperq.audio.decode import SUFFIXES
+    from whisperq.audio.decode import check_not_media
 
     models = {Path(name).resolve() for name in (model, base_model, *options.values()) if name and type(name) is str}
     subtitles = style in ("srt", "vtt")
     places = _subtitle_files(audio, out, style) if subtitles else [out] * len(audio)
     for path in filter(None, dict.fromkeys(places)):
-        check_output_file(path, overwrite, audio if path == out else ())
-        if path.exists() and (
-            path.suffix.lower() in SUFFIXES or (path.parent.resolve() in models and path.suffix not in _TEXT)
-        ):
-            raise InputError(
-                f"--out {path} is a recording or a part of a model, which is never replaced. Name another file."
-            )
+        check_output_file(path, overwrite, audio)
+        check_not_media(path)
+        if path.is_file() and path.resolve().parent in models and path.resolve().suffix not in _TEXT:
+            raise InputError(f"--out {path} is a part of a model, which is never replaced. Name another file.")
     if not any(path.is_file() for path in audio):
         raise InputError(f"{audio[0]} is not a file. Name audio files, as in calls/*.wav.")
     loaded = whisperq.load(model, runtime, base_model=base_model, batch_size=batch_size, **options)
@@ -65,24 +63,26 @@ def transcribe(
 
     decoding = replace(decoding, timestamps=decoding.timestamps or subtitles)
     results = loaded.transcribe_many(audio, batch_size=batch_size, **vars(decoding))
-    done = []
+    done, failed = [], 0
     for result, place in zip(results, places, strict=True):
         if isinstance(result, InputError):
             log.error("%s", result)
-            continue
-        if result.stop_reason != "eos":
+            failed += 1
+            if style != "txt" or not audio[1:]:  # only plain lines do not name their file, and have to line up
+                continue
+        elif result.stop_reason != "eos":
             log.warning("%s %s. Its text may be incomplete.", result.file, _CUT_SHORT[result.stop_reason])
         elif not result.windows:
             log.warning("%s holds only silence or steady noise.", result.file)
-        done.append(_render(result, style))
+        done.append("\n" if isinstance(result, InputError) else _render(result, style))
         if place is None:
-            print(done[-1], end="", flush=True)
+            say(done[-1], end="")
         elif subtitles:
             write_text(place, done[-1])
-    if out and done and not subtitles:
+    if out and failed < len(audio) and not subtitles:
         write_text(out, "".join(done))
-    if len(done) < len(audio):
-        raise Exit(1 if done else InputError.exit_status)
+    if failed:
+        raise Exit(1 if failed < len(audio) else InputError.exit_status)
 
 
 def _render(result: Transcript, style: Format) -> str:

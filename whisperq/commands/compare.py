@@ -61,7 +61,7 @@ def compare(
     job = Job(out=out, budget=budget, overwrite=overwrite, price_per_hour=run.price_per_hour, decision=decision)
     check_sources(evaluation=data, calibration=tuning.calibration)
     check_report_folder(out, overwrite)
-    production = Traffic.read(traffic)
+    production = Traffic.read(traffic, reading.encoding)
     base, runtimes = open_float(model, reading.language, base_model), runtimes_named(runtime)
     asked = Variant(base, techniques=techniques, label=FLOAT)
     floats = place_all([asked], runtimes, placement, suggest=True)

@@ -56,7 +56,7 @@ def evaluate(
     job = Job(out=out, budget=budget, overwrite=overwrite, price_per_hour=run.price_per_hour, decision=decision)
     check_sources(evaluation=data)
     check_report_folder(out, overwrite)
-    production = Traffic.read(traffic)
+    production = Traffic.read(traffic, reading.encoding)
     models = [parse_variant(model, base_model) for model in given]
     loads = plan_loads(batch_size, concurrency, served=[model.served for model in models])
     models = [replace(model, techniques=techniques, batch_size=loads[-1].batch_size) for model in models]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from whisperq.errors import InputError, check_not_negative, check_positive
 from whisperq.evaluation.loads import plan_loads
-from whisperq.options import PathLike
+from whisperq.options import PathLike, Placement
 from whisperq.roofline.estimates import Explanation, diagnose, estimate
 from whisperq.roofline.floor import SCHEMES
 from whisperq.roofline.hardware import GPU_BATCH_SIZES, THIS_MACHINE, find_hardware
@@ -21,7 +21,8 @@ def explain(
     threads: int | None = None,
 ) -> Explanation:
     """Estimates from the model's config alone, for clips that produce `tokens` each."""
-    check_positive(measured_ms=measured_ms, tokens=tokens, threads=threads)
+    check_positive(measured_ms=measured_ms, tokens=tokens)
+    Placement(threads=threads)  # for its refusals
     check_not_negative(measured_ms=measured_ms)
     sizes = [load.batch_size for load in plan_loads(batch_size)]
     shape = find_shape(model)

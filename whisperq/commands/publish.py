@@ -6,6 +6,7 @@ from pathlib import Path
 
 from huggingface_hub.utils import validate_repo_id
 
+from whisperq.audio.decode import check_not_media
 from whisperq.checkpoint import RECORD, Checkpoint, Record, open_checkpoint
 from whisperq.errors import InputError
 from whisperq.evaluation.journal import REPORT
@@ -49,6 +50,7 @@ def publish(checkpoint: PathLike, repo_id: str, *, options: PublishOptions) -> P
     if card_path:
         inputs = [model.folder / name for name in model.record.files]
         check_output_file(card_path, options.overwrite or is_signed(card_path), inputs)
+        check_not_media(card_path)
         write_text(card_path, card)
     elif own_card.exists() and not is_signed(own_card):
         log.warning("%s is not uploaded: the card is generated. Edit it on the Hub afterwards.", own_card)

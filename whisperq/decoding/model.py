@@ -13,6 +13,8 @@ from whisperq.decoding.longform import TimedJob
 from whisperq.decoding.transcript import Decoded, Options, Stopwatch, Transcript, Window
 from whisperq.errors import InputError, check_positive
 from whisperq.options import DecodingOptions
+from whisperq.system.forking import never_free_in_a_child
+from whisperq.system.progress import log
 
 _Texts = Mapping[str, str]
 _Languages = Sequence[str | None]
@@ -33,6 +35,8 @@ class Model:
         self._bare_clips = bare_clips
         self.engine = engine
         self.checkpoint = checkpoint
+        self._said: set[str] = set()
+        never_free_in_a_child(self)
 
     @property
     def execution(self) -> Execution:
@@ -43,18 +47,29 @@ class Model:
         audio: Audio,
         language: str | None = None,
         *,
-        task: str = "transcribe",
+        task: str | None = None,
         prompt: str | None = None,
         timestamps: bool = False,
         max_tokens: int | None = None,
         timeout: float | None = None,
+        channel: int | None = None,
+        track: int | None = None,
     ) -> Transcript:
         """Transcribes a file, or a float array at 16 kHz, of any length.
 
-        `prompt` and `max_tokens` hold for each 30 s window, and `timeout` (seconds) for the whole call.
+        `prompt` and `max_tokens` hold for each 30 s window, and `timeout` (seconds) for the whole call. With no
+        `task` or `language`, those that the checkpoint was saved with apply.
         """
         [result] = self.transcribe_batch(
-            [audio], language, task=task, prompt=prompt, timestamps=timestamps, max_tokens=max_tokens, timeout=timeout
+            [audio],
+            language,
+            task=task,
+            prompt=prompt,
+            timestamps=timestamps,
+            max_tokens=max_tokens,
+            timeout=timeout,
+            channel=channel,
+            track=track,
         )
         return result
 
@@ -64,18 +79,20 @@ class Model:
         language: str | Sequence[str | None] | None = None,
         *,
         batch_size: int | None = None,
-        task: str = "transcribe",
+        task: str | None = None,
         prompt: str | None = None,
         timestamps: bool = False,
         max_tokens: int | None = None,
         timeout: float | None = None,
+        channel: int | None = None,
+        track: int | None = None,
     ) -> list[Transcript]:
         """Decodes `batch_size` windows at a time (default: one for each recording). Similar lengths batch best."""
         check_positive(batch_size=batch_size, timeout=timeout)
         languages = [language] * len(audios) if language is None or isinstance(language, str) else language
         if len(languages) != len(audios):
             raise InputError(f"Got {len(languages)} languages for {len(audios)} recordings. Give one, or one for each.")
-        asked = self._request(task, prompt, timestamps, max_tokens)
+        asked = self._request(DecodingOptions(None, task, prompt, timestamps, max_tokens, channel=channel, track=track))
         return list(map(or_raise, self._run(audios, languages, batch_size or len(audios), asked, timeout)))
 
     def transcribe_many(
@@ -84,18 +101,20 @@ class Model:
         language: str | None = None,
         *,
         batch_size: int = 1,
-        task: str = "transcribe",
+        task: str | None = None,
         prompt: str | None = None,
         timestamps: bool = False,
         max_tokens: int | None = None,
         timeout: float | None = None,
+        channel: int | None = None,
+        track: int | None = None,
     ) -> Iterator[Transcript | InputError]:
         """Yields a result for each recording, in order, having batched those of similar length.
 
         A recording that cannot be read yields its error, and the rest go on. `timeout` holds for each batch.
         """
         check_positive(batch_size=batch_size, timeout=timeout)
-        asked = self._request(task, prompt, timestamps, max_tokens)
+        asked = self._request(DecodingOptions(None, task, prompt, timestamps, max_tokens, channel=channel, track=track))
         span = batch_size * _BATCHES_SORTED if batch_size > 1 else 1
         for first in range(0, len(audios), span):
             indices = list(range(first, min(first + span, len(audios))))
@@ -110,14 +129,23 @@ class Model:
     def decode_windows(self, audios: Sequence[Floats], languages: Sequence[str | None]) -> list[Decoded]:
         """What the decoder writes for each window of at most 30 s, with no skipping and no second try at a loop."""
         codes = map(self.checkpoint.vocabulary.language, languages)
-        return self.engine.decode(list(map(Window, audios, codes)), Options(), Stopwatch())
+        options = Options(task=self.checkpoint.vocabulary.default_task)
+        return self.engine.decode(list(map(Window, audios, codes)), options, Stopwatch())
 
-    def _request(self, task: str, prompt: str | None, timestamps: bool, max_tokens: int | None) -> Request:
-        DecodingOptions(task=task, max_tokens=max_tokens)  # for its refusals
-        if task == "translate" and not self.checkpoint.vocabulary.languages:
+    def _request(self, asked: DecodingOptions) -> Request:
+        vocabulary = self.checkpoint.vocabulary
+        if (task := asked.task or vocabulary.default_task) == "translate" and not vocabulary.languages:
             raise InputError("This model is English-only, and cannot translate. Use a multilingual one.")
-        words = self.checkpoint.vocabulary.prompt(prompt, most=self.checkpoint.shape.text_positions // 2)
-        return Request(Options(timestamps, max_tokens, task=task), words, self._bare_clips)
+        if task == "translate" and asked.task is None:
+            self._say_once("was saved to translate, so it writes English. To transcribe, pass --task transcribe")
+        words = vocabulary.prompt(asked.prompt, most=self.checkpoint.shape.text_positions // 2)
+        options = Options(asked.timestamps, asked.max_tokens, task=task)
+        return Request(options, words, self._bare_clips, channel=asked.channel, track=asked.track)
+
+    def _say_once(self, setting: str) -> None:
+        if setting not in self._said:
+            self._said.add(setting)
+            log.warning("%s %s.", self.checkpoint.name, setting)
 
     def _run(
         self, audios: Sequence[Audio], languages: _Languages, batch_size: int, asked: Request, timeout: float | None
@@ -127,6 +155,8 @@ class Model:
         for ability, wanted in (("timestamps", options.timestamps), ("timeout", timeout)):
             if wanted and ability in self._refusals:
                 raise InputError(self._refusals[ability])
+        if (saved := self.checkpoint.vocabulary.default_language) and not all(languages):
+            self._say_once(f"was saved with the language '{saved}', so none is detected. For another, pass --language")
         kind = CutJob if "timestamps" in self._refusals else TimedJob
         jobs = [kind(*pair, self.checkpoint, asked) for pair in zip(audios, languages, strict=True)]
         waiting: deque[Job] = deque(jobs)

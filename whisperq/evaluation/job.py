@@ -31,8 +31,8 @@ class Traffic:
     prompt: str | None = None
 
     @classmethod
-    def read(cls, options: TrafficOptions) -> "Traffic":
-        terms = None if options.terms is None else Terms(read_terms(options.terms))
+    def read(cls, options: TrafficOptions, encoding: str | None) -> "Traffic":
+        terms = None if options.terms is None else Terms(read_terms(options.terms, encoding))
         return cls(parse_conditions(options.condition or ()), terms, options.prompt or None)
 
     def on(self, clips: ClipSet, loads: Sequence[Load], seed: int) -> Workload:

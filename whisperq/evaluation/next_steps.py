@@ -14,7 +14,14 @@ from whisperq.runtimes import RUNTIMES
 from whisperq.scoring.rows import Row
 from whisperq.techniques.table import techniques_of
 
-_ALSO_IN_TRANSCRIBE = ("base_model", "language", "prompt", *(each.name for each in Placement.options()))
+_ALSO_IN_TRANSCRIBE = (
+    "base_model",
+    "language",
+    "prompt",
+    "channel",
+    "track",
+    *(each.name for each in Placement.options()),
+)
 _MOST_STREAMED = 20_000  # clips
 
 
@@ -84,7 +91,7 @@ def _to_settle(row: Row, report: Report) -> Step:
 
 def _to_check_data(report: Report) -> Step:
     asked = _invocation(report, report.variants[0])
-    options = dict(asked.only(("language", "text_column", "audio_column")))
+    options = dict(asked.only(("language", "text_column", "audio_column", "encoding", "channel", "track")))
     command = Invocation("inspect", (asked.options["data"],), options).command
     return Step("The report sets the transcripts beside what was heard. To see how the data is read:", command)
 

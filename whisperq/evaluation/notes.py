@@ -151,6 +151,17 @@ def language_warnings(variants: Sequence[Variant], languages: Sequence[str]) -> 
 def data_warnings(variants: Sequence[Variant], clips: ClipSet) -> list[str]:
     warnings = []
     for variant in variants:
+        vocabulary = None if variant.opaque else variant.checkpoint.vocabulary
+        if vocabulary and vocabulary.default_task == "translate":
+            warnings.append(
+                f"{variant.label} was saved to translate, so it writes English, and the transcripts should be English. "
+                'To measure it transcribing, set "task" to "transcribe" in its generation_config.json.'
+            )
+        if vocabulary and vocabulary.default_language and not all(clip.language for clip in clips.clips):
+            warnings.append(
+                f"{variant.label} was saved with the language '{vocabulary.default_language}', which it uses for the "
+                "clips that name none. For another, pass --language."
+            )
         if shared := calibration_overlap(variant, clips):
             warnings.append(
                 f"{variant.label} was calibrated on {shared} of these recordings. "

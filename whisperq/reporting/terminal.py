@@ -8,16 +8,17 @@ from collections.abc import Sequence
 from whisperq.evaluation.report import Report
 from whisperq.reporting import machines, tables
 from whisperq.scoring.rows import Row
+from whisperq.system.printing import harmless
 from whisperq.system.tables import NONE, Table, megabytes, number, with_interval
 
 WIDTH = 100
 _SLICES_NAMED = 2
 _GAP = "  "
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")  # they could rewrite the screen
+_LAYOUT = re.compile("[\t\n\u202a-\u202e\u2066-\u2069]")  # they would break or reorder a line
 
 
 def printable(text: str) -> str:
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+    return _LAYOUT.sub(lambda found: ascii(found[0])[1:-1], harmless(text))
 
 
 def plain_table(table: Table) -> str:

@@ -32,17 +32,27 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_text(path: Path, text: str | Iterable[str]) -> None:
+    """Writes through a symbolic link, and into a pipe or a device."""
+    parts, how = [text] if isinstance(text, str) else text, "backslashreplace"  # a file name need not be valid Unicode
+    if is_stream(path):
+        with path.open("w", encoding="utf-8", errors=how) as file:
+            file.writelines(parts)
+        return
+    path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = hidden_sibling(path)
     try:
-        # A file name need not be valid Unicode.
-        with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
-            file.writelines([text] if isinstance(text, str) else text)
+        with draft.open("w", encoding="utf-8", errors=how) as file:
+            file.writelines(parts)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def is_stream(path: Path) -> bool:
+    return path.is_fifo() or path.is_char_device()
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -68,11 +78,16 @@ def check_writable(folder: Path) -> None:
 
 
 def check_output_file(out: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
-    check_writable(out.parent)
     if out.is_dir():
         raise InputError(f"--out {out} is a folder. Name a file.")
-    if out.resolve() in {path.resolve() for path in inputs}:
+    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
         raise InputError(f"--out {out} is this job's own input. Name another file.")
+    if is_stream(out):  # nothing is replaced
+        return
+    target = Path(os.path.realpath(out))
+    if os.path.lexists(target) and not target.is_file():
+        raise InputError(f"--out {out} is a disk, a socket or a link to itself. Name a file.")
+    check_writable(target.parent)
     if out.exists() and not overwrite:
         raise InputError(f"{out} already exists. Pass --overwrite to replace it, or name another file.")
 

@@ -7,7 +7,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from whisperq.system.printing import harmless
+
+
+def _made_harmless(record: logging.LogRecord) -> bool:
+    record.msg, record.args = harmless(record.getMessage()), ()
+    return True
+
+
 log = logging.getLogger("whisperq")
+log.addFilter(_made_harmless)
 
 _LOG_EVERY_S = 15
 
@@ -17,12 +26,13 @@ def progress(label: str, total: float) -> Iterator[Callable[[float], None]]:
     """Yields a function that adds to the work done. Draws a bar on a terminal, and writes lines elsewhere."""
     if log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
         from rich.console import Console
+        from rich.markup import escape
         from rich.progress import Progress
 
         # No refresh thread: it would wake up inside timed runs.
         plain: dict[str, Any] = {"auto_refresh": False, "redirect_stdout": False, "redirect_stderr": False}
         with Progress(console=Console(file=sys.stderr), speed_estimate_period=3600, **plain) as bar:
-            task = bar.add_task(label, total=total)
+            task = bar.add_task(escape(harmless(label)), total=total)
             yield lambda amount: bar.update(task, advance=amount, refresh=True)
             bar.update(task, completed=total)
         return

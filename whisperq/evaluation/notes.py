@@ -54,9 +54,10 @@ def notes_for(data: Data, scoring: Scoring, rows: Sequence[Row], lines: Sequence
         )
     unspaced = [code for code in scoring.languages if code in UNSPACED]
     if unspaced and len(unspaced) < len(scoring.languages):
-        notes.append(f"In {', '.join(unspaced)}, each character counts as one word.")
-    if {"zh", "yue"} & set(unspaced):
-        notes.append("Whisper writes both Simplified and Traditional characters. The other form counts as an error.")
+        notes.append(
+            f"In {', '.join(unspaced)}, each character counts as one word. So does a number, or a word in a script "
+            "with spaces."
+        )
     used = [runtime for runtime in ALL_RUNTIMES.values() if any(row.runtime == runtime.name for row in rows)]
     notes += [runtime.note for runtime in used if runtime.note]
     guarded = {runtime.name for runtime in used if runtime.guards_loops}

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from whisperq.evaluation.report import Report
-from whisperq.scoring.error_counts import count_errors
+from whisperq.scoring.error_counts import distance
 from whisperq.scoring.references import blanks_with_speech
 from whisperq.scoring.rows import Line
 
@@ -25,7 +25,7 @@ def worth_transcribing(report: Report) -> list[tuple[str, dict[str, str]]]:
     for clip, own in lines.items():
         if (base := own.get(plain)) and (base.reference is None or clip in blank):
             language = base.given_language or base.language
-            changes = {name: count_errors(base.text, own[name].text, language).errors for name in sorted(own)}
+            changes = {name: distance(base.text, own[name].text, language) for name in sorted(own)}
             other = max(changes, key=lambda name: (name == waiting and changes[name] > 0, changes[name]))
             if changes[other]:
                 heard = {"the baseline heard": base.text, "another row heard": own[other].text, "that row": other}

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whisperq.data.languages import UNSPACED
-from whisperq.scoring.error_counts import count_errors
+from whisperq.scoring.error_counts import count_errors, distance
 from whisperq.scoring.failures import failures_of
 from whisperq.scoring.intervals import OUTLIER, TAIL, Interval, choose_groups, error_interval, upper_limit
 from whisperq.scoring.proof import Allowance, WorstCase, worst_case
@@ -35,7 +35,7 @@ class Pair(NamedTuple):
     words: int  # with no reference, those of the baseline's text
     errors_before: int
     errors: int
-    doubt: int  # with no reference, the edit distance between the two texts: no transcript could give a larger change
+    doubt: int  # with no reference, the `distance` between the two texts, which bounds the change
     failures: tuple[str, ...]
     broken: bool  # a runaway or an empty output that `before` did not have
 
@@ -97,7 +97,9 @@ class Comparison:
 
     @property
     def clips_to_transcribe(self) -> int:
-        return int(np.count_nonzero(self._doubts if self.labelled else self._increases))
+        if self.labelled:
+            return int(np.count_nonzero(self._doubts))
+        return sum(_distance(pair.before, pair.after, pair.language) > 0 for pair in self.pairs)
 
     @property
     def delta(self) -> float | None:
@@ -201,4 +203,4 @@ class Scorer:
 
 
 def _distance(before: Line, after: Line, language: str | None) -> int:
-    return count_errors(before.text, after.text, language).errors
+    return distance(before.text, after.text, language)

@@ -1,16 +1,10 @@
 """Word and character errors, after normalizing both sides alike."""
 
-import json
-import re
-import unicodedata
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from importlib.resources import files
+from functools import lru_cache
 
-import jiwer
-
-from whisperq.data.languages import UNSPACED
+from whisperq.scoring.text.alignment import align
+from whisperq.scoring.text.words import words_of, written_out
 
 
 @dataclass(frozen=True)
@@ -22,36 +16,28 @@ class Errors:
 @lru_cache(maxsize=1 << 17)  # most rows write the same text, and a run may be scored at every look
 def count_errors(reference: str, hypothesis: str, language: str | None) -> Errors:
     """An empty reference has no words, and each word written for it is an error."""
-    expected, heard = units(reference, language), units(hypothesis, language)
-    if not expected or not heard:
-        return Errors(max(len(expected), len(heard)), len(expected))
-    result = jiwer.process_words(" ".join(expected), " ".join(heard))
-    return Errors(result.substitutions + result.deletions + result.insertions, len(expected))
+    expected = words_of(reference, language)
+    steps = align(expected, words_of(hypothesis, language), language)
+    return Errors(sum(step.wrong for step in steps), len(expected))
+
+
+@lru_cache(maxsize=1 << 17)
+def distance(first: str, second: str, language: str | None) -> int:
+    """How far apart their errors can be, against any reference.
+
+    It forgives no compound or number, since a reference may match one wording and not the other. The errors are
+    further apart only where a changed word undoes a match of several words, or where a capital excuses a lost accent.
+    """
+    from rapidfuzz.distance import Levenshtein
+
+    return Levenshtein.distance(units(first, language), units(second, language))
 
 
 @lru_cache(maxsize=1 << 17)
 def units(text: str, language: str | None) -> tuple[str, ...]:
     """The words that are scored or, in a script without spaces, the characters."""
-    words = normalize(text, language).split()
-    return tuple("".join(words) if language in UNSPACED else words)
+    return tuple(word.text for word in words_of(text, language))
 
 
 def normalize(text: str, language: str | None) -> str:
-    if language == "en":
-        return _english()(text.replace("’", "'"))
-    # Whisper's normalizer for other languages turns every mark into a space, which takes Hindi and Thai words apart.
-    text = unicodedata.normalize("NFKC", text)
-    if language in ("tr", "az"):
-        text = text.replace("İ", "i").replace("I", "ı")
-    text = re.sub(r"\[[^\]]*\]|<[^>]*>|\([^)]*\)", " ", text.lower())  # [music], <unk>, (laughs)
-    visible = (character for character in text if unicodedata.category(character) != "Cf")
-    return "".join(" " if unicodedata.category(character)[0] in "PS" else character for character in visible)
-
-
-@cache
-def _english() -> Callable[[str], str]:
-    from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
-
-    # One spelling table for all: fine-tuned checkpoints often lack theirs, and a score must not depend on that.
-    spellings = files("whisper_normalizer").joinpath("normalizers/english.json").read_text(encoding="utf-8")
-    return EnglishTextNormalizer(json.loads(spellings))
+    return written_out(units(text, language))

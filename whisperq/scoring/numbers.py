@@ -7,10 +7,8 @@ from decimal import Decimal
 from functools import cache, lru_cache
 from typing import Any
 
-_DECIMAL_COMMA = frozenset(
-    "af az ba be bg br bs ca cs da de el es et eu fi fo fr gl hr ht hu hy id is it jw ka kk lb ln lt lv mg mk nl nn no "
-    "oc pl pt ro ru sk sl sq sr su sv tg tk tr tt uk uz vi".split()
-)
+from whisperq.scoring.text.digits import DECIMAL_COMMA
+
 _UNITS = {
     "%": "percent|per cento?|prozent|procent|pour cent|por ciento|por cento|процент(?:а|ов)?",
     "€": "euros?|eur|евро",
@@ -72,7 +70,7 @@ def _count(text: str, language: str | None, doubtful: bool) -> Counter[str]:
     if language == "en":
         text = _HALF.sub(lambda half: half[1] + (".5" if half[1].isdigit() else " point five"), _AND.sub(r"\1 ", text))
         text = _SPELLED.sub(lambda spelled: _in_digits(spelled, doubtful), text)
-    comma = language in _DECIMAL_COMMA
+    comma = language in DECIMAL_COMMA
     return Counter(_canonical(number, language) for number in _number(comma).finditer(text))
 
 
@@ -143,7 +141,7 @@ def _canonical(number: re.Match[str], language: str | None) -> str:
     if number["hour"]:  # as it is said: "ten thirty", "ten"
         digits = f"{int(number['hour'])}{number['minute']}".removesuffix("00")
     elif number["grouped"]:
-        digits = re.sub("[.' ]" if language in _DECIMAL_COMMA else "[,']", "", number["grouped"])
+        digits = re.sub("[.' ]" if language in DECIMAL_COMMA else "[,']", "", number["grouped"])
     else:
         digits = number["digits"]
     digits = re.sub(r"^\.", "0.", digits.replace(",", "."))

@@ -68,6 +68,12 @@ def test_differences_are_the_errors_that_were_counted():
         Piece(missing="down"),
     ]
     assert differences("你好世界", "你好时节", "zh") == [Piece(same="你好"), Piece(missing="世界", extra="时节")]
+    assert differences("in zwanzig Minuten zum Haupt Bahnhof", "in 20 Minuten am Hauptbahnhof", "de") == [
+        Piece(same="in zwanzig minuten"),
+        Piece(missing="zum", extra="am"),
+        Piece(same="haupt bahnhof"),
+    ]
+    assert differences("用 Google Maps", "用", "zh") == [Piece(same="用"), Piece(missing="google maps")]
 
 
 def test_the_best_trade_offs_are_beaten_by_none_and_are_proven():
@@ -94,3 +100,7 @@ def test_runs_that_cannot_be_compared_say_so():
     )
     text = Page(render_html([one, other])).text
     assert "different audio" in text and "not the same in every run for: w8a8" in text
+    assert "Scored with whisperq normalizer 2 (transformers " in text and "different normalizers" not in text
+    stored = replace(one, scoring=replace(one.scoring, normalizer=None))
+    assert "different normalizers" in Page(render_html([one, stored])).text
+    assert "Scored with" not in Page(render_html([stored])).text

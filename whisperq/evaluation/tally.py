@@ -17,6 +17,7 @@ from whisperq.scoring.references import blanks_with_speech, fit_of, without_refe
 from whisperq.scoring.rows import Line, Row
 from whisperq.scoring.slices import by_language, by_length, slices_to_judge
 from whisperq.scoring.terms import Terms
+from whisperq.scoring.text.words import normalizer_name
 from whisperq.scoring.timing import speedup, summarize_timing
 from whisperq.scoring.verdict import Scoring, default_budget
 from whisperq.techniques.table import techniques_of
@@ -45,6 +46,7 @@ def score_run(
         max_wer_increase=default_budget(None if fit.unusable else whole.least_baseline_rate),
         untranscribed_clips=len(whole.pairs) - len(known.pairs),
         unusable=fit.unusable,
+        normalizer=normalizer_name(),
     )
     if len(whole.pairs) < data.clips:
         seconds = round(sum(pair.after.seconds for pair in whole.pairs), 2)

@@ -57,6 +57,8 @@ def cautions(reports: Sequence[Report]) -> list[str]:
         found.append("These runs used different audio, so neither their error rates nor their times can be compared.")
     if len({report.variants[0].runtime for report in reports}) > 1:
         found.append("These runs used different runtimes, so a difference between them is not the hardware's alone.")
+    if len({report.scoring.normalizer for report in reports}) > 1:
+        found.append("These runs were scored with different normalizers, so the same text may have other error rates.")
     if len({report.scoring.budget for report in reports}) > 1:
         found.append(
             "Their accuracy budgets differ. To set one for all, pass --max-wer-increase or --max-disagreement."

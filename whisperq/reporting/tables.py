@@ -217,7 +217,8 @@ def provenance(report: Report) -> str:
     environment = report.environment
     features = f" ({', '.join(environment['cpu_features'])})" if environment["cpu_features"] else ""
     versions = ", ".join(f"{name} {version}" for name, version in environment["versions"].items())
+    scored = f"Scored with {report.scoring.normalizer}. " if report.scoring.normalizer else ""
     return (
         f"Measured {report.created[:10]} with seed {report.seed}. CPU: {environment['cpu']}{features}. {versions}. "
-        f"Data fingerprint: {report.data.fingerprint}."
+        f"{scored}Data fingerprint: {report.data.fingerprint}."
     )

@@ -31,6 +31,7 @@ class Scoring:
     budget_given: bool = False  # the user set max_wer_increase, and so it holds for every slice too
     untranscribed_clips: int = 0  # beside those with a reference
     unusable: str | None = None  # why no verdict can rest on these transcripts
+    normalizer: str | None = None  # with its version and its libraries'; None in a report from before it was named
 
     @property
     def budget(self) -> float:

@@ -64,6 +64,8 @@ SAVED = {
     "languages": CLEAN.replace("lait,en", "lait,English").replace("NA,en", "NA,EN-us"),
     "all quoted": '"' + CLEAN.replace(",", '", "').replace("\n", '"\n"')[:-1],
     "joined": CLEAN.replace("clips/b", "\ufefffile_name,text,language\nclips/b"),
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "keyboards": CLEAN.replace("é au", "e\u0301\u00a0au").replace("lait,en", "lait,ｅｎ").replace("NA,en", "NA,en."),
     "empty columns": CLEAN.replace("\n", ",,\n"),
 }
 
@@ -84,6 +86,10 @@ LAYOUTS = {
         "other.tsv": "client_id\tpath\tsentence\nz\tc.wav\tno\n",
     },
     "ljspeech": {"metadata.csv": "clips/a|Café, 1|Café au lait\nb|NA|\n"},
+    "ljspeech from a spreadsheet": {"metadata.csv": '# May\nCalls||\n"a"|"1"|"Café au lait"|\nb|NA||\n'},
+    "no header": {"m.tsv": "a.wav\tCafé au lait\nb.wav\tNA\n"},
+    "ljspeech with commas": {"metadata.csv": "a,Cafe au lait,Café au lait\nb,N/A,NA\n"},
+    "json from a chat": {"m.json": f"```json\n// calls\n[{NEMO.strip().replace(chr(10), ',')}]\n```"},
     "kaldi": {"wav.scp": "one clips/a.wav\ntwo\tclips\\b.wav\n", "text": "two NA\r\none  Café au lait\r\n"},
     "librispeech": {"clips/1-2.trans.txt": "a Café au lait\nb NA\n"},
     "beside": {"clips/a.txt": "Café\nau lait\n".encode("cp1252"), "clips/b.wav.TXT": "NA", "clips/a.json": "{}"},
@@ -129,17 +135,12 @@ def test_unusual_columns_are_named(folder, caplog):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        (
-            {"metadata.csv": "path,text\na.wav,Привет мир\n".encode("cp1251")},
-            r"metadata.csv, line 2 .*Save it as UTF-8",
-        ),
-        ({"metadata.csv": "path,text\na.wav,é\n".encode() + b"b.wav,\xe9\n"}, r"line 2 .*Save it as UTF-8"),
         ({"metadata.csv": "path,Text,text \na.wav,x,y\n"}, "two columns called"),
         ({"metadata.csv": "path,text\n\n,x\n"}, "line 3 names no audio file"),
         ({"metadata.csv": "path,text\na.wav," + "x" * 2_000_001}, "line 2 is over the limit"),
         ({"metadata.jsonl": NEMO + '{"path": "a.wav"'}, "line 3 is not JSON"),
         ({"metadata.jsonl": '{"path": "a.wav", "text": ["x"]}'}, "line 1: 'text' holds a list"),
-        ({"metadata.jsonl": '{"path": "a.wav", "offset": "0,5"}'}, "line 1: '0,5' is not a time"),
+        ({"metadata.jsonl": '{"path": "a.wav", "offset": "soon"}'}, "line 1: 'soon' is not a time"),
         ({"metadata.jsonl": '{"a":' * 100_000}, "nested too deep"),
         ({"metadata.csv": CLEAN, "metadata.jsonl": NEMO}, "Give the one to read"),
         ({"dev.json": NEMO, "test.json": NEMO}, r"several manifests \(dev.json, test.json\)"),

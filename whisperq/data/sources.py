@@ -4,6 +4,7 @@ import os
 import random
 import tomllib
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,9 +15,13 @@ from whisperq.data.readers.columns import ColumnChoice
 from whisperq.data.readers.folders import Thin, read_folder, with_text_beside
 from whisperq.data.readers.kaldi import KALDI_FILES, read_kaldi
 from whisperq.data.readers.manifests import MANIFEST_SUFFIXES, read_manifest
+from whisperq.data.readers.parts import settle
 from whisperq.data.readers.sheets import SOURCE, Sheet, read_sheet
 from whisperq.data.readers.streams import stream_dataset
 from whisperq.data.readers.tables import read_parquet
+from whisperq.data.readers.text import TextFiles
+from whisperq.data.readers.transcripts import transcript
+from whisperq.data.readers.workbooks import is_workbook
 from whisperq.errors import InputError, did_you_mean
 from whisperq.options import PathLike
 from whisperq.system.files import shipped
@@ -48,7 +53,7 @@ class _Pool:
         return kept
 
 
-def check_sources(**sources: PathLike | None) -> None:
+def check_sources(encoding: str | None = None, **sources: PathLike | None) -> None:
     """By purpose. It reads no audio, so a slip in a name is refused before a model is fetched or converted."""
     for purpose, src in sources.items():
         if src is None or str(src).startswith("hf:"):
@@ -62,12 +67,16 @@ def check_sources(**sources: PathLike | None) -> None:
                 f"Give a folder, a manifest, a Parquet file, hf:NAME[:CONFIG[:SPLIT]], {' or '.join(_named())}."
             )
         else:
-            sheet_at(src)
+            sheet_at(src, encoding)
 
 
-def sheet_at(src: PathLike) -> Sheet | None:
+def sheet_at(src: PathLike, encoding: str | None = None) -> Sheet | None:
     """The sheet of clips to transcribe that `src` is, if it is one. Its own source is known to be there."""
-    if not _is_path(src) or not (sheet := read_sheet(Path(src).expanduser())):
+    return _sheet(src, TextFiles(encoding, quiet=True))
+
+
+def _sheet(src: PathLike, texts: TextFiles) -> Sheet | None:
+    if not _is_path(src) or not (sheet := read_sheet(Path(src).expanduser(), texts)):
         return None
     if not sheet.source:
         raise InputError(f"{src} has no row that names its data in '{SOURCE}'. Give the original data instead.")
@@ -79,9 +88,9 @@ def sheet_at(src: PathLike) -> Sheet | None:
     return sheet
 
 
-def location_of(src: PathLike) -> str:
+def location_of(src: PathLike, encoding: str | None = None) -> str:
     """A spelling that holds from any folder. For a sheet, that of its source."""
-    src = sheet.source if (sheet := sheet_at(src)) else src
+    src = sheet.source if (sheet := sheet_at(src, encoding)) else src
     if _is_path(src):
         return str(Path(src).expanduser().absolute())
     name, colon, rest = str(src).removeprefix("hf:").partition(":")
@@ -116,7 +125,7 @@ def open_source(
     `language` is for entries that have none. A sheet gives the entries of its source, since its own rows were picked
     for being hard, and would be a biased sample.
     """
-    name, sheet = str(src), sheet_at(src)
+    name, sheet = str(src), _sheet(src, choice.texts)
     src = sheet.source if sheet else src
     about = _named().get(src, {}) if isinstance(src, str) else {}
     location, choice = about.get(purpose, str(src)), ColumnChoice(by=choice.by) if about else choice
@@ -129,11 +138,14 @@ def open_source(
     else:
         path = shipped("calibration") / location if about else Path(location).expanduser()
         if not about:
-            check_sources(**{purpose: src})
-        origin, (kind, entries) = str(path.resolve()), _read_local(path, choice, pool, scratch)
+            check_sources(choice.encoding, **{purpose: src})
+        origin, (kind, entries) = str(path.resolve()), _read_local(path, choice, pool, scratch, language)
     if not entries:
         raise InputError(f"The {purpose} data '{name}' holds no audio. Give a folder of audio files, or a manifest.")
 
+    settle(entries, partial(choice.warn, name))
+    for entry in entries:
+        entry.text = transcript(entry.text)
     transcribed = any(entry.text for entry in entries)  # a column of blanks is no transcript
     for entry in entries:
         entry.text, entry.language = entry.text if transcribed else None, entry.language or about.get("language")
@@ -151,18 +163,20 @@ def open_source(
     return Source(name, entries, origin, kind, pool.listed, about.get("synthetic", False), hub_id, typed)
 
 
-def _read_local(path: Path, choice: ColumnChoice, thin: Thin, scratch: Path) -> tuple[str, list[Entry]]:
+def _read_local(
+    path: Path, choice: ColumnChoice, thin: Thin, scratch: Path, language: str | None
+) -> tuple[str, list[Entry]]:
     suffix = path.suffix.lower()
     if path.is_dir():
-        return read_folder(path, choice, thin, scratch)
+        return read_folder(path, choice, thin, scratch, language)
     if not path.is_file():
         raise InputError(f"{path} is not a plain file or a folder. Save the manifest as a file.")
     if path.name in KALDI_FILES and (path.parent / "wav.scp").is_file():
-        return "Kaldi", read_kaldi(path.parent, thin)
+        return "Kaldi", read_kaldi(path.parent, thin, choice.texts)
     if suffix == ".parquet":
         return "Parquet", thin(read_parquet([path], choice, scratch))
-    if suffix in (*MANIFEST_SUFFIXES, ".txt"):  # spreadsheets save tab-separated text as .txt
+    if suffix in (*MANIFEST_SUFFIXES, ".txt") or is_workbook(path):  # Excel saves tab-separated text as .txt
         return path.name, thin(read_manifest(path, choice))
     if suffix in SUFFIXES:
-        return "one recording", thin([with_text_beside(path)])
-    raise InputError(f"{path} is neither audio nor a manifest. Save it as .csv, .tsv, .jsonl or .parquet.")
+        return "one recording", thin(with_text_beside(path, choice, language))
+    raise InputError(f"{path} is neither audio nor a manifest. Save it as .csv, .tsv, .xlsx, .jsonl or .parquet.")

@@ -19,14 +19,14 @@ _IGNORED = re.compile(f"[{_INVISIBLE}™®℠]")  # NFKC would join "TM" to the 
 _APOSTROPHE = re.compile("[’‘ʼ´`]")
 
 
-def read_terms(path: PathLike) -> tuple[str, ...]:
+def read_terms(path: PathLike, encoding: str | None = None) -> tuple[str, ...]:
     """In the file's order. Of lines that are the same term, the first is kept."""
     file = Path(path).expanduser()
     try:
         if not file.is_file():
             problem = "is a folder" if file.is_dir() else "is not a plain file" if file.exists() else "does not exist"
             raise InputError(f"{file} {problem}. Give a text file with one term a line.")
-        terms = Terms(_cell(line) for _, line in read_lines(file)).terms
+        terms = Terms(_cell(line) for _, line in read_lines(file, encoding)).terms
     except InputError as error:
         raise InputError(f"--terms: {error}") from error
     except OSError as error:

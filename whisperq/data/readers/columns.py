@@ -1,17 +1,21 @@
 """Which column of a table holds what, under the names that people use."""
 
-import math
 import re
 import sys
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from whisperq.audio.decode import Span
 from whisperq.data.clip import Entry
 from whisperq.data.languages import language_code
+from whisperq.data.readers.parts import Unsettled
+from whisperq.data.readers.text import TextFiles
+from whisperq.data.readers.timing import Timing, time_names
 from whisperq.errors import InputError, did_you_mean
+from whisperq.system.limits import SAMPLE_RATES
 from whisperq.system.progress import log
 
 # In order of preference, and as `plain_name` writes them
@@ -22,14 +26,14 @@ _USUAL = {
     "text": "transcription text sentence transcript normalizedtext rawtranscription rawtext",
     "language": "language lang locale sourcelang languagecode",
     "speaker": "speaker speakerid clientid spkid",
-    "offset": "offset",
-    "duration": "duration",
+    "channel": "audiochannel channel channelid channelindex channelnumber chan",
+    "rate": "samplerate samplingrate",
 }
 _OWN_FIELDS = ("speaker", "language")
 
 
 def plain_name(name: str) -> str:
-    return re.sub(r"[\s_\-\"'#]", "", name).casefold()
+    return re.sub(r"[\s_\-\"'#]", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 @dataclass
@@ -83,6 +87,18 @@ class ColumnChoice:
     headers: list[str] = field(default_factory=list)  # of the last table
     by: SliceColumns = field(default_factory=SliceColumns)
     encoding: str | None = None  # of every text file
+    warned: set[str] = field(default_factory=set)
+    quiet: bool = False  # for a look at a file that may be no manifest
+
+    @cached_property
+    def texts(self) -> TextFiles:
+        return TextFiles(self.encoding, self.quiet)
+
+    def warn(self, where: str, message: str) -> None:
+        """Once, though many tables or rows may give cause."""
+        if not self.quiet and message not in self.warned:
+            self.warned.add(message)
+            log.warning("%s: %s", where, message)
 
     def is_audio(self, name: str) -> bool:
         return plain_name(name) in _USUAL["audio"].split() or bool(
@@ -100,14 +116,18 @@ class ColumnChoice:
 class Columns:
     audio: str
     text: str | None
-    language: str | None
-    speaker: str | None
-    offset: str | None
-    duration: str | None
+    language: str | None = None
+    speaker: str | None = None
+    channel: str | None = None
+    rate: str | None = None
+    timing: Timing | None = None
     by: Mapping[str, str | None] = field(default_factory=dict)
 
     @classmethod
-    def find(cls, names: Iterable[str], where: str, choice: ColumnChoice) -> "Columns":
+    def find(
+        cls, names: Iterable[str], where: str, choice: ColumnChoice, decimal: str | None = None, cut: bool = False
+    ) -> "Columns":
+        """`decimal` is the mark that the table's separator suggests. `cut`: its audio is inside it, a clip a row."""
         names = list(names)
         plain = list(map(plain_name, names))
 
@@ -119,7 +139,7 @@ class Columns:
                     return str(own)
             wanted = (*[plain_name(own or "")] * bool(own), *_USUAL[kind].split())
             found = next((name for name in wanted if name in plain), None)
-            if found and plain.count(found) > 1:
+            if found and plain.count(found) > 1 and kind not in ("channel", "rate"):
                 raise InputError(f"{where} has two columns called '{names[plain.index(found)]}'. Rename one.")
             return names[plain.index(found)] if found else None
 
@@ -127,35 +147,48 @@ class Columns:
         shown = [name[:40] for name in names[:12]]
         if audio is None:
             raise InputError(f"{where} has no audio column among {shown}. Name it with --audio-column.")
-        unknown = set(filter(str.strip, names)) - {audio, *rest}
-        if rest[0] is None and unknown and choice.text is None and not choice.headers:
+        text, language, speaker, channel, rate = rest
+        others = [name for name in names if name.strip() and name not in (audio, *rest)]
+        unknown = [name for name in others if name not in time_names(others) and plain_name(name) != "duration"]
+        if text is None and unknown and choice.text is None and not choice.headers and not choice.quiet:
             log.warning("%s has no transcript column among %s. If one is, name it with --text-column.", where, shown)
         choice.headers = names
-        text, language, speaker, offset, duration = rest
-        return cls(audio, text, language, speaker, offset, duration, choice.by.find(names, where))
+        by = choice.by.find(names, where)
+        if cut:
+            if unused := ", ".join(map(repr, time_names(others))):
+                choice.warn(where, f"Audio inside a table is taken as already cut, so these are not used: {unused}.")
+            return cls(audio, text, language, speaker, by=by)
+        timing = Timing.find(others, where, partial(choice.warn, where), decimal)
+        return cls(audio, text, language, speaker, channel, rate, timing, by)
+
+    @property
+    def names(self) -> list[str]:
+        """Those that `entry` reads."""
+        named = (self.text, self.language, self.speaker, self.channel, self.rate, *self.by.values())
+        return list(dict.fromkeys(filter(None, (*named, *(self.timing.names if self.timing else ())))))
 
     def entry(self, row: Mapping[str | None, Any], name: str, audio: Path | Callable[[], Path]) -> Entry:
         """Its errors do not say where the row is."""
         language = _cell(row, self.language)
-        speaker, span = _cell(row, self.speaker) or None, self._span(row) if self.offset else None
-        code = language_code(language) if language else None
+        # As a word processor or an East Asian keyboard leaves it
+        code = language_code(unicodedata.normalize("NFKC", language).rstrip(".") or language) if language else None
         values = {typed: _slice_value(row, column) for typed, column in self.by.items() if column}
-        return Entry(name, audio, _cell(row, self.text), code, speaker, span, values)
+        facts = (name, audio, _cell(row, self.text), code, _cell(row, self.speaker) or None, None, values)
+        part = None
+        if self.timing and not self.timing.is_idle:
+            part = self.timing.part([_cell(row, own) or "" for own in self.timing.names], row)
+        side = _side(row.get(self.channel)) if self.channel else ""
+        if not (part or side):
+            return Entry(*facts)
+        rate = str(row.get(self.rate) or "").strip().removesuffix(".0") if self.rate else ""
+        known = rate.isdecimal() and len(rate) < 9 and int(rate) in SAMPLE_RATES
+        return Unsettled(*facts, part=part, side=side, rate=int(rate) if known else 0)
 
-    def _span(self, row: Mapping[str | None, Any]) -> Span | None:
-        """Only an offset makes a part of a file. A duration alone describes the whole, often rounded."""
-        offset, duration = (_cell(row, column) for column in (self.offset, self.duration))
-        return Span(seconds(offset), seconds(duration) if duration else None) if offset else None
 
-
-def seconds(text: str) -> float:
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not 0 <= value < 1e9:
-        raise InputError(f"'{text[:40]}' is not a time. Write it in seconds, as 12.5.")
-    return value
+def _side(value: Any) -> str:
+    """Lhotse writes a list of channels."""
+    value = value[0] if isinstance(value, list) and len(value) == 1 else value
+    return "" if value is None or value != value or isinstance(value, list) else sys.intern(str(value).strip().lower())
 
 
 def _slice_value(row: Mapping[str | None, Any], column: str) -> str:
@@ -166,7 +199,7 @@ def _slice_value(row: Mapping[str | None, Any], column: str) -> str:
         return str(value).lower()
     if isinstance(value, float) and value.is_integer():  # pandas makes floats of integers with a gap among them
         return str(int(value))
-    return sys.intern(_cell(row, column) or "")
+    return sys.intern(unicodedata.normalize("NFC", _cell(row, column) or ""))
 
 
 def _cell(row: Mapping[str | None, Any], column: str | None) -> str | None:

@@ -11,31 +11,33 @@ from whisperq.data.readers.text import Lines
 from whisperq.errors import InputError
 from whisperq.system.limits import LINE_CHARACTERS
 
+Table = tuple[list[str], Iterator[tuple[int, list[str]]]]  # (header, rows with their numbers)
+
 _DELIMITERS = ",\t;|"
-_TITLE_LINES = 50  # that may come before the header
+TITLE_LINES = 50  # that may come before the header
 _CELL_LINES = 1000  # that one quoted cell may span
 _AUDIO_NAME = re.compile(f'({"|".join(map(re.escape, sorted(SUFFIXES)))})"?\\s*(?:[,;|\t]|$)', re.IGNORECASE)
 
 
 def read_table(
     path: Path, lines: Lines, is_audio_column: Callable[[str], bool], quoting: bool = False
-) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
-    """(header, rows with their line numbers). With no audio column in sight, the first line is the header."""
+) -> tuple[Table, str]:
+    """Also returns the separator. With no audio column in sight, the first line is the header."""
     csv.field_size_limit(max(csv.field_size_limit(), LINE_CHARACTERS))
-    opening = list(islice(lines, _TITLE_LINES))
+    opening = list(islice(lines, TITLE_LINES))
     splits = [
         (place, delimiter, _quoted(line, delimiter) or line.split(delimiter))
         for place, (_, line) in enumerate(opening)
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True)
     ]
     if not splits:
-        return [], iter(())
+        return ([], iter(())), ","
     named = [split for split in splits if any(map(is_audio_column, split[2]))]
     # A title may be the one word "Audio".
     place, delimiter, header = next((split for split in named if sum(map(bool, split[2])) > 1), (named or splits)[0])
     # Tab-separated transcripts hold bare quotation marks (Common Voice), unless the writer quotes its header too.
     quoting = quoting or delimiter != "\t" or '"' in opening[place][1]
-    return header, _rows(path, chain(opening[place + 1 :], lines), header, delimiter, quoting)
+    return (header, _rows(path, chain(opening[place + 1 :], lines), header, delimiter, quoting)), delimiter
 
 
 def _rows(

@@ -6,49 +6,67 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-from whisperq.audio.decode import SUFFIXES
 from whisperq.data.clip import Entry
+from whisperq.data.readers.beside import Recordings, is_audio
 from whisperq.data.readers.columns import ColumnChoice
 from whisperq.data.readers.kaldi import read_kaldi
 from whisperq.data.readers.manifests import MANIFEST_SUFFIXES, read_manifest
 from whisperq.data.readers.sheets import SAVED_AUDIO
 from whisperq.data.readers.tables import read_parquet
-from whisperq.data.readers.text import read_lines
+from whisperq.data.readers.workbooks import WORKBOOK_SUFFIXES, is_workbook
 from whisperq.errors import InputError
-from whisperq.system.limits import WHOLE_FILE_BYTES, check_size
 from whisperq.system.progress import log
 
 Thin = Callable[[Iterable[Entry]], list[Entry]]
 
 _METADATA = ("metadata.csv", "metadata.tsv", "metadata.jsonl")
-_BESIDE = (".txt", ".normalized.txt", ".lab")
+_WORKBOOKS = tuple(f"metadata{suffix}" for suffix in WORKBOOK_SUFFIXES)
 
 
-def read_folder(folder: Path, choice: ColumnChoice, thin: Thin, scratch: Path) -> tuple[str, list[Entry]]:
+def read_folder(
+    folder: Path, choice: ColumnChoice, thin: Thin, scratch: Path, language: str | None = None
+) -> tuple[str, list[Entry]]:
     """(what was understood, the entries)"""
     if (folder / "wav.scp").is_file():
-        return "Kaldi", read_kaldi(folder, thin)
+        return "Kaldi", read_kaldi(folder, thin, choice.texts)
     _, top = next(_walk(folder))
-    if not _metadata(folder, top) and (manifest := _only_manifest(folder, top, choice)):
+    if not _metadata(folder, top) and (manifest := _only_manifest(folder, top, MANIFEST_SUFFIXES, choice)):
         return manifest.name, thin(read_manifest(manifest, choice))
-    if manifests := [path for parent, names in _walk(folder) for path in _metadata(parent, names)]:
+    manifests = [
+        path
+        for parent, names in _walk(folder)
+        for path in _metadata(parent, names) or _metadata(parent, names, _WORKBOOKS)
+    ]
+    if manifests:
+        if not is_workbook(manifests[0]) and (spare := [name for name in top if name.lower() in _WORKBOOKS]):
+            choice.warn(str(folder), f"{manifests[0].name} is read, and {spare[0]} is not. To read that, give it.")
         return manifests[0].name, thin(chain.from_iterable(read_manifest(path, choice, folder) for path in manifests))
-    entries = thin(entry for parent, names in _walk(folder) for entry in _audio_in(parent, names, folder))
+    if manifest := _only_manifest(folder, top, WORKBOOK_SUFFIXES, choice):
+        return manifest.name, thin(read_manifest(manifest, choice))
+    recordings = Recordings(folder, choice.texts, language)
+    entries = thin(entry for parent, names in _walk(folder) for entry in recordings.within(parent, names))
     if not entries:
         paths = (parent / name for parent, names in _walk(folder) for name in names)
-        files = [path for path in paths if path.suffix.lower() == ".parquet"]
-        return "Parquet", thin(read_parquet(files, choice, scratch))
+        if files := [path for path in paths if path.suffix.lower() == ".parquet"]:
+            return "Parquet", thin(read_parquet(files, choice, scratch))
+    for message in recordings.left.messages():
+        choice.warn(str(folder), message)
     if any(entry.text is not None for entry in entries):
-        return "audio with text files", entries
-    if unread := [name for name in top if name.lower().endswith((*MANIFEST_SUFFIXES, ".txt"))]:
+        return "audio with subtitles" if recordings.subtitled else "audio with text files", entries
+    unread = [name for name in top if name.lower().endswith((*MANIFEST_SUFFIXES, *WORKBOOK_SUFFIXES, ".txt"))]
+    if entries and unread:
         log.warning(
             "Found no transcripts in %s. If %s lists them, give that file, or see docs/data.md.", folder, unread[0]
         )
     return "audio alone", entries
 
 
-def with_text_beside(path: Path) -> Entry:
-    return next(_audio_in(path.parent, sorted(os.listdir(path.parent)), path.parent, only=path.name))  # noqa: PTH208
+def with_text_beside(path: Path, choice: ColumnChoice, language: str | None = None) -> list[Entry]:
+    recordings = Recordings(path.parent, choice.texts, language)
+    entries = list(recordings.within(path.parent, sorted(os.listdir(path.parent)), only=path.name))  # noqa: PTH208
+    for message in recordings.left.messages():
+        choice.warn(str(path.parent), message)
+    return entries
 
 
 def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
@@ -69,18 +87,18 @@ def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
         yield Path(parent), sorted(name for name in shown if not SAVED_AUDIO.fullmatch(name))
 
 
-def _metadata(folder: Path, names: list[str]) -> list[Path]:
-    found = [folder / name for name in names if name.lower() in _METADATA]
+def _metadata(folder: Path, names: list[str], wanted: tuple[str, ...] = _METADATA) -> list[Path]:
+    found = [folder / name for name in names if name.lower() in wanted]
     if found[1:]:
         raise InputError(f"{folder} has both {found[0].name} and {found[1].name}. Give the one to read.")
     return found
 
 
-def _only_manifest(folder: Path, names: list[str], choice: ColumnChoice) -> Path | None:
+def _only_manifest(folder: Path, names: list[str], suffixes: tuple[str, ...], choice: ColumnChoice) -> Path | None:
     if "validated.tsv" in names:  # Common Voice: its other lists are parts of this one, or unchecked
         return folder / "validated.tsv"
-    stems = {name.rpartition(".")[0] for name in names if _is_audio(name)}  # a file beside one is about it alone
-    tables = [name for name in names if name.lower().endswith(MANIFEST_SUFFIXES)]
+    stems = {name.rpartition(".")[0] for name in names if is_audio(name)}  # a file beside one is about it alone
+    tables = [name for name in names if name.lower().endswith(suffixes)]
     found = [folder / name for name in tables if name.rpartition(".")[0] not in stems]
     found = [path for path in found if _lists_audio(path, choice)]
     if found[1:]:
@@ -92,26 +110,8 @@ def _only_manifest(folder: Path, names: list[str], choice: ColumnChoice) -> Path
 
 def _lists_audio(path: Path, choice: ColumnChoice) -> bool:
     with suppress(InputError):
-        # The headers stand for an earlier table, so that a look gives no warning.
-        first = next(read_manifest(path, ColumnChoice(choice.audio, choice.text, headers=[""])), None)
-        return bool(first and (first.text is not None or _is_audio(first.name)))
+        look = ColumnChoice(choice.audio, choice.text, encoding=choice.encoding, quiet=True)
+        first = next(read_manifest(path, look), None)
+        # A spreadsheet with no transcripts is somebody's notes on the recordings.
+        return bool(first and (first.text is not None or (is_audio(first.name) and not is_workbook(path))))
     return False
-
-
-def _is_audio(name: str) -> bool:
-    return f".{name.rpartition('.')[2].lower()}" in SUFFIXES
-
-
-def _audio_in(folder: Path, names: list[str], root: Path, only: str | None = None) -> Iterator[Entry]:
-    """With a transcript from a text file of the same name, or from a LibriSpeech chapter's list."""
-    spelled = {name.lower(): name for name in names if not _is_audio(name)}
-    lines = (line for name in spelled.values() if name.endswith(".trans.txt") for _, line in read_lines(folder / name))
-    listed = {parts[0]: "".join(parts[1:]).strip() for line in lines if (parts := line.split(maxsplit=1))}
-    for name in [only] if only else filter(_is_audio, names):
-        stem, path = name.rpartition(".")[0], folder / name
-        text, speaker = listed.get(stem), stem.partition("-")[0] if stem in listed else None
-        options = (*(f"{stem}{end}".lower() for end in _BESIDE), f"{name}.txt".lower())
-        if text is None and (beside := next((folder / spelled[own] for own in options if own in spelled), None)):
-            check_size(beside, WHOLE_FILE_BYTES, "A transcript is plain text: check that it is the right file.")
-            text = " ".join(word for _, line in read_lines(beside) for word in line.split())
-        yield Entry(path.relative_to(root).as_posix(), path, text, speaker=speaker)

@@ -1,20 +1,22 @@
-"""Manifests with one row a clip: CSV, TSV, JSON Lines, a JSON list, and LJSpeech's."""
+"""Manifests with one row a clip: CSV, TSV, a spreadsheet, JSON Lines, a JSON list, and LJSpeech's."""
 
 import json
-import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from whisperq.data.clip import Entry
 from whisperq.data.readers.columns import ColumnChoice, Columns
-from whisperq.data.readers.delimited import read_table
+from whisperq.data.readers.delimited import TITLE_LINES, Table, read_table
+from whisperq.data.readers.ljspeech import is_clip_row, is_ljspeech, read_ljspeech
+from whisperq.data.readers.margins import without_margins
 from whisperq.data.readers.paths import PathBase
 from whisperq.data.readers.sheets import is_sheet_header
-from whisperq.data.readers.text import Lines, read_lines
+from whisperq.data.readers.text import Lines, without_fences
+from whisperq.data.readers.workbooks import is_workbook, read_workbook
 from whisperq.errors import InputError
-from whisperq.system.limits import WHOLE_FILE_BYTES, check_size
+from whisperq.system.limits import LINE_CHARACTERS, WHOLE_FILE_BYTES, check_size
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".ndjson")
 
@@ -39,35 +41,37 @@ def read_manifest(path: Path, choice: ColumnChoice | None = None, root: Path | N
 
 
 def _rows(path: Path, choice: ColumnChoice) -> Rows:
-    if _is_json_list(path):
-        return _objects(path, _json_list(path), choice)
-    lines = read_lines(path)
-    first = next(((number, line) for number, line in lines if line.strip()), None)
+    if is_workbook(path):
+        return _table(path, read_workbook(path, choice.is_audio), str(path), choice, "row", ".")
+    is_json = "json" in path.suffix.lower()
+    lines = without_fences(choice.texts.lines(path, WHOLE_FILE_BYTES if is_json else LINE_CHARACTERS))
+    first = next(((number, line) for number, line in lines if line.strip() and not _is_comment(line)), None)
     if first is None:
         return iter(())
-    lines = chain([first], lines)
-    if first[1].lstrip().startswith("{") or "json" in path.suffix.lower():
-        return _objects(path, _json_lines(path, lines), choice)
-    if re.match(r"[^,;\t|]+\|", first[1]) and not any(map(choice.is_audio, first[1].split("|"))):
-        return _ljspeech(path, lines)
-    header, rows = read_table(path, lines, choice.is_audio)
+    if is_json and first[1].lstrip().startswith("["):
+        return _objects(path, _json_list(path, chain([first], lines)), choice)
+    if is_json or first[1].lstrip().startswith("{"):
+        return _objects(path, _json_lines(path, chain([first], lines)), choice)
+    opening = [first, *islice(lines, TITLE_LINES)]
+    again = chain(opening, lines)
+    if is_ljspeech([line for _, line in opening], choice.is_audio):
+        columns, rows = Columns("id", "text"), read_ljspeech(path, again)
+        return ((f"line {number}", columns, {"id": name, "text": text}) for number, name, text in rows)
+    table, separator = read_table(path, again, choice.is_audio)
+    if not any(map(choice.is_audio, table[0])) and is_clip_row(path, table[0]):
+        table = ["path", *[""] * (len(table[0]) - 2), "text"], chain([(first[0], table[0])], table[1])
+    return _table(path, table, f"{path}, line {first[0]}", choice, "line", "," if separator == ";" else None)
+
+
+def _table(path: Path, table: Table, where: str, choice: ColumnChoice, noun: str, decimal: str | None) -> Rows:
+    header, rows = without_margins(table, choice.is_audio)
+    if not header:
+        return
     if is_sheet_header(header):
         raise InputError(f"{path} is a sheet of clips to transcribe. Give that file itself, and not its folder.")
-    columns = Columns.find(header, f"{path}, line {first[0]}", choice)
-    return ((f"line {number}", columns, dict(zip(header, cells, strict=False))) for number, cells in rows)
-
-
-def _ljspeech(path: Path, lines: Lines) -> Rows:
-    """`id|text|normalized text`, with no header and no quoting. The last has numbers as they were spoken."""
-    columns = Columns("id", "text", None, None, None, None)
-    for number, line in lines:
-        name, *texts = line.split("|")
-        if line.strip("| \t"):
-            if not 1 <= len(texts) <= 2:
-                raise InputError(
-                    f"{path}, line {number} has {1 + len(texts)} cells. Write id|text or id|text|normalized."
-                )
-            yield f"line {number}", columns, {"id": name, "text": texts[-1].strip() or texts[0]}
+    columns = Columns.find(header, where, choice, decimal)
+    for number, cells in rows:
+        yield f"{noun} {number}", columns, dict(zip(header, cells, strict=False))
 
 
 def _objects(path: Path, objects: Iterator[tuple[str, Any]], choice: ColumnChoice) -> Rows:
@@ -82,18 +86,20 @@ def _objects(path: Path, objects: Iterator[tuple[str, Any]], choice: ColumnChoic
 
 def _json_lines(path: Path, lines: Lines) -> Iterator[tuple[str, Any]]:
     for number, line in lines:
-        if line.strip():
+        if len(line) > LINE_CHARACTERS:
+            raise InputError(f"{path}, line {number} is over the limit of {LINE_CHARACTERS:,} characters. Split it.")
+        if line.strip() and not _is_comment(line):
             yield f"line {number}", _parsed(line, path, number)
 
 
-def _is_json_list(path: Path) -> bool:
-    with path.open("rb") as file:
-        return "json" in path.suffix.lower() and file.read(4096).lstrip(b"\0\xff\xfe\xef\xbb\xbf \t\r\n")[:1] == b"["
+def _is_comment(line: str) -> bool:
+    return line.lstrip().startswith("// ")
 
 
-def _json_list(path: Path) -> Iterator[tuple[str, Any]]:
+def _json_list(path: Path, lines: Lines) -> Iterator[tuple[str, Any]]:
     check_size(path, WHOLE_FILE_BYTES, "Save it as JSON Lines, with one object a line.")
-    rows = _parsed("\n".join(line for _, line in read_lines(path, WHOLE_FILE_BYTES)), path, 1)
+    numbered = list(lines)
+    rows = _parsed("\n".join("" if _is_comment(line) else line for _, line in numbered), path, numbered[0][0])
     return ((f"item {number}", row) for number, row in enumerate(rows, 1))
 
 

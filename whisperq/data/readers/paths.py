@@ -21,6 +21,9 @@ class PathBase:
             self._first.append(name)
         return Listed(self, name)
 
+    def has(self, name: str) -> bool:
+        return os.path.isfile(self.listed(name)())  # noqa: PTH113 (it cannot raise for an absurd name)
+
     @cached_property
     def start(self) -> Path:
         # NeMo's and Kaldi's paths start where their scripts ran.

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from whisperq.data.readers.columns import plain_name
 from whisperq.data.readers.delimited import read_table
-from whisperq.data.readers.text import read_lines
+from whisperq.data.readers.text import TextFiles
+from whisperq.data.readers.transcripts import transcript
+from whisperq.data.readers.workbooks import is_workbook, read_workbook
 from whisperq.errors import InputError
 
 TEXT, CLIP, KEY, SOURCE = "transcription", "whisperq_clip", "whisperq_key", "whisperq_source"
@@ -35,7 +37,7 @@ class Sheet:
     @property
     def transcripts(self) -> dict[str, str | None]:
         """By key. None: not transcribed. Empty: nothing is said."""
-        typed = {key_of(row): "" if row[TEXT].lower() == NO_SPEECH else row[TEXT] for row in self.filled}
+        typed = {key_of(row): "" if row[TEXT].lower() == NO_SPEECH else transcript(row[TEXT]) for row in self.filled}
         return {**dict.fromkeys(map(key_of, self.rows)), **typed}
 
 
@@ -53,11 +55,14 @@ def is_sheet_header(titles: Iterable[str]) -> bool:
     return any(map(_is_marker, titles))
 
 
-def read_sheet(path: Path) -> Sheet | None:
+def read_sheet(path: Path, texts: TextFiles | None = None) -> Sheet | None:
     """None for anything that is not a sheet."""
-    if not _may_be_sheet(path):
+    if is_workbook(path) and path.is_file():
+        header, lines = read_workbook(path, _is_marker)
+    elif _may_be_sheet(path):
+        (header, lines), _ = read_table(path, (texts or TextFiles(quiet=True)).lines(path), _is_marker, quoting=True)
+    else:
         return None
-    header, lines = read_table(path, read_lines(path), _is_marker, quoting=True)
     if not is_sheet_header(header):
         return None
     titles = [_OWN.get(plain_name(title), title.strip("\ufeff ")) for title in map(_unescaped, header)]
@@ -81,7 +86,7 @@ def _is_marker(title: str) -> bool:
 
 
 def _may_be_sheet(path: Path) -> bool:
-    """A glance, since telling a large manifest's encoding takes a reading of all of it."""
+    """A glance, since finding a large manifest's encoding can take a reading of all of it."""
     if path.suffix.lower() not in (".csv", ".tsv", ".txt") or not path.is_file():
         return False
     with path.open("rb") as file:

@@ -41,7 +41,7 @@ def stream_dataset(spec: str, wanted: int | None, seed: int, scratch: Path, choi
         title = Path(name).resolve().name if Path(name).is_dir() else name  # however the folder is spelled
         with progress(f"Reading {name}", _POOL * wanted if wanted else float("inf")) as advance:
             for row in rows:
-                columns = Columns.find(row, f"hf:{spec}", choice)
+                columns = Columns.find(row, f"hf:{spec}", choice, cut=True)
                 label = str(row.get("id") or f"{title}#{len(entries)}")
                 fetch = partial(spool, row[columns.audio], Path(name), scratch, label)
                 try:

@@ -5,7 +5,6 @@ Audio columns are read as bytes and decoded by us, so neither torchcodec nor a s
 
 import secrets
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import count
 from pathlib import Path
@@ -33,9 +32,12 @@ def read_parquet(paths: list[Path], choice: ColumnChoice, scratch: Path) -> Iter
     for path in paths:
         try:
             file = pq.ParquetFile(path)
-            columns = Columns.find(file.schema_arrow.names, str(path), choice)
-            named = (columns.text, columns.language, columns.speaker, *columns.by.values())
-            small = list(dict.fromkeys(filter(None, named)))
+            schema = file.schema_arrow
+            paths_only = not any(
+                choice.is_audio(own.name) and own.type not in (pa.string(), pa.large_string()) for own in schema
+            )
+            columns = Columns.find(schema.names, str(path), choice, cut=not paths_only)
+            small = columns.names
             for group in range(file.num_row_groups):
                 cells = file.read_row_group(group, columns=small).to_pydict()
                 for row in range(file.metadata.row_group(group).num_rows):
@@ -48,7 +50,7 @@ def read_parquet(paths: list[Path], choice: ColumnChoice, scratch: Path) -> Iter
 
 def row_entry(columns: Columns, row: dict[Any, Any], name: str, audio: Path | Callable[[], Path]) -> Entry:
     try:
-        return replace(columns, offset=None).entry(row, name, audio)  # the audio in a table is already cut
+        return columns.entry(row, name, audio)
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
 

@@ -115,6 +115,11 @@ def test_stray_quotes_lose_no_row(folder, cells, texts):
     assert [text for _, text, _ in understood(folder / "m.csv")] == texts
 
 
+def test_a_quoted_cell_may_hold_a_tab_or_a_line_break(folder):
+    write(folder, {"m.tsv": 'path\ttext\tlang\na.wav\t"one\ttwo"\ten\nb.wav\t"one\ntwo"\ten\n'})
+    assert [text for _, text, _ in understood(folder)] == ["one\ttwo", "one\ntwo"]
+
+
 def test_paths_start_at_one_place_for_all_rows(folder):
     write(folder, {"data/train/m.csv": CLEAN})
     assert not whisperq.inspect(folder / "data/train").problems

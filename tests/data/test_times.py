@@ -78,8 +78,9 @@ def test_units_below_the_header_count_and_totals_do_not(read):
     assert [entry.span for entry in entries] == [(1, 2.5)]
 
 
-def test_a_missing_end_is_that_of_the_file(read):
+def test_a_missing_end_is_that_of_the_file(read, caplog):
     assert [entry.span for entry in read(table("start;end", "1;", ";"))] == [(1, None), None]
+    assert "1 row(s) have no start" in caplog.text
 
 
 def test_json_and_parquet_have_times_too(read, tmp_path):

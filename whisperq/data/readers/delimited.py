@@ -48,7 +48,8 @@ def _rows(
         number, line = taken
         cells = line.split(delimiter)
         if '"' in line:
-            cells = _with_quotes(line, lines, returned, delimiter, width) if quoting else list(map(_unwrapped, cells))
+            quoted = quoting or len(cells) != width  # a cell that holds a tab or a line break
+            cells = _with_quotes(line, lines, returned, delimiter, width) if quoted else list(map(_unwrapped, cells))
         if not "".join(cells).strip() or cells == header:  # joined files repeat it
             continue
         if len(cells) > width and "".join(cells[width:]).strip():

@@ -71,6 +71,9 @@ def settle(entries: Sequence[Entry], warn: Callable[[str], None]) -> None:
         if row.part:
             counted = "samples" in (row.part.start.unit, row.part.stop and row.part.stop.unit)
             row.span = _span(row.part, row.rate or (counted and header(row).rate) or SAMPLE_RATE)
+    parted = {row.name for row in rows if row.span}
+    if whole := [entry.name for entry in entries if not entry.span and entry.name in parted]:
+        warn(f"{len(whole):,} row(s) have no start, and take all of a file that others cut up, such as {whole[0]!r}.")
     _set_channels([row for row in rows if row.side], header, warn)
 
 

@@ -12,7 +12,7 @@ WINDOW_SECONDS = 30
 WINDOW_SAMPLES = WINDOW_SECONDS * SAMPLE_RATE
 FRAME = SAMPLE_RATE // 50  # samples in 20 ms, which is also the step between timestamps
 
-_SILENCE_RMS = 10 ** (-60 / 20)
+SILENCE_RMS = 10 ** (-60 / 20)
 
 
 def as_waveform(samples: object) -> Floats:
@@ -36,4 +36,4 @@ def loudness(audio: Floats) -> Floats:
 
 def is_silent(audio: Floats) -> bool:
     """True when no 20 ms reaches -60 dBFS."""
-    return bool(loudness(audio).max() < _SILENCE_RMS)
+    return bool(loudness(audio).max() < SILENCE_RMS)

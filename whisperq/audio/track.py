@@ -1,0 +1,196 @@
+"""One audio track of a file, at 16 kHz and on the container's timeline, with its channels still apart."""
+
+import math
+from collections.abc import Generator, Iterator
+from itertools import chain
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from whisperq.audio.cautions import Caution, Kind
+from whisperq.audio.containers import format_of, opened
+from whisperq.audio.timeline import lead_in, time_of, with_gaps
+from whisperq.audio.truncation import has_its_seconds, lacks_bytes
+from whisperq.audio.waveform import SAMPLE_RATE, Floats
+from whisperq.errors import InputError
+from whisperq.system.limits import AUDIO_HOURS, SAMPLE_RATES
+
+_FILTER_SECONDS = 0.01  # longer than the resampler's filter
+# Seconds decoded before a part, for the codec to settle. The later ones are for a seek that lands too late.
+_RUN_UPS = (1, 10, 100, math.inf)
+_BROADCAST = frozenset("mpeg mpegts wtv".split())  # a capture starts within a frame, and reception drops some
+_UNBOUNDED = ("pcm_f", "wavpack")  # codecs that store floats as they are given
+_STEPS = {"u8": 2.0**-7, "s16": 2.0**-15}
+
+
+def check_length(path: Path, seconds: float) -> None:
+    if seconds > AUDIO_HOURS * 3600:
+        raise InputError(f"{path} is over the limit of {AUDIO_HOURS} hours. Cut it into parts.")
+
+
+class Track:
+    """Its attributes are filled in as it is read."""
+
+    def __init__(self, path: Path, number: int | None, channel: int | None = None) -> None:
+        """A file that lacks `channel` is refused."""
+        self._path, self._number, self._channel = path, number, channel
+        self._failure: av.FFmpegError | None = None  # since the last good frame
+        self.cautions: dict[Kind, str] = {}
+        self.lead = 0.0  # seconds before its first sample
+        self.unbounded = False  # its samples may have any size
+        self.step = 0.0  # between two values of a sample, where that is coarse
+
+    def pieces(self, start: float | None) -> Generator[Floats, None, None]:
+        """[samples, channels], from `start` seconds or else from the first sample. Silence has one channel."""
+        for run_up in _RUN_UPS:
+            with opened(self._path) as container:
+                if not container.streams.audio:
+                    return
+                # Matroska states when it ends, by a clock that may have started long before it.
+                check_length(self._path, ((container.duration or 0) - (container.start_time or 0)) / av.time_base)
+                stream = self._chosen(container)
+                frames = self._frames(container, stream)
+                if (first := next(frames, None)) is None:
+                    break
+                self._describe(container, stream, first)
+                at, start = self.lead, self.lead if start is None else start
+                if start - at > run_up and (began := time_of(first, stream)) is not None:
+                    frames = self._frames_after(container, stream, first, start - at - run_up)
+                    landed = next(frames, None)
+                    if landed is None or (time := time_of(landed, stream)) is None or at + time - began > start:
+                        continue
+                    first, at = landed, at + time - began
+                skip = round((start - at) * SAMPLE_RATE)
+                yield from _silence(-skip)
+                samples = 0
+                for piece in self._resampled(with_gaps(chain([first], frames), container, stream)):
+                    if skip < samples + len(piece):
+                        yield piece[max(skip - samples, 0) :]
+                    samples += len(piece)
+                self._check_end(container, stream, at - self.lead + samples / SAMPLE_RATE)
+                return
+        if self._failure:
+            raise self._failure
+
+    def found(self) -> list[Caution]:
+        return [Caution(kind, text) for kind, text in self.cautions.items()]
+
+    def _chosen(self, container: InputContainer) -> av.AudioStream:
+        streams, number = container.streams.audio, self._number
+        if number is None:
+            number = min(range(len(streams)), key=lambda at: _rank(streams[at]))
+            if len(streams) > 1:
+                language = (
+                    f" ({name})" if (name := streams[number].language or "und") != "und" and name.isalpha() else ""
+                )
+                self.cautions[Kind.TRACKS] = (
+                    f"has {len(streams)} audio tracks, and track {number}{language} is heard. "
+                    f"To choose, give --track with 0 to {len(streams) - 1}."
+                )
+        elif not 0 <= number < len(streams):
+            raise InputError(_lacking(self._path, "track", number, len(streams)))
+        if streams[number].codec_context is None:
+            raise InputError(f"{self._path} has a codec in track {number} that cannot be decoded. Export it again.")
+        return streams[number]
+
+    def _describe(self, container: InputContainer, stream: av.AudioStream, first: av.AudioFrame) -> None:
+        self.lead = lead_in(container, stream, first)
+        self.unbounded = stream.codec_context.name.startswith(_UNBOUNDED)
+        self.step = _STEPS.get(first.format.name.removesuffix("p"), 0)
+        if lacks_bytes(self._path):
+            self._cut_short("it has fewer bytes than it states")
+
+    def _check_end(self, container: InputContainer, stream: av.AudioStream, seconds: float) -> None:
+        stated = float((stream.duration or 0) * (stream.time_base or 0))
+        whole = has_its_seconds(self._path, format_of(container), stated, seconds)
+        if whole is False:
+            self._cut_short(f"it states {stated:,.1f} s, and holds {seconds:,.1f} s")
+        elif whole is None and self._failure:
+            self._cut_short("it ends in a broken frame")
+
+    def _cut_short(self, sign: str) -> None:
+        text = f"is cut short: {sign}. Only what is there is heard. Copy or export it again."
+        self.cautions.setdefault(Kind.CUT_SHORT, text)
+
+    def _frames(self, container: InputContainer, stream: av.AudioStream) -> Iterator[av.AudioFrame]:
+        """What fails at the very end is a cut. What fails before good audio is corrupt, except in a broadcast."""
+        self._failure, packets, begun = None, container.demux(stream), False
+        while True:
+            try:
+                if (packet := next(packets, None)) is None:
+                    return
+                frames = stream.decode(packet)
+            except av.FFmpegError as error:
+                self._failure = self._failure or error
+                continue
+            if frames and self._failure and packet.size:
+                if format_of(container) not in _BROADCAST:
+                    raise self._failure
+                if begun:
+                    self.cautions[Kind.DAMAGED] = "has damaged parts, which were left out. Words may be missing."
+                self._failure = None
+            begun = begun or bool(frames)
+            yield from frames
+
+    def _frames_after(
+        self, container: InputContainer, stream: av.AudioStream, first: av.AudioFrame, seconds: float
+    ) -> Iterator[av.AudioFrame]:
+        """So a file's many parts cost one reading of it. Codecs have their own idea of zero, hence `first`."""
+        assert first.pts is not None and stream.time_base
+        try:
+            container.seek(first.pts + int(seconds / stream.time_base), stream=stream)
+        except (av.FFmpegError, OverflowError):
+            return iter(())
+        return self._frames(container, stream)
+
+    def _resampled(self, frames: Iterator[av.AudioFrame | float]) -> Iterator[Floats]:
+        resampler, source, seconds = None, None, 0.0
+        for frame in frames:
+            if isinstance(frame, float):
+                yield from _converted(resampler, None)
+                yield from _silence(round(frame * SAMPLE_RATE))
+                resampler = source = None
+                continue
+            # Joined MP3 files may change rate or layout midway.
+            if (shape := (frame.format.name, frame.layout.name, frame.sample_rate)) != source:
+                self._check_shape(frame)
+                yield from _converted(resampler, None)
+                # A second at a time: handling each of a codec's short frames costs as much as decoding it.
+                resampler, source = av.AudioResampler(format="flt", rate=SAMPLE_RATE, frame_size=SAMPLE_RATE), shape
+            frame.pts = None
+            seconds += frame.samples / frame.sample_rate
+            yield from _converted(resampler, frame)
+        yield from _converted(resampler, None)
+        if 0 < seconds < _FILTER_SECONDS:  # the resampler may have returned nothing, and the file is not empty
+            yield from _silence(1)
+
+    def _check_shape(self, frame: av.AudioFrame) -> None:
+        if frame.sample_rate not in SAMPLE_RATES:
+            raise InputError(
+                f"{self._path} says that it has {frame.sample_rate:,} samples a second, outside the limits of "
+                f"{SAMPLE_RATES[0]:,} to {SAMPLE_RATES[-1]:,}. Export it again."
+            )
+        if self._channel is not None and not 0 <= self._channel < frame.layout.nb_channels:
+            raise InputError(_lacking(self._path, "channel", self._channel, frame.layout.nb_channels))
+
+
+def _rank(stream: av.AudioStream) -> tuple[bool, bool]:
+    """Lowest for the track that a player would choose."""
+    return stream.codec_context is None, not stream.disposition & av.stream.Disposition.default
+
+
+def _lacking(path: Path, noun: str, wanted: int, count: int) -> str:
+    has = f"{noun}s 0 to {count - 1}" if count > 1 else f"only {noun} 0"
+    return f"{path} has no {noun} {wanted}: it has {has}. --{noun} counts from 0."
+
+
+def _converted(resampler: av.AudioResampler | None, frame: av.AudioFrame | None) -> Iterator[Floats]:
+    for out in resampler.resample(frame) if resampler else ():
+        yield out.to_ndarray().reshape(out.samples, -1).astype(np.float32, copy=False)
+
+
+def _silence(samples: int) -> Iterator[Floats]:
+    for left in range(samples, 0, -SAMPLE_RATE):
+        yield np.zeros((min(left, SAMPLE_RATE), 1), np.float32)

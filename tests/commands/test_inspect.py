@@ -2,8 +2,11 @@ import json
 import subprocess
 import sys
 
+import pytest
 from command_line import cli
 from helpers import babble, write_clips, write_table, write_wav
+
+import whisperq
 
 
 def test_a_folder_named_like_a_built_in_source_is_pointed_out(tmp_path):
@@ -35,3 +38,10 @@ def test_inspect_lists_problems_and_loads_no_model(tmp_path):
     assert (
         "zh (2), not given (2)" in shown and "gone.wav does not exist" in shown and "bad.wav cannot be decoded" in shown
     )
+
+
+def test_a_language_that_whisper_lacks_is_refused(tmp_path):
+    path = write_wav(tmp_path / "a.wav", babble(0))
+    with pytest.raises(whisperq.InputError, match="'xx' is not a language"):
+        whisperq.inspect(path, language="xx")
+    assert whisperq.inspect(path, language="nb-NO").languages == {"no": 1}

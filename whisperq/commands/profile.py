@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from whisperq.errors import InputError, check_positive
-from whisperq.options import PathLike, listed
+from whisperq.options import AudioOptions, PathLike, listed
 from whisperq.profiling.summary import Profile, compare_profiles, profile_in_turns
 from whisperq.system.machine import check_torch_device, cpu_name, default_threads, gpu_name, torch_device
 
@@ -16,12 +16,16 @@ def profile(
     max_tokens: int = 200,
     device: str | None = None,
     threads: int | None = None,
+    channel: int | None = None,
+    track: int | None = None,
 ) -> Profile:
     """Profiles any transformers encoder-decoders on one input. They take turns, and each time is a median."""
     check_positive(max_tokens=max_tokens, threads=threads)
-    named = listed(models)
+    named, heard = listed(models), AudioOptions(channel=channel, track=track)
     if not named or (text is not None and audio is not None):
         raise InputError("Give at least one model, and either --text or --audio.")
+    if audio is None and (channel, track) != (None, None):
+        raise InputError("--channel and --track choose within the file of --audio. Give that, or drop them.")
 
     import torch
 
@@ -34,7 +38,7 @@ def profile(
     device, threads = device or torch_device(), threads or default_threads()
     check_torch_device(device)
     torch.set_num_threads(threads)
-    generators = [Generator(model, text, audio, language, device) for model in named]
+    generators = [Generator(model, text, audio, language, device, heard) for model in named]
     profiles = tuple(profile_in_turns(list(map(str, named)), generators, max_tokens))
     fastest = min(profiles, key=lambda found: found.total_ms)
     hardware = gpu_name(device) if device.startswith("cuda") else f"{cpu_name()}, {threads} thread(s)"

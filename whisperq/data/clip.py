@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from whisperq.audio.decode import Span, load_audio
+from whisperq.audio.decode import Reading, Span
 from whisperq.audio.degrade import through_phone, with_noise
 from whisperq.audio.waveform import FRAME, SAMPLE_RATE, Floats
 
@@ -31,8 +31,9 @@ class Entry:
 
     @property
     def label(self) -> str:
-        """Tells the parts of one file apart."""
-        return f"{self.name}@{self.span.start:g}s" if self.span else self.name
+        """Tells the parts and the channels of one file apart."""
+        label = f"{self.name}@{self.span.start:g}s" if self.span else self.name
+        return label if self.channel is None else f"{label}:ch{self.channel}"
 
     def path(self) -> Path:
         return self.audio if isinstance(self.audio, Path) else self.audio()
@@ -105,6 +106,8 @@ class Clip:
     seed: int = 0  # of the condition
     cut_from: tuple[Path, Span] | None = None  # a window's place in its audio file
     from_sheet: bool = False  # the text was typed into a sheet, so an empty one is meant
+    channel: int | None = None  # of its audio file; None: all, mixed
+    track: int | None = None  # None: the main one
 
     @property
     def seconds(self) -> float:
@@ -117,10 +120,11 @@ class Clip:
     @property
     def is_whole_file(self) -> bool:
         """Whether decoding the file at `path` gives `audio()`."""
-        return not (self.span or self.is_window or self.condition)
+        return not (self.span or self.is_window or self.condition) and self.channel is None and self.track is None
 
     def audio(self) -> Floats:
-        audio = np.load(self.path) if self.is_window else load_audio(self.path, self.span)
+        reading = Reading(self.path, self.span, channel=self.channel, track=self.track)
+        audio = np.load(self.path) if self.is_window else reading.whole()
         return self.condition.apply(audio, self.seed) if self.condition else audio
 
 

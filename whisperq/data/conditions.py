@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from whisperq.audio.decode import stream_audio
+from whisperq.audio.decode import Reading
 from whisperq.audio.degrade import at_unit_power
 from whisperq.audio.waveform import SAMPLE_RATE, Floats, is_silent
 from whisperq.audio.windows import AudioBuffer
@@ -69,7 +69,7 @@ def _noise(file: str) -> Floats:
     path = Path(file)
     with suppress(RuntimeError):  # there is no such user, so the tilde is part of the name
         path = path.expanduser()
-    noise = AudioBuffer(stream_audio(path)).peek(_NOISE_MINUTES * 60 * SAMPLE_RATE)
+    noise = AudioBuffer(Reading(path)).peek(_NOISE_MINUTES * 60 * SAMPLE_RATE)
     noise = noise - noise.mean()  # an offset has power, and cannot be heard
     if is_silent(noise):
         raise InputError(f"{path} is silent, so it cannot be mixed in. Give a recording of noise.")

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from whisperq.audio.decode import stream_audio
 from whisperq.audio.likeness import sound_alike
 from whisperq.data.clip import ENVELOPE_FRAMES, PADDING_SAMPLES, Recording
 from whisperq.data.scanning import Scan
@@ -65,7 +64,8 @@ class Distinct:
 
     def _place(self, found: Scan) -> int:
         """Of its copy in `scans`, or else the next free one."""
-        if (known := self._places.get(found.recording.digest)) is not None:
+        known = self._places.get(found.recording.digest)
+        if known is not None and not _are_sides(found, self.scans[known]):
             return known
         return next((at for at in self._near(found.recording) if _are_copies(found, self.scans[at])), len(self.scans))
 
@@ -86,5 +86,15 @@ class Distinct:
 
 def _are_copies(one: Scan, other: Scan) -> bool:
     """`same_as` knows only the opening's loudness, which two calls that start with one greeting share."""
-    streams = (stream_audio(each.entry.path(), each.entry.span) for each in (one, other))
-    return one.recording.same_as(other.recording, _CORRELATION) and sound_alike(*streams)
+    if _are_sides(one, other) or not one.recording.same_as(other.recording, _CORRELATION):
+        return False
+    return sound_alike(one.reading(), other.reading())
+
+
+def _are_sides(one: Scan, other: Scan) -> bool:
+    """Two channels of one file, which each microphone's share of the other voice can make sound alike."""
+    return (
+        None not in (one.channel, other.channel)
+        and one.channel != other.channel
+        and one.entry.path() == other.entry.path()
+    )

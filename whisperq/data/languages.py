@@ -22,5 +22,18 @@ def language_code(name: str) -> str:
     from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
     if word not in TO_LANGUAGE_CODE:
-        raise InputError(f"'{name[:40]}' is not a language that Whisper knows. Use a code such as en, de or zh.")
+        raise _unknown(name)
     return str(TO_LANGUAGE_CODE[word])
+
+
+def known_language_code(name: str) -> str:
+    """For a job that has no model to ask."""
+    from transformers.models.whisper.tokenization_whisper import LANGUAGES
+
+    if (code := language_code(name)) not in LANGUAGES:
+        raise _unknown(name)
+    return code
+
+
+def _unknown(name: str) -> InputError:
+    return InputError(f"'{name[:40]}' is not a language that Whisper knows. Use a code such as en, de or zh.")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from whisperq.data.clip import Clip, Entry
 from whisperq.data.readers.sheets import CLIP, Sheet
 from whisperq.data.scanning import Scanner
+from whisperq.options import AudioOptions
 from whisperq.system.progress import log
 
 
@@ -14,9 +15,10 @@ def clip_key(clip: Clip) -> str:
     return _key(clip.path.stem if clip.is_window else clip.recording.digest)
 
 
-def overlay_entries(entries: Sequence[Entry], sheet: Sheet) -> None:
+def overlay_entries(entries: Sequence[Entry], sheet: Sheet, heard: AudioOptions | None = None) -> None:
     """For those who see a source before it is cut into clips. Only entries that a filled row names are decoded."""
-    named, transcripts, scan = {row[CLIP] for row in sheet.filled}, sheet.transcripts, Scanner(skip_bad=True).scan
+    named, transcripts = {row[CLIP] for row in sheet.filled}, sheet.transcripts
+    scan = Scanner(skip_bad=True, heard=heard or AudioOptions()).scan
     for entry in entries:
         found = scan(entry) if entry.label in named else None
         if found and (text := transcripts.get(_key(found.recording.digest))) is not None:
@@ -36,7 +38,9 @@ def overlay_clips(clips: Sequence[Clip], transcripts: Mapping[str, str | None]) 
     if not unused:
         return list(map(overlaid, clips)), ()
     note = f"{len(unused):,} filled row(s) of the sheet match no clip of this run, and were not used."
-    log.warning("%s Give the same audio, --limit, --seed and --calibration as the run that wrote it.", note)
+    log.warning(
+        "%s Give the same audio, --limit, --seed, --channel, --track and --calibration as the run that wrote it.", note
+    )
     return list(map(overlaid, clips)), (note,)
 
 

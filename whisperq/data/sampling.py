@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from whisperq.audio.decode import Span, stream_audio
+from whisperq.audio.decode import Span
 from whisperq.audio.waveform import SAMPLE_RATE
 from whisperq.audio.windows import split_at_pauses
 from whisperq.data.clip import Clip, Entry
@@ -60,7 +60,8 @@ def _clips_of(found: Scan, windows: list[Window | None], scratch: Path) -> Itera
     entry, recording = found.entry, found.recording
     silent = all(window.silent for window in found.windows)
     told = entry.text, entry.language, entry.speaker
-    whole = Clip(entry.label, entry.path(), recording.samples, *told, recording, silent, entry.span, entry.columns)
+    whole = Clip(entry.label, entry.path(), recording.samples, *told, recording, silent, found.span, entry.columns)
+    whole = replace(whole, channel=found.channel, track=found.track)
     wanted = {window.start: window for window in windows if window}
     if not wanted:
         if whole.seconds > SCORED_HOURS * 3600:
@@ -69,13 +70,13 @@ def _clips_of(found: Scan, windows: list[Window | None], scratch: Path) -> Itera
             )
         yield whole
         return
-    for start, audio in split_at_pauses(stream_audio(whole.path, entry.span)):
+    for start, audio in split_at_pauses(found.reading()):
         if window := wanted.get(start):
             path = scratch / f"{recording.digest}-{start}.npy"
             np.save(path, audio)
             span = f"{start / SAMPLE_RATE:.2f}-{(start + len(audio)) / SAMPLE_RATE:.2f}s"
             part = replace(whole, id=f"{entry.label}#{span}", path=path, samples=len(audio), silent=window.silent)
-            place = Span((entry.span.start if entry.span else 0) + start / SAMPLE_RATE, part.seconds)
+            place = Span((found.span.start if found.span else 0) + start / SAMPLE_RATE, part.seconds)
             yield replace(part, text=None, span=None, cut_from=(whole.path, place))
 
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from whisperq.audio.decode import stream_audio
+from whisperq.audio.cautions import Caution, warn
+from whisperq.audio.decode import Reading, Span
 from whisperq.audio.waveform import FRAME, is_silent, loudness
 from whisperq.audio.windows import split_at_pauses
 from whisperq.data.clip import ENVELOPE_FRAMES, Entry, Recording
 from whisperq.errors import InputError
+from whisperq.options import AudioOptions
 
 _LISTED = 20
 
@@ -29,27 +31,47 @@ class Scan:
     entry: Entry
     recording: Recording
     windows: tuple[Window, ...]
+    span: Span | None = None  # the entry's, or else from where a late track starts
+    channel: int | None = None
+    track: int | None = None
+    cautions: tuple[Caution, ...] = ()
 
     @property
     def speech_windows(self) -> int:
         return sum(not window.silent for window in self.windows)
 
+    def reading(self) -> Reading:
+        return Reading(self.entry.path(), self.span, channel=self.channel, track=self.track)
 
-def scan(entry: Entry) -> Scan:
+
+def name_of(entry: Entry) -> str:
+    """Audio from a table sits in a scratch file, whose name tells the user nothing."""
+    return entry.name if (path := entry.path()).suffix == ".audio" else str(path)
+
+
+def scan(entry: Entry, heard: AudioOptions | None = None) -> Scan:
+    """The entry's own channel takes precedence over that of `heard`."""
+    heard = heard or AudioOptions()
     digest, windows, envelope = hashlib.sha256(), [], np.zeros(0, np.float32)
-    path = entry.path()
+    path, channel = entry.path(), heard.channel if entry.channel is None else entry.channel
+    reading = Reading(path, entry.span, channel=channel, track=heard.track)
     try:
-        for start, audio in split_at_pauses(stream_audio(path, entry.span)):
+        for start, audio in split_at_pauses(reading):
             digest.update(audio.tobytes())
             windows.append(Window(start, len(audio), is_silent(audio)))
             if start == 0:
                 envelope = loudness(audio[: ENVELOPE_FRAMES * FRAME])
     except InputError as error:
-        # Audio from a table sits in a scratch file, whose name tells the user nothing.
-        named = entry.name if path.suffix == ".audio" else str(path)
-        raise InputError(str(error).replace(str(path), named)) from error
-    samples = sum(window.samples for window in windows)
-    return Scan(entry, Recording(digest.hexdigest()[:16], samples, envelope), tuple(windows))
+        raise InputError(str(error).replace(str(path), name_of(entry))) from error
+    recording = Recording(digest.hexdigest()[:16], sum(window.samples for window in windows), envelope)
+    span = entry.span or (Span(reading.start, None) if reading.start else None)
+    return Scan(entry, recording, tuple(windows), span, channel, heard.track, tuple(reading.cautions))
+
+
+def warn_of(scans: Iterable[Scan]) -> None:
+    for found in scans:
+        if found.cautions:
+            warn(found.cautions, name_of(found.entry), found.entry.path())
 
 
 @dataclass
@@ -57,11 +79,12 @@ class Scanner:
     """Notes each bad recording and goes on, so that one message can name them all."""
 
     skip_bad: bool
+    heard: AudioOptions = field(default_factory=AudioOptions)
     problems: dict[str, str] = field(default_factory=dict)  # by the entry's label
 
     def scan(self, entry: Entry) -> Scan | None:
         try:
-            return scan(entry)
+            return scan(entry, self.heard)
         except InputError as error:
             self.problems[entry.label] = str(error)
             return None

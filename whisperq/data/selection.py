@@ -8,17 +8,18 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+from whisperq.audio.cautions import Kind, counting_warnings
 from whisperq.data.clip import Clip, ClipSet, Entry, Recording, Source
 from whisperq.data.copies import Distinct
 from whisperq.data.languages import language_code
-from whisperq.data.overlay import overlay_clips
+from whisperq.data.overlay import overlay_clips, overlay_entries
 from whisperq.data.readers.columns import ColumnChoice, SliceColumns
 from whisperq.data.readers.paths import Listed
 from whisperq.data.sampling import across_speakers, pieces_of, take_clips
-from whisperq.data.scanning import Scan, Scanner
-from whisperq.data.sources import Purpose, identity, location_of, open_source
+from whisperq.data.scanning import Scan, Scanner, warn_of
+from whisperq.data.sources import Purpose, identity, location_of, open_source, sheet_at
 from whisperq.errors import InputError
-from whisperq.options import DataOptions, PathLike
+from whisperq.options import AudioOptions, CalibrationOptions, DataOptions, PathLike
 from whisperq.system.progress import log, progress
 from whisperq.system.staging import scratch_folder
 
@@ -34,7 +35,13 @@ def selecting(options: DataOptions = DataOptions(), by: Sequence[str] = ()) -> I
     language = language_code(options.language) if options.language else None
     columns = ColumnChoice(options.audio_column, options.text_column, encoding=options.encoding)
     with scratch_folder() as scratch:
-        yield Selector(options.seed, language, scratch, columns, options.skip_bad, tuple(by))
+        yield Selector(options.seed, language, scratch, columns, options.skip_bad, tuple(by), options)
+
+
+def overlay_as_heard(source: Source, src: PathLike, heard: AudioOptions) -> None:
+    """A sheet's rows are matched by their sound, which a chosen channel or track changes."""
+    if (heard.channel, heard.track) != (None, None) and (sheet := sheet_at(src)):
+        overlay_entries(source.entries, sheet, heard)
 
 
 @dataclass(frozen=True)
@@ -45,17 +52,21 @@ class Selector:
     choice: ColumnChoice
     skip_bad: bool
     by: tuple[str, ...]
+    heard: AudioOptions
 
+    @counting_warnings()
     def calibration(self, src: PathLike, samples: int) -> ClipSet:
         source = self._open(src, "calibration", samples)
         self.choice.check_met()
         return self._calibration(source, samples, apart_from=())[0]
 
+    @counting_warnings()
     def evaluation(self, src: PathLike, limit: int | None) -> ClipSet:
         source = self._open(src, "evaluation", limit)
         self.choice.check_met()
         return self._evaluation(source, limit)
 
+    @counting_warnings()
     def both(self, calibration: PathLike, samples: int, data: PathLike, limit: int | None) -> tuple[ClipSet, ClipSet]:
         """(calibration, evaluation). One source named twice is split; two that overlap are pulled apart."""
         # One stream that serves both purposes has to be read for both.
@@ -88,24 +99,32 @@ class Selector:
     def _open(self, src: PathLike, purpose: Purpose, wanted: int | None) -> Source:
         self.choice.by = SliceColumns(self.by if purpose == "evaluation" else ())
         source = open_source(src, purpose, wanted, self.seed, self.scratch, self.choice, self.language)
+        overlay_as_heard(source, src, self.heard)
         return replace(source, entries=across_speakers(source.entries, self.seed))
 
+    def _heard_in(self, source: Source) -> AudioOptions:
+        """--channel and --track are for the user's audio, and whisperq's own sources have one of each."""
+        is_own = source.synthetic or source.name == CalibrationOptions.calibration
+        return AudioOptions() if is_own else self.heard
+
     def _evaluation(self, source: Source, limit: int | None) -> ClipSet:
-        scanner, distinct, waiting = Scanner(self.skip_bad), Distinct(len(source.entries)), iter(source.entries)
+        scanner, distinct = Scanner(self.skip_bad, self._heard_in(source)), Distinct(len(source.entries))
+        waiting = iter(source.entries)
         with progress("Checking the audio", min(limit or source.listed, source.listed)) as advance:
             for _ in islice(filter(distinct.add, scanner.scan_all(waiting, limit)), limit):
                 advance(1)
         notes = _checked(scanner, source, bool(distinct.scans))
+        warn_of(distinct.scans)
         for note in distinct.notes:
             log.warning(note)
         clips = take_clips(distinct.scans, limit, self.seed, self.scratch, calibrating=False)
         more = (
             source.listed > len(source.entries)
             or len(pieces_of(distinct.scans, calibrating=False)) > len(clips)
-            or not all(map(distinct.holds, Scanner(skip_bad=True).scan_all(waiting, None)))
+            or not all(map(distinct.holds, Scanner(skip_bad=True, heard=scanner.heard).scan_all(waiting, None)))
         )
         clips, unused = overlay_clips(clips, source.typed)
-        notes += distinct.notes + unused
+        notes += distinct.notes + unused + _cut_short(distinct.scans)
         skipped = len(scanner.problems)
         return ClipSet(source.name, _in_order(clips), source.synthetic, source.hub_id, notes, skipped, more)
 
@@ -114,7 +133,7 @@ class Selector:
     ) -> tuple[ClipSet, int]:
         """Also returns how many recordings were passed over for being evaluated."""
         scans: list[Scan] = []
-        scanner, skipped = Scanner(self.skip_bad), 0
+        scanner, skipped = Scanner(self.skip_bad, self._heard_in(source)), 0
         for found in scanner.scan_all(source.entries, samples):
             if found.speech_windows == 0:
                 continue
@@ -125,6 +144,7 @@ class Selector:
             if len(scans) == samples:
                 break
         _checked(scanner, source, bool(scans or skipped))
+        warn_of(scans)
         clips = take_clips(scans, samples, self.seed, self.scratch, calibrating=True)
         if not clips and not (may_be_empty and skipped):
             raise InputError(
@@ -136,7 +156,7 @@ class Selector:
         return ClipSet(source.name, _in_order(clips), source.synthetic, source.hub_id), skipped
 
     def _split(self, source: Source, samples: int, limit: int | None) -> tuple[ClipSet, ClipSet]:
-        tuned = _calibration_share(source.entries, samples)
+        tuned = _calibration_share(source.entries, samples, self._heard_in(source))
         if not tuned:
             self._evaluation(source, limit)  # bad audio is the likelier cause
             raise InputError(
@@ -154,13 +174,13 @@ class Selector:
         return clips, replace(evaluation, notes=(*evaluation.notes, note))
 
 
-def _calibration_share(entries: Sequence[Entry], samples: int) -> list[Entry]:
+def _calibration_share(entries: Sequence[Entry], samples: int, heard: AudioOptions) -> list[Entry]:
     """Enough recordings for `samples` windows, leaving at least half of the recordings and of the audio.
 
     Takes from the front and reserves from the back, so a large source is never decoded whole.
     """
     waiting = deque(entries)
-    scan = Scanner(skip_bad=True).scan  # a bad one stays for evaluation, which reports it
+    scan = Scanner(skip_bad=True, heard=heard).scan  # a bad one stays for evaluation, which reports it
     taken: list[Entry] = []
     windows = taken_samples = kept = kept_samples = 0
     sizes: deque[Scan] = deque()  # recordings reserved from the back, which the front may still reach
@@ -193,9 +213,16 @@ def _checked(scanner: Scanner, source: Source, usable: bool) -> tuple[str, ...]:
     return (f"Skipped: {', '.join(islice(scanner.problems, _NAMED))}{more}.",) if scanner.problems else ()
 
 
-def _files(entries: Sequence[Entry]) -> set[tuple[str, object]]:
+def _cut_short(scans: Sequence[Scan]) -> tuple[str, ...]:
+    """A note that names no file, since a report may be published."""
+    files = {found.entry.path() for found in scans for caution in found.cautions if caution.kind is Kind.CUT_SHORT}
+    note = f"{len(files):,} recording(s) are cut short, so their transcripts may hold words that the audio lacks."
+    return (note,) if files else ()
+
+
+def _files(entries: Sequence[Entry]) -> set[tuple[str, object, int | None]]:
     own = (entry for entry in entries if isinstance(entry.audio, Path | Listed))
-    return {(os.path.realpath(str(entry.path()).replace("\0", "")), entry.span) for entry in own}
+    return {(os.path.realpath(str(entry.path()).replace("\0", "")), entry.span, entry.channel) for entry in own}
 
 
 def _in_order(clips: list[Clip]) -> tuple[Clip, ...]:

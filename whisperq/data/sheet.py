@@ -21,8 +21,8 @@ from whisperq.options import PathLike
 from whisperq.system.files import hidden_sibling, write_text
 from whisperq.system.progress import log
 
-_FIRST, _LAST = ("file_name", "offset", "duration", TEXT, "language"), (CLIP, KEY, SOURCE)
-_TIMES = ("offset", "duration")
+_FIRST, _LAST = ("file_name", "offset", "duration", "channel", "track", TEXT, "language"), (CLIP, KEY, SOURCE)
+_PLACES = ("offset", "duration", "channel", "track")
 _CELL_CHARACTERS = 32_000  # Excel holds 32,767
 
 
@@ -59,11 +59,13 @@ def _earlier_sheet(path: Path) -> Sheet | None:
 
 def _row(clip: Clip, heard: Mapping[str, str], folder: Path) -> Row:
     file, span = clip.cut_from or (clip.path, clip.span)
+    chosen = {"channel": clip.channel, "track": clip.track}
     if file.suffix == ".audio":  # from inside a table, and gone when the run ends
-        file, span = _saved(clip, folder / f"{clip_key(clip)}.wav"), None
+        file, span, chosen = _saved(clip, folder / f"{clip_key(clip)}.wav"), None, {}
     row = {"file_name": str(file.absolute()), "language": clip.language or "", CLIP: clip.id, KEY: clip_key(clip)}
     if span:
         row |= {"offset": f"{span.start:.3f}", "duration": f"{clip.seconds:.3f}"}
+    row |= {title: str(number) for title, number in chosen.items() if number is not None}
     own = set(map(plain_name, (*_FIRST, *_LAST)))
     for title, text in heard.items():
         row[f"{title} heard" if plain_name(title) in own else title] = _one_line(text)[:_CELL_CHARACTERS]
@@ -88,12 +90,12 @@ def _saved(clip: Clip, path: Path) -> Path:
 
 def _as_csv(rows: Sequence[Row]) -> str:
     used = dict.fromkeys(title for row in rows for title in row)
-    first = [title for title in _FIRST if title in used or title not in _TIMES]
+    first = [title for title in _FIRST if title in used or title not in _PLACES]
     titles = [*first, *(title for title in used if title not in (*_FIRST, *_LAST)), *_LAST]
 
     def cell(row: Row, title: str) -> str:
         text = row.get(title, "")
-        return text if title in _TIMES and text[:1].isdigit() else as_text(text)
+        return text if title in _PLACES and text[:1].isdigit() else as_text(text)
 
     out = io.StringIO()
     csv.writer(out).writerow(map(as_text, titles))

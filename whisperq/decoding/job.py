@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from whisperq.audio.cautions import warn
+from whisperq.audio.level import in_usual_range
 from whisperq.audio.vad import voice_activity
 from whisperq.audio.waveform import SAMPLE_RATE, Floats, as_waveform
 from whisperq.audio.windows import split_at_pauses
@@ -27,20 +29,13 @@ def seconds_of(audio: Audio) -> float:
     return stated_seconds(Path(audio))
 
 
-def pieces_of(audio: Audio) -> Iterator[Floats]:
-    if isinstance(audio, str | os.PathLike):
-        from whisperq.audio.decode import stream_audio  # a process that is only given arrays needs no PyAV
-
-        yield from stream_audio(Path(audio))
-    else:
-        yield as_waveform(audio)
-
-
 @dataclass(frozen=True)
 class Request:
     options: Options
     prompt: tuple[int, ...]
     bare_clips: bool
+    channel: int | None = None
+    track: int | None = None
 
 
 @dataclass(frozen=True)
@@ -76,7 +71,24 @@ class Job(ABC):
         self._decoded: list[Decoded] = []  # also those that were not kept
         self._retried = 0
         self.error: InputError | None = None
-        self._open(pieces_of(audio))
+        self._lead = 0.0  # seconds before a file's audio starts, which the model is spared
+        self._open(self._pieces_of_file(Path(audio)) if isinstance(audio, str | os.PathLike) else self._piece_of(audio))
+
+    def _pieces_of_file(self, path: Path) -> Iterator[Floats]:
+        from whisperq.audio.decode import Reading  # a process that is only given arrays needs no PyAV
+
+        reading = Reading(path, channel=self._asked.channel, track=self._asked.track)
+        for piece in reading:
+            self._lead = reading.start
+            yield piece
+        warn(reading.cautions, path, path)
+
+    def _piece_of(self, array: Floats) -> Iterator[Floats]:
+        for flag, number in (("channel", self._asked.channel), ("track", self._asked.track)):
+            if number:
+                raise InputError(f"An audio array has no {flag} {number}. Give a file, or drop --{flag}.")
+        # A bare clip was scaled with its whole file, and may be a quiet part of it.
+        yield as_waveform(array) if self._asked.bare_clips else in_usual_range(as_waveform(array))
 
     @abstractmethod
     def _open(self, pieces: Iterable[Floats]) -> None: ...
@@ -115,7 +127,7 @@ class Job(ABC):
             file=self._file,
             text=space.join(text for _, text in texts),
             language=language,
-            segments=tuple(Segment(_seconds(part.start), _seconds(part.end), text) for part, text in texts),
+            segments=tuple(Segment(self._time(part.start), self._time(part.end), text) for part, text in texts),
             tokens=tuple(token for passage in self._passages for token in passage.tokens),
             stop_reason="timeout" if "timeout" in reasons else next(iter(reasons), "eos"),
             elapsed_s=elapsed_s,
@@ -126,6 +138,9 @@ class Job(ABC):
             drafting=sum(drafted, Drafting()) if drafted else None,
             choices=tuple(token for decoded in self._decoded for token in decoded.choices(self._vocabulary.end)),
         )
+
+    def _time(self, samples: int) -> float:
+        return round(self._lead + samples / SAMPLE_RATE, 2)
 
 
 class CutJob(Job):
@@ -143,7 +158,3 @@ class CutJob(Job):
     def _keep(self, attempt: Attempt, decoded: Decoded) -> None:
         end = attempt.start + len(attempt.window.audio)
         self._passages.append(Passage(attempt.start, end, decoded.tokens, decoded.stop_reason))
-
-
-def _seconds(samples: int) -> float:
-    return round(samples / SAMPLE_RATE, 2)

@@ -6,15 +6,17 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
-from whisperq.audio.decode import load_audio
-from whisperq.audio.waveform import SAMPLE_RATE, WINDOW_SAMPLES
+from whisperq.audio.cautions import warn
+from whisperq.audio.decode import Reading
+from whisperq.audio.waveform import SAMPLE_RATE, WINDOW_SAMPLES, Floats
 from whisperq.checkpoint import open_checkpoint, read_config
 from whisperq.checkpoint.locate import locate
 from whisperq.errors import InputError, first_line
-from whisperq.options import PathLike
+from whisperq.options import AudioOptions, PathLike
 from whisperq.runtimes.torch.steps import wait_for
 from whisperq.runtimes.transformers.engine import quiet_libraries
 from whisperq.system.files import sample_clip
@@ -46,17 +48,33 @@ def hears_audio(model: PathLike) -> bool:
     return kind in auto.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES
 
 
+def _first_window(path: Path, heard: AudioOptions) -> Floats:
+    reading, kept, samples = Reading(path, channel=heard.channel, track=heard.track), [], 0
+    for piece in reading:  # to the end, where its warnings are known
+        if samples < WINDOW_SAMPLES:
+            kept.append(piece)
+        samples += len(piece)
+    warn(reading.cautions, path, path)
+    if samples > WINDOW_SAMPLES:
+        log.warning("Profiling the first 30 s of %s.", path)
+    return np.concatenate(kept)[:WINDOW_SAMPLES]
+
+
 class Generator:
     """Greedy generation, in float32 on a CPU. Other settings, the cache among them, are the checkpoint's own."""
 
     def __init__(
-        self, model: PathLike, text: str | None, audio: PathLike | None, language: str | None, device: str
+        self,
+        model: PathLike,
+        text: str | None,
+        audio: PathLike | None,
+        language: str | None,
+        device: str,
+        heard: AudioOptions | None = None,
     ) -> None:
         self._device = torch.device(device)
         speech, self._prefix = hears_audio(model), {}
-        samples = load_audio(audio or sample_clip()) if speech else None
-        if samples is not None and len(samples) > WINDOW_SAMPLES:
-            log.warning("Profiling the first 30 s of %s.", audio)
+        samples = _first_window(Path(audio or sample_clip()), heard or AudioOptions()) if speech else None
         auto = transformers.AutoModelForSpeechSeq2Seq if speech else transformers.AutoModelForSeq2SeqLM
         safely = {"trust_remote_code": False}
         try:
@@ -68,7 +86,7 @@ class Generator:
                     inputs = self._tokenizer(text or DEFAULT_TEXT, return_tensors="pt", return_token_type_ids=False)
                 else:
                     extract = transformers.AutoFeatureExtractor.from_pretrained(model, **safely)
-                    inputs = extract(samples[:WINDOW_SAMPLES], sampling_rate=SAMPLE_RATE, return_tensors="pt")
+                    inputs = extract(samples, sampling_rate=SAMPLE_RATE, return_tensors="pt")
         except Exception as error:  # a missing file, a missing package, or the Hub
             raise InputError(
                 f"transformers cannot load {model} ({first_line(error)}). It needs weights and a tokenizer."

@@ -26,8 +26,9 @@ __all__ = ['ErrorRate', 'Explanation', 'Export', 'InputError', 'Inspection', 'Mo
 def compare(model: PathLike, *, data: PathLike, out: PathLike,
     recipes: PathLike | Sequence[PathLike] = ("w8a8", "w4a16", "fp8"), calibration: PathLike = "peoples-speech",
     samples: int = 128, calibration_text: str = "model", objective: str | None = None,
-    max_size: str | float | None = None, limit: int | None = None, language: str | None = None,
-    text_column: str | None = None, audio_column: str | None = None, seed: int = 0, skip_bad: bool = False,
+    max_size: str | float | None = None, channel: int | None = None, track: int | None = None,
+    limit: int | None = None, language: str | None = None, text_column: str | None = None,
+    audio_column: str | None = None, seed: int = 0, encoding: str | None = None, skip_bad: bool = False,
     base_model: PathLike | None = None, runtime: str | Sequence[str] | None = None, device: str | None = None,
     threads: int | None = None, runtime_python: PathLike | None = None,
     batch_size: int | Iterable[int] | None = None, fold: int | None = None, draft: PathLike | None = None,
@@ -39,15 +40,15 @@ def compare(model: PathLike, *, data: PathLike, out: PathLike,
     overwrite: bool = False) -> Report:
     """Leaves a checkpoint for each recipe in `out/<recipe>`, and the report in `out`."""
 def evaluate(baseline: PathLike, *candidates: PathLike | Sequence[PathLike], data: PathLike, out: PathLike,
-    limit: int | None = None, language: str | None = None, text_column: str | None = None,
-    audio_column: str | None = None, seed: int = 0, skip_bad: bool = False, base_model: PathLike | None = None,
-    runtime: str | Sequence[str] | None = None, device: str | None = None, threads: int | None = None,
-    runtime_python: PathLike | None = None, batch_size: int | Iterable[int] = 1,
-    concurrency: int | Iterable[int] = 1, fold: int | None = None, draft: PathLike | None = None,
-    draft_fold: int | None = None, max_wer_increase: float | None = None, max_disagreement: float | None = None,
-    price_per_hour: float | None = None, ray: str | None = None, timed_clips: int | None = None,
-    current: PathLike | None = None, until_decided: bool = False, time_limit: float | None = None,
-    settle_all: bool = False, by: list[str] | Sequence[str] | None = None,
+    channel: int | None = None, track: int | None = None, limit: int | None = None, language: str | None = None,
+    text_column: str | None = None, audio_column: str | None = None, seed: int = 0, encoding: str | None = None,
+    skip_bad: bool = False, base_model: PathLike | None = None, runtime: str | Sequence[str] | None = None,
+    device: str | None = None, threads: int | None = None, runtime_python: PathLike | None = None,
+    batch_size: int | Iterable[int] = 1, concurrency: int | Iterable[int] = 1, fold: int | None = None,
+    draft: PathLike | None = None, draft_fold: int | None = None, max_wer_increase: float | None = None,
+    max_disagreement: float | None = None, price_per_hour: float | None = None, ray: str | None = None,
+    timed_clips: int | None = None, current: PathLike | None = None, until_decided: bool = False,
+    time_limit: float | None = None, settle_all: bool = False, by: list[str] | Sequence[str] | None = None,
     condition: list[str] | Sequence[str] | None = None, terms: PathLike | None = None, prompt: str | None = None,
     overwrite: bool = False) -> Report:
     """Each model is `[NAME=]MODEL[,runtime=R][,quantization=fp8][,served-model=M]`, where MODEL may be a URL."""
@@ -57,8 +58,9 @@ def explain(model: PathLike, gpu: str = "this", *, measured_ms: float | None = N
 def export(model: PathLike, to: str = "onnx", *, out: PathLike, base_model: PathLike | None = None,
     model_filename: str | None = None, calibration: PathLike | None = None, overwrite: bool = False) -> Export:
     """Saves the model for a runtime, with the checkpoint's own integers, and proves that the result runs."""
-def inspect(src: PathLike, *, limit: int | None = None, language: str | None = None,
-    text_column: str | None = None, audio_column: str | None = None, seed: int = 0) -> Inspection:
+def inspect(src: PathLike, *, channel: int | None = None, track: int | None = None, limit: int | None = None,
+    language: str | None = None, text_column: str | None = None, audio_column: str | None = None, seed: int = 0,
+    encoding: str | None = None) -> Inspection:
     """Decodes every clip, in the source's own order, or a sample of `limit`. Bad audio is a result, and no error."""
 def load(model: PathLike, runtime: str | None = None, *, base_model: PathLike | None = None,
     device: str | None = None, threads: int | None = None, runtime_python: PathLike | None = None,
@@ -66,8 +68,8 @@ def load(model: PathLike, runtime: str | None = None, *, base_model: PathLike | 
     batch_size: int = 1) -> Model:
     """Loads a Hub id, a checkpoint folder or an export. `batch_size` is for vLLM: the windows to make room for."""
 def profile(*models: PathLike | Sequence[PathLike], text: str | None = None, audio: PathLike | None = None,
-    language: str | None = None, max_tokens: int = 200, device: str | None = None,
-    threads: int | None = None) -> Profile:
+    language: str | None = None, max_tokens: int = 200, device: str | None = None, threads: int | None = None,
+    channel: int | None = None, track: int | None = None) -> Profile:
     """Profiles any transformers encoder-decoders on one input. They take turns, and each time is a median."""
 def publish(checkpoint: PathLike, repo_id: str, *, report: PathLike | None = None, private: bool = False,
     revision: str | None = None, create_pr: bool = False, base_model: str | None = None,
@@ -76,9 +78,10 @@ def publish(checkpoint: PathLike, repo_id: str, *, report: PathLike | None = Non
     """Uploads the folder's own files and a generated card, in one commit. Running it again is safe."""
 def quantize(model: PathLike, recipe: PathLike = "w8a8", *, out: PathLike,
     calibration: PathLike = "peoples-speech", samples: int = 128, calibration_text: str = "model",
-    limit: int | None = None, language: str | None = None, text_column: str | None = None,
-    audio_column: str | None = None, seed: int = 0, skip_bad: bool = False, base_model: PathLike | None = None,
-    objective: str | None = None, max_size: str | float | None = None, max_wer_increase: float | None = None,
+    channel: int | None = None, track: int | None = None, limit: int | None = None, language: str | None = None,
+    text_column: str | None = None, audio_column: str | None = None, seed: int = 0, encoding: str | None = None,
+    skip_bad: bool = False, base_model: PathLike | None = None, objective: str | None = None,
+    max_size: str | float | None = None, max_wer_increase: float | None = None,
     max_disagreement: float | None = None, data: PathLike | None = None, runtime: str | None = None,
     device: str | None = None, threads: int | None = None, runtime_python: PathLike | None = None,
     overwrite: bool = False) -> Quantized:
@@ -87,10 +90,10 @@ def report(*folders: PathLike | Sequence[PathLike], out: PathLike | None = None,
     max_wer_increase: float | None = None, max_disagreement: float | None = None,
     price_per_hour: float | Sequence[float] | None = None, overwrite: bool = False) -> Rendered:
     """Judges saved runs again, and measures nothing. With no `out`, one folder is rendered where it is."""
-def transcribe(model: PathLike, audio: Audio | Sequence[Audio], *, language: str | None = None,
-    task: str = "transcribe", prompt: str | None = None, timestamps: bool = False, max_tokens: int | None = None,
-    timeout: float | None = None, runtime: str | None = None, base_model: PathLike | None = None,
-    device: str | None = None, threads: int | None = None, runtime_python: PathLike | None = None,
-    fold: int | None = None, draft: PathLike | None = None, draft_fold: int | None = None,
-    batch_size: int = 1) -> list[Transcript]:
+def transcribe(model: PathLike, audio: Audio | Sequence[Audio], *, channel: int | None = None,
+    track: int | None = None, language: str | None = None, task: str | None = None, prompt: str | None = None,
+    timestamps: bool = False, max_tokens: int | None = None, timeout: float | None = None,
+    runtime: str | None = None, base_model: PathLike | None = None, device: str | None = None,
+    threads: int | None = None, runtime_python: PathLike | None = None, fold: int | None = None,
+    draft: PathLike | None = None, draft_fold: int | None = None, batch_size: int = 1) -> list[Transcript]:
     """Loads the model, and returns one transcript for each recording, in order."""

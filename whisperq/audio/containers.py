@@ -56,6 +56,12 @@ def is_media(path: PathLike) -> bool:
         return False
 
 
+def check_not_media(out: Path) -> None:
+    """By its name too, since a recording that was cut short may no longer open."""
+    if out.is_file() and (out.resolve().suffix.lower() in SUFFIXES or is_media(out)):
+        raise InputError(f"--out {out} is a recording or a video, which is never replaced. Name another file.")
+
+
 def _is_text(file: BinaryIO) -> bool:
     """FFmpeg draws some text as a picture, and the mark of UTF-16 is also the start of an MPEG frame."""
     opening = file.read(_OPENING_BYTES)

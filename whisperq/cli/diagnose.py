@@ -37,7 +37,7 @@ def explain(
     say(json.dumps(asdict(result), indent=2) if style == "json" else render_explanation(result))
 
 
-@o.flags(ReadingOptions, Placement, only=["language", "device", "threads"])
+@o.flags(ReadingOptions, Placement, only=["language", "device", "threads", "channel", "track"])
 def profile(
     models: Annotated[list[str], Argument(metavar="MODEL...", help="Whisper, or any transformers encoder-decoder.")],
     text: Annotated[str | None, Option(metavar="T", help="The input of a text model.  [default: a sentence]")] = None,

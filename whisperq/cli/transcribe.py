@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, get_args
 from typer import Argument, Exit, Option
 
 import whisperq
+from whisperq.audio.cautions import counting_warnings
 from whisperq.cli import options as o
 from whisperq.decoding import Transcript
 from whisperq.errors import InputError, check_positive
@@ -45,7 +46,7 @@ def transcribe(
     """Turn audio files into text or subtitles."""
     check_positive(batch_size=batch_size)
     decoding = DecodingOptions(**{each.name: options.pop(each.name) for each in DecodingOptions.options()})
-    from whisperq.audio.decode import check_not_media
+    from whisperq.audio.containers import check_not_media
 
     models = {Path(name).resolve() for name in (model, base_model, *options.values()) if name and type(name) is str}
     subtitles = style in ("srt", "vtt")
@@ -64,21 +65,22 @@ def transcribe(
     decoding = replace(decoding, timestamps=decoding.timestamps or subtitles)
     results = loaded.transcribe_many(audio, batch_size=batch_size, **vars(decoding))
     done, failed = [], 0
-    for result, place in zip(results, places, strict=True):
-        if isinstance(result, InputError):
-            log.error("%s", result)
-            failed += 1
-            if style != "txt" or not audio[1:]:  # only plain lines do not name their file, and have to line up
-                continue
-        elif result.stop_reason != "eos":
-            log.warning("%s %s. Its text may be incomplete.", result.file, _CUT_SHORT[result.stop_reason])
-        elif not result.windows:
-            log.warning("%s holds only silence or steady noise.", result.file)
-        done.append("\n" if isinstance(result, InputError) else _render(result, style))
-        if place is None:
-            say(done[-1], end="")
-        elif subtitles:
-            write_text(place, done[-1])
+    with counting_warnings():
+        for result, place in zip(results, places, strict=True):
+            if isinstance(result, InputError):
+                log.error("%s", result)
+                failed += 1
+                if style != "txt" or not audio[1:]:  # only plain lines do not name their file, and have to line up
+                    continue
+            elif result.stop_reason != "eos":
+                log.warning("%s %s. Its text may be incomplete.", result.file, _CUT_SHORT[result.stop_reason])
+            elif not result.windows:
+                log.warning("%s holds only silence or steady noise.", result.file)
+            done.append("\n" if isinstance(result, InputError) else _render(result, style))
+            if place is None:
+                say(done[-1], end="")
+            elif subtitles:
+                write_text(place, done[-1])
     if out and failed < len(audio) and not subtitles:
         write_text(out, "".join(done))
     if failed:

@@ -59,7 +59,7 @@ def compare(
     # All that can be refused is refused first.
     out = Path(out)
     job = Job(out=out, budget=budget, overwrite=overwrite, price_per_hour=run.price_per_hour, decision=decision)
-    check_sources(evaluation=data, calibration=tuning.calibration)
+    check_sources(reading.encoding, evaluation=data, calibration=tuning.calibration)
     check_report_folder(out, overwrite)
     production = Traffic.read(traffic, reading.encoding)
     base, runtimes = open_float(model, reading.language, base_model), runtimes_named(runtime)

@@ -54,7 +54,7 @@ def evaluate(
     """
     out, given = Path(out), [baseline, *listed(candidates)]
     job = Job(out=out, budget=budget, overwrite=overwrite, price_per_hour=run.price_per_hour, decision=decision)
-    check_sources(evaluation=data)
+    check_sources(reading.encoding, evaluation=data)
     check_report_folder(out, overwrite)
     production = Traffic.read(traffic, reading.encoding)
     models = [parse_variant(model, base_model) for model in given]

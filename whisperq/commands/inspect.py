@@ -93,13 +93,13 @@ def _inspected(entry: Entry, language: str | None, heard: AudioOptions) -> Inspe
 def inspect(src: PathLike, *, options: ReadingOptions) -> Inspection:
     """Decodes every clip, in the source's own order, or a sample of `limit`. Bad audio is a result, and no error."""
     limit, seed = options.limit, options.seed
-    check_sources(evaluation=src)
+    check_sources(options.encoding, evaluation=src)
     code = known_language_code(options.language) if options.language else None
     choice = ColumnChoice(options.audio_column, options.text_column, encoding=options.encoding)
     with scratch_folder() as scratch, counting_warnings():
         source = open_source(src, "evaluation", limit, seed, scratch, choice)
         choice.check_met()
-        overlay_as_heard(source, src, options)
+        overlay_as_heard(source, src, options, options.encoding)
         entries = across_speakers(source.entries, seed)[:limit] if limit else source.entries
         clips = []
         with progress("Decoding", len(entries)) as advance:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from whisperq.errors import InputError, check_positive
-from whisperq.options import AudioOptions, PathLike, listed
+from whisperq.options import AudioOptions, PathLike, Placement, listed
 from whisperq.profiling.summary import Profile, compare_profiles, profile_in_turns
 from whisperq.system.machine import check_torch_device, cpu_name, default_threads, gpu_name, torch_device
 
@@ -20,7 +20,8 @@ def profile(
     track: int | None = None,
 ) -> Profile:
     """Profiles any transformers encoder-decoders on one input. They take turns, and each time is a median."""
-    check_positive(max_tokens=max_tokens, threads=threads)
+    check_positive(max_tokens=max_tokens)
+    Placement(threads=threads)  # for its refusals
     named, heard = listed(models), AudioOptions(channel=channel, track=track)
     if not named or (text is not None and audio is not None):
         raise InputError("Give at least one model, and either --text or --audio.")

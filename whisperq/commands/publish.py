@@ -6,7 +6,7 @@ from pathlib import Path
 
 from huggingface_hub.utils import validate_repo_id
 
-from whisperq.audio.decode import check_not_media
+from whisperq.audio.containers import check_not_media
 from whisperq.checkpoint import RECORD, Checkpoint, Record, open_checkpoint
 from whisperq.errors import InputError
 from whisperq.evaluation.journal import REPORT

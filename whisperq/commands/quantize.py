@@ -37,7 +37,7 @@ def quantize(
     `auto`. See its result's `search`.
     """
     out, source = Path(out), tuning.calibration
-    check_sources(evaluation=data, calibration=source)
+    check_sources(reading.encoding, evaluation=data, calibration=source)
     base = open_float(model, reading.language, base_model)
     check = partial(check_output_folder, out, overwrite, [base.folder, model, base_model, recipe, source, data])
     check()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from whisperq.audio.cautions import counting_warnings
 from whisperq.decoding import Transcript
 from whisperq.decoding.job import Audio
 from whisperq.decoding.model import Model, or_raise
@@ -41,4 +42,5 @@ def transcribe(
     variant = Variant(find_model(model, base_model), runtime or "", batch_size=batch_size, techniques=techniques)
     audios = list(audio) if isinstance(audio, Sequence) and not isinstance(audio, str) else [audio]
     results = open_model(place(variant, placement)).transcribe_many(audios, batch_size=batch_size, **vars(decoding))
-    return list(map(or_raise, results))
+    with counting_warnings():
+        return list(map(or_raise, results))

@@ -38,9 +38,9 @@ def selecting(options: DataOptions = DataOptions(), by: Sequence[str] = ()) -> I
         yield Selector(options.seed, language, scratch, columns, options.skip_bad, tuple(by), options)
 
 
-def overlay_as_heard(source: Source, src: PathLike, heard: AudioOptions) -> None:
+def overlay_as_heard(source: Source, src: PathLike, heard: AudioOptions, encoding: str | None) -> None:
     """A sheet's rows are matched by their sound, which a chosen channel or track changes."""
-    if (heard.channel, heard.track) != (None, None) and (sheet := sheet_at(src)):
+    if (heard.channel, heard.track) != (None, None) and (sheet := sheet_at(src, encoding)):
         overlay_entries(source.entries, sheet, heard)
 
 
@@ -70,8 +70,8 @@ class Selector:
     def both(self, calibration: PathLike, samples: int, data: PathLike, limit: int | None) -> tuple[ClipSet, ClipSet]:
         """(calibration, evaluation). One source named twice is split; two that overlap are pulled apart."""
         # One stream that serves both purposes has to be read for both.
-        location = identity(location_of(data))
-        same = identity(location_of(calibration)) == location
+        location = identity(location_of(data, self.choice.encoding))
+        same = identity(location_of(calibration, self.choice.encoding)) == location
         wanted = limit + samples if limit and same else limit
         scored = self._open(data, "evaluation", wanted)
         one_stream = same and location.startswith("hf:")
@@ -99,7 +99,7 @@ class Selector:
     def _open(self, src: PathLike, purpose: Purpose, wanted: int | None) -> Source:
         self.choice.by = SliceColumns(self.by if purpose == "evaluation" else ())
         source = open_source(src, purpose, wanted, self.seed, self.scratch, self.choice, self.language)
-        overlay_as_heard(source, src, self.heard)
+        overlay_as_heard(source, src, self.heard, self.choice.encoding)
         return replace(source, entries=across_speakers(source.entries, self.seed))
 
     def _heard_in(self, source: Source) -> AudioOptions:

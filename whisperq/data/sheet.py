@@ -15,6 +15,7 @@ from whisperq.data.clip import Clip, ClipSet
 from whisperq.data.overlay import clip_key
 from whisperq.data.readers.columns import plain_name
 from whisperq.data.readers.sheets import CLIP, KEY, SAVED_AUDIO, SOURCE, TEXT, Row, Sheet, as_text, key_of, read_sheet
+from whisperq.data.readers.text import TextFiles
 from whisperq.data.sources import identity, location_of, sheet_at
 from whisperq.errors import InputError
 from whisperq.options import PathLike
@@ -26,12 +27,18 @@ _PLACES = ("offset", "duration", "channel", "track")
 _CELL_CHARACTERS = 32_000  # Excel holds 32,767
 
 
-def write_sheet(path: Path, data: PathLike, clips: ClipSet, wanted: Sequence[tuple[str, Mapping[str, str]]]) -> None:
+def write_sheet(
+    path: Path,
+    data: PathLike,
+    clips: ClipSet,
+    wanted: Sequence[tuple[str, Mapping[str, str]]],
+    encoding: str | None = None,
+) -> None:
     """`wanted` is (clip id, {column title: what a model heard}). Rows that were filled in before come after those."""
-    source, folder = location_of(data), path.absolute().with_suffix("")
-    given = sheet_at(data)
+    source, folder = location_of(data, encoding), path.absolute().with_suffix("")
+    given = sheet_at(data, encoding)
     filled = {key_of(row): row for row in given.filled} if given else {}
-    earlier = _earlier_sheet(path)
+    earlier = _earlier_sheet(path, encoding)
     ours = earlier is not None and (not earlier.source or identity(earlier.source) == identity(source))
     displaced = path.exists() and not ours
     for row in earlier.filled if earlier and ours else ():
@@ -51,9 +58,9 @@ def write_sheet(path: Path, data: PathLike, clips: ClipSet, wanted: Sequence[tup
         write_text(path, _as_csv(rows))
 
 
-def _earlier_sheet(path: Path) -> Sheet | None:
+def _earlier_sheet(path: Path, encoding: str | None) -> Sheet | None:
     with suppress(InputError, OSError):
-        return read_sheet(path)
+        return read_sheet(path, TextFiles(encoding, quiet=True))
     return None
 
 

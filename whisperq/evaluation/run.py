@@ -75,7 +75,8 @@ def run_evaluation(models: Sequence[Variant], workload: Workload, job: Job) -> R
         notes.append("The time limit ended this run.")
     report = judged()
     if job.invocation:
-        write_sheet(job.out / SHEET, job.invocation.options["data"], clips, wanted := worth_transcribing(report))
+        asked, wanted = job.invocation.options, worth_transcribing(report)
+        write_sheet(job.out / SHEET, asked["data"], clips, wanted, asked.get("encoding"))
         if wanted:
             log.info("%s lists the %d untranscribed clip(s) in which the rows differ.", job.out / SHEET, len(wanted))
     if bound := [row.name for row in report.variants if overhead_bound(row)]:

@@ -11,6 +11,7 @@ from typing import BinaryIO
 import av
 from av.container import InputContainer
 
+from whisperq.errors import InputError
 from whisperq.options import PathLike
 from whisperq.system.interrupts import interruptible
 

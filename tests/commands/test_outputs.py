@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from command_line import cli
-from helpers import babble, edit_json, slow, write_wav
+from helpers import TINY, babble, demo_rows, edit_json, slow, write_wav
 
 import whisperq
 
@@ -21,7 +21,7 @@ def clip(tmp_path):
     return write_wav(tmp_path / "in.wav", babble(0))
 
 
-@pytest.mark.parametrize("runtime", ["onnx", "torch", slow("transformers")])
+@pytest.mark.parametrize("runtime", ["onnx", slow("torch"), slow("transformers")])
 @pytest.mark.parametrize("saved", ["task", "forced_decoder_ids"])
 def test_a_checkpoint_that_was_saved_to_translate_does(small_model, clip, tmp_path, caplog, runtime, saved):
     tuned = shutil.copytree(small_model, tmp_path / "tuned")
@@ -50,16 +50,17 @@ def test_media_is_never_written_over(small_model, clip, tmp_path, name):
 
 
 @posix
-def test_a_link_and_a_pipe_are_written_through(small_model, clip, tmp_path):
+def test_a_link_and_a_pipe_are_written_through(tmp_path):
+    arguments = "transcribe", TINY, demo_rows(1)[0][0], "--fold", 16, "--max-tokens", 2, "--overwrite", "--out"
     link, pipe, real = tmp_path / "link", tmp_path / "pipe", tmp_path / "real.txt"
     real.write_text("old")
     link.symlink_to(real)
     os.mkfifo(pipe)
-    assert cli("transcribe", small_model, clip, "--out", link, "--overwrite").returncode == 0
+    assert cli(*arguments, link).returncode == 0
     with ThreadPoolExecutor(1) as pool:
         read = pool.submit(pipe.read_bytes)
-        assert cli("transcribe", small_model, clip, "--out", pipe, "--overwrite").returncode == 0
-    assert link.is_symlink() and pipe.is_fifo() and read.result() == real.read_bytes() != b"old"
+        assert cli(*arguments, pipe).returncode == 0
+    assert link.is_symlink() and pipe.is_fifo() and read.result() == real.read_bytes() == b"The library\n"
 
 
 def test_control_characters_do_not_reach_the_terminal(small_model, tmp_path):

@@ -17,13 +17,14 @@ def test_transcribe_prints_text_or_json():
     assert list(first["segments"][0]) == ["start", "end", "text"] and "token limit" in done.stderr
 
 
-def test_one_bad_file_is_reported_and_the_rest_are_done(small_model, tmp_path):
+def test_one_bad_file_is_reported_and_the_rest_are_done(tmp_path):
     (tmp_path / "bad.wav").write_text("no")
-    done = cli("transcribe", small_model, tmp_path / "bad.wav", CLIP, "--batch-size", 2, "--out", tmp_path / "text")
+    quick = "--fold", 16, "--max-tokens", 3
+    done = cli("transcribe", TINY, tmp_path / "bad.wav", CLIP, *quick, "--batch-size", 2, "--out", tmp_path / "text")
     assert done.returncode == 1 and "bad.wav" in done.stderr
     failed, heard = (tmp_path / "text").read_text().splitlines()
     assert heard and not failed
-    assert cli("transcribe", small_model, CLIP, tmp_path / "bad.wav", CLIP).stdout.split("\n")[1::2] == ["", ""]
+    assert cli("transcribe", TINY, CLIP, tmp_path / "bad.wav", CLIP, *quick).stdout == f"{heard}\n\n{heard}\n"
 
 
 def test_the_command_writes_subtitles_and_goes_on_after_a_bad_file(tmp_path):

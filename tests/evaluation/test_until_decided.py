@@ -9,7 +9,7 @@ import wave
 import numpy as np
 import pytest
 from command_line import cli
-from helpers import babble, scores, write_table, write_wav
+from helpers import babble, scores, slow, write_table, write_wav
 from loopback import Handler, serving
 from made_up import WORDS
 
@@ -189,7 +189,7 @@ def test_the_sheet_is_filled_in_and_passed_back(server, calls, tmp_path):
         (["--time-limit", "5"], "--until-decided"),
     ],
 )
-@pytest.mark.parametrize("job", ["evaluate", "compare"])
+@pytest.mark.parametrize("job", [slow("evaluate"), "compare"])
 def test_bad_options_are_refused_before_any_work(small_model, calls, tmp_path, job, options, named):
     (tmp_path / "empty.txt").write_text("\n \n")
     write_wav(tmp_path / "silent.wav", np.zeros(16_000))

@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import Field, dataclass, field, fields
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from whisperq.errors import InputError, check_at_most, check_not_negative, check_positive
 
@@ -217,6 +217,11 @@ def takes_keywords(job: Callable[..., T]) -> Callable[..., T]:
 
     signature = declared.replace(parameters=shown)
     return with_signature(call, signature)
+
+
+def typed_as(option: Field[Any]) -> Any:
+    """What a command line can give, as `int` of `int | None`."""
+    return (get_args(option.type) or [option.type])[0]
 
 
 def keyword(option: Field[Any], annotation: Any) -> inspect.Parameter:

@@ -4,11 +4,11 @@ import inspect
 from collections.abc import Callable, Container
 from dataclasses import Field
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
-from whisperq.options import SOURCES, Group, keyword, with_signature
+from whisperq.options import SOURCES, Group, keyword, typed_as, with_signature
 from whisperq.runtimes import RUNTIMES
 
 Command = Callable[..., None]
@@ -41,7 +41,7 @@ def flags(*groups: type[Group], only: Container[str] | None = None) -> Callable[
 
 
 def _flag(option: Field[Any]) -> inspect.Parameter:
-    first: Any = (get_args(option.type) or [option.type])[0]  # what a command line can give, as `int` of `int | None`
+    first = typed_as(option)
     names = [f"--{option.name.replace('_', '-')}"]  # named, so that a switch has no --no- twin
     kind: Any = first if option.default is not None else first | None
     return keyword(option, Annotated[kind, Option(*names, **option.metadata)])

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from whisperq.audio.decode import load_audio
 from whisperq.audio.waveform import SAMPLE_RATE
 from whisperq.errors import InputError, WhisperqError, first_line, missing_extra
 from whisperq.evaluation import worker
 from whisperq.evaluation.naming import LOCAL_SETTINGS, SERVER_SETTINGS, check_settings, is_url, split_settings
-from whisperq.options import PathLike, Placement
+from whisperq.options import PathLike, Placement, typed_as
 from whisperq.runtimes import Endpoint, Variant, find_model, place, runtime_of
 from whisperq.runtimes.loading import find_stock
 from whisperq.runtimes.placing import choose_runtime
@@ -88,7 +88,7 @@ def _place_checkpoint(
 
 def _checkpoint_settings() -> dict[str, type]:
     options = (each for kind in TECHNIQUES for each in kind.options())
-    kinds: dict[str, Any] = {each.name.replace("_", "-"): (get_args(each.type) or [each.type])[0] for each in options}
+    kinds: dict[str, Any] = {each.name.replace("_", "-"): typed_as(each) for each in options}
     return dict.fromkeys((*LOCAL_SETTINGS, "device"), str) | kinds
 
 

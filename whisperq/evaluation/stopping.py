@@ -62,7 +62,7 @@ def next_stretch(report: Report, looks: Sequence[int], settle_all: bool) -> Stre
     """The choice comes first, so that a time limit cuts what matters least."""
     if report.scoring.unusable:
         return None
-    standings = [Standings.of(report.beside(row), report.scoring) for row in report.variants if row.name == row.plain]
+    standings = _standings(report)
     wanted = [row for own in standings for row in _pursued(own, looks[-1])]
     if settle_all:
         wanted += [row for row in report.tested if row.accuracy == "unknown" and _has_more(row, looks[-1])]
@@ -80,10 +80,13 @@ def next_stretch(report: Report, looks: Sequence[int], settle_all: bool) -> Stre
     return Stretch(tuple(row.name for row in report.variants if row.name in names), look, bool(timing))
 
 
+def _standings(report: Report) -> list[Standings]:
+    return [Standings.of(report.beside(row), report.scoring) for row in report.variants if row.name == row.plain]
+
+
 def _is_decided(report: Report, settle_all: bool) -> bool:
-    standings = (Standings.of(report.beside(row), report.scoring) for row in report.variants if row.name == row.plain)
     settled = not (settle_all and any(row.accuracy == "unknown" for row in report.tested))
-    return settled and not any(own.likely or (own.open and not own.proven) for own in standings)
+    return settled and not any(own.likely or (own.open and not own.proven) for own in _standings(report))
 
 
 def _pursued(standings: Standings, clips: int) -> list[Row]:

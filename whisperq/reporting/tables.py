@@ -66,26 +66,30 @@ def main_table(report: Report) -> Table:
     shown["clips"] = any(is_partial(row, report) for row in rows)
 
     def cells(row: Row) -> dict[str, str]:
-        judged = row.baseline is not None
-        found = {
-            "variant": row.name,
-            "clips": number(row.scored_clips, ",.0f"),
-            f"{metric_name(report)} %": NONE if is_partial(row, report) else number(row.error_rate),
-            "change": with_interval(row.error_delta, row.error_delta_ci, "+.2f") if judged else NONE,
-            "ms": number(mean(row.latency_ms), ",.0f") if row.kernels != "emulated" else "emulated",
-            "p50": number(row.latency_ms.p50 if row.latency_ms else None, ",.0f"),
-            "p95": number(row.latency_ms.p95 if row.latency_ms else None, ",.0f"),
-            "RTFx": number(row.rtfx, ",.1f"),
-            "speed-up": with_interval(row.speedup, row.speedup_ci, ".2f", "x") if judged else NONE,
-            "total": with_interval(row.total_speedup, None, ".2f", "x") if judged else NONE,
-            COST: money(row.cost_per_1000_hours) if row.cost_per_1000_hours else NONE,
-            "MB": megabytes(row.compared_bytes),
-            "verdict": verdict(row),
-        }
-        return {name: cell for name, cell in found.items() if shown.get(name, True)}
+        return {name: cell for name, cell in every_cell(row, report).items() if shown.get(name, True)}
 
     header = list(cells(rows[0]))
     return Table(header, [list(cells(row).values()) for row in rows], (0, len(header) - 1))
+
+
+def every_cell(row: Row, report: Report) -> dict[str, str]:
+    """By column, for a table to choose from."""
+    judged = row.baseline is not None
+    return {
+        "variant": row.name,
+        "clips": number(row.scored_clips, ",.0f"),
+        f"{metric_name(report)} %": NONE if is_partial(row, report) else number(row.error_rate),
+        "change": with_interval(row.error_delta, row.error_delta_ci, "+.2f") if judged else NONE,
+        "ms": number(mean(row.latency_ms), ",.0f") if row.kernels != "emulated" else "emulated",
+        "p50": number(row.latency_ms.p50 if row.latency_ms else None, ",.0f"),
+        "p95": number(row.latency_ms.p95 if row.latency_ms else None, ",.0f"),
+        "RTFx": number(row.rtfx, ",.1f"),
+        "speed-up": with_interval(row.speedup, row.speedup_ci, ".2f", "x") if judged else NONE,
+        "total": with_interval(row.total_speedup, None, ".2f", "x") if judged else NONE,
+        COST: money(row.cost_per_1000_hours) if row.cost_per_1000_hours else NONE,
+        "MB": megabytes(row.compared_bytes),
+        "verdict": verdict(row),
+    }
 
 
 def is_partial(row: Row, report: Report) -> bool:

@@ -9,7 +9,7 @@ from whisperq.evaluation.report import Report
 from whisperq.reporting import machines, tables
 from whisperq.scoring.rows import Row
 from whisperq.system.printing import harmless
-from whisperq.system.tables import NONE, Table, megabytes, number, with_interval
+from whisperq.system.tables import Table, with_interval
 
 WIDTH = 100
 _SLICES_NAMED = 2
@@ -72,19 +72,13 @@ def _decision_table(report: Report) -> Table:
     batched = served or any(row.batch_size > 1 for row in rows)
 
     def cells(row: Row) -> dict[str, str]:
-        judged = row.baseline is not None
+        shared = tables.every_cell(row, report)
         return {
             "variant": printable(row.name),
-            "clips": number(row.scored_clips, ",.0f"),
-            metric: NONE if tables.is_partial(row, report) else number(row.error_rate),
-            "change": with_interval(row.error_delta, row.error_delta_ci, "+.2f") if judged else NONE,
-            "ms": number(tables.mean(row.latency_ms), ",.0f") if row.kernels != "emulated" else "emulated",
-            "p95": number(row.latency_ms.p95 if row.latency_ms else None, ",.0f"),
-            "RTFx": number(row.rtfx, ",.1f"),
-            "speed": with_interval(row.total_speedup, None, ".2f", "x") if judged else NONE,
+            **{name: shared[name] for name in ("clips", metric, "change", "ms", "p95", "RTFx")},
+            "speed": shared["total"],
             "vs current": with_interval(row.current_speedup, None, ".2f", "x"),
-            "MB": megabytes(row.compared_bytes),
-            "verdict": tables.verdict(row),
+            **{name: shared[name] for name in ("MB", "verdict")},
         }
 
     every = list(map(cells, rows))

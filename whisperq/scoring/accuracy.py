@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whisperq.data.languages import UNSPACED
-from whisperq.scoring.error_counts import count_errors, distance
+from whisperq.scoring.error_counts import count_errors, distance, units
 from whisperq.scoring.failures import failures_of
 from whisperq.scoring.intervals import OUTLIER, TAIL, Interval, choose_groups, error_interval, upper_limit
 from whisperq.scoring.proof import Allowance, WorstCase, worst_case
@@ -196,7 +196,7 @@ class Scorer:
         was, now = (failures_of(line, base, language) for line in (before, after))
         facts = now, bool({"runaway", "empty"} & (set(now) - set(was)))
         if reference is None:
-            words = count_errors(base.text, base.text, language).words
+            words = len(units(base.text, language))
             return Pair(before, after, language, None, words, 0, 0, _distance(before, after, language), *facts)
         first, second = (count_errors(reference, line.text, language) for line in (before, after))
         return Pair(before, after, language, reference, first.words, first.errors, second.errors, 0, *facts)

@@ -7,7 +7,7 @@ from decimal import Decimal
 from functools import cache, lru_cache
 from typing import Any
 
-from whisperq.scoring.text.digits import DECIMAL_COMMA
+from whisperq.scoring.text.digits import DECIMAL_COMMA, before_nfkc
 
 _UNITS = {
     "%": "percent|per cento?|prozent|procent|pour cent|por ciento|por cento|процент(?:а|ов)?",
@@ -85,13 +85,8 @@ def _plain(text: str) -> str:
 
 @cache
 def _plain_character(character: str) -> str:
-    match unicodedata.category(character):
-        case "Nd":
-            return str(int(character))
-        case "Cf":
-            return ""
-        case "No":  # NFKC would make 10² into 102, and 1½ into 11/2
-            return f" {character} "
+    if (plain := before_nfkc(character)) is not None:
+        return plain
     return character.translate(str.maketrans("−–‐‑‒’٫٬٪", "-----'.'%"))
 
 

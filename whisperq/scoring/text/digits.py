@@ -1,6 +1,7 @@
 """One way to write a number in digits: -1250.5€."""
 
 import re
+import unicodedata
 
 DECIMAL_COMMA = frozenset(
     "af az ba be bg br bs ca cs da de el es et eu fi fo fr gl hr ht hu hy id is it jw ka kk lb ln lt lv mg mk nl nn no "
@@ -12,6 +13,18 @@ UNIT = f"[%{''.join(CURRENCIES)}]"
 _SPACED = r"(?<!\d)(?<!\d[.,:])[1-9]\d{0,2}(?:%s\d{3})+(?!\d)"
 _POINT_GROUPS = re.compile(r"[1-9]\d{0,2}(?:\.\d{3})+(,\d+)?")
 _COMMA_GROUPS = re.compile(r"[1-9]\d{0,2}(?:,\d\d)*(?:,\d{3})+(\.\d+)?")  # also India's 1,25,000
+
+
+def before_nfkc(character: str) -> str | None:
+    """What a digit, a fraction or an invisible character becomes. None for any other."""
+    match unicodedata.category(character):
+        case "Nd":
+            return str(int(character))
+        case "Cf":
+            return ""
+        case "No":  # NFKC would make 10² into 102, and 1½ into 11/2
+            return f" {character} "
+    return None
 
 
 def plain_digits(text: str, language: str | None) -> str:

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Callable
 from functools import cache, lru_cache
 
+from whisperq.scoring.text.digits import before_nfkc
+
 _OPTIONAL_MARKS = re.compile(
     "[\u0591-\u05c7]"  # Hebrew points and cantillation
     "|[\u0610-\u061a\u0640\u064b-\u065f\u0670\u06d6-\u06ed\u08d3-\u08ff]"  # Arabic vowel signs and tatweel
@@ -110,13 +112,8 @@ def without_umlauts(word: str) -> str:
 
 @cache
 def _plain_character(character: str) -> str:
-    match unicodedata.category(character):
-        case "Nd":
-            return str(int(character))
-        case "Cf":
-            return ""
-        case "No" if not "₀" <= character <= "₉":  # NFKC would make 10² into 102, and 1½ into 11/2
-            return f" {character} "
+    if not "₀" <= character <= "₉" and (plain := before_nfkc(character)) is not None:
+        return plain
     return "" if "\ufe00" <= character <= "\ufe0f" else character.translate(_SIGNS)
 
 

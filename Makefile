@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 READY := $(VENV)/.ready
+SOURCES := pyproject.toml constraints.txt $(wildcard whisperq/runtimes/onnx/native/source/*)
 PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 2 --dist loadgroup
 
 # The tests start hundreds of processes, and each would compile whisperq again.
@@ -44,8 +45,8 @@ format: $(READY)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(INSTALLED): $(SOURCES)
 	$(call install,.)
 
-$(READY): pyproject.toml constraints.txt
+$(READY): $(SOURCES)
 	$(call install,.[dev])

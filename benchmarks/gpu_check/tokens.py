@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from whisperq.audio.waveform import SAMPLE_RATE, Floats
-from whisperq.decoding import DEFAULT_FOLD, Decoded, Engine, Model, Options, Rules, Stopwatch, Window
+from whisperq.decoding import DEFAULT_FOLD, Decoded, Engine, Model, Options, Rules, Stopwatch, Thinning, Window
+from whisperq.decoding.merging import DEFAULT_MERGE
 from whisperq.runtimes.torch.loop import DeviceEngine, bucket_samples
 
 # In standard deviations of the logits. A token picked at random is about 4 behind.
@@ -23,14 +24,14 @@ _TOKENS = 30
 
 
 class CheckedEngine(Engine):
-    def __init__(self, engine: DeviceEngine, fold: int | None) -> None:
-        self.engine, self.fold, self.execution = engine, fold, engine.execution
+    def __init__(self, engine: DeviceEngine, thinning: Thinning) -> None:
+        self.engine, self.thinning, self.execution = engine, thinning, engine.execution
         self.regrets: list[float] = []
         self.results: list[Decoded] = []
 
     def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
-        results = self.engine.decode_once(windows, self.fold, options, watch)
-        samples = bucket_samples(windows, self.fold)  # so that both fold alike
+        results = self.engine.decode_once(windows, self.thinning, options, watch)
+        samples = bucket_samples(windows, self.thinning)  # so that both fold alike
         for window, result in zip(windows, results, strict=True):
             self._follow(replace(window, audio=np.pad(window.audio, (0, samples - len(window.audio)))), result, options)
         self.results += results
@@ -38,7 +39,7 @@ class CheckedEngine(Engine):
 
     def _follow(self, window: Window, result: Decoded, options: Options) -> None:
         engine, vocabulary = self.engine, self.engine.vocabulary
-        batch = engine.steps.start(engine.encode([window], self.fold, Stopwatch()))
+        batch = engine.steps.start(engine.encode([window], self.thinning, Stopwatch()))
         if window.language is None:
             logits = batch.step(np.array([[vocabulary.start]]))[0, 0]
             best, chosen = logits[list(vocabulary.languages.values())].max(), vocabulary.languages[result.language]
@@ -54,7 +55,8 @@ class CheckedEngine(Engine):
 
 
 def check_tokens(engine: DeviceEngine, audio: Floats, kind: str) -> dict[str, Any]:
-    checked = CheckedEngine(engine, DEFAULT_FOLD if kind in ("folded", "long") else None)
+    merge = DEFAULT_MERGE if kind == "folded" else None
+    checked = CheckedEngine(engine, Thinning(DEFAULT_FOLD if kind in ("folded", "long") else None, merge=merge))
     lengths = {"folded": (10, 4, 7), "long": (40, 33)}.get(kind, (29, 24, 27))  # seconds
     clips = [np.resize(np.roll(audio, -at * SAMPLE_RATE), own * SAMPLE_RATE) for at, own in enumerate(lengths)]
     timestamps, languages = kind == "timestamps", engine.vocabulary.languages

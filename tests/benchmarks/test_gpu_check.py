@@ -102,7 +102,7 @@ def lose_the_prefix(monkeypatch):
 )
 def test_a_faulty_loop_fails_even_the_most_lenient_check(monkeypatch, fault, kind):
     weights, vocabulary = load_model(check.SMALL, "fp8")
-    engine = DeviceEngine(build_engine(weights, vocabulary, Target.of("cpu")).steps, vocabulary, None, call)
+    engine = DeviceEngine(build_engine(weights, vocabulary, Target.of("cpu")).steps, vocabulary, call)
     fault(monkeypatch)
     assert not check_tokens(engine, check._audio(None, 10), kind)["passed"]
 

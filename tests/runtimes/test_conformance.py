@@ -15,6 +15,7 @@ from whisperq.options import Placement
 from whisperq.runtimes import EXPORTERS, RUNTIMES, Variant, open_model, place
 from whisperq.techniques.draft import Draft
 from whisperq.techniques.fold import Fold
+from whisperq.techniques.merge import Merge
 from whisperq.techniques.table import TECHNIQUES
 
 
@@ -61,7 +62,7 @@ def test_a_runtime_does_what_it_declares(runtime, variant, small_model, quantize
             tokens = model.transcribe(audio, "en", max_tokens=8, **asked).tokens
             assert model.checkpoint.vocabulary.is_timestamp(tokens[0])
 
-    examples = [Fold(16), Draft(small_model)]
+    examples = [Fold(16), Merge(50), Draft(small_model)]
     assert {type(example) for example in examples} == set(TECHNIQUES)
     assert isinstance(model.engine, GreedyEngine) or not runtime.steps
     for technique in examples:

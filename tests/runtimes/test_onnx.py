@@ -1,4 +1,4 @@
-"""Each kernel, held against compressed-tensors' own arithmetic on layers that llm-compressor saved."""
+"""Each stock kernel, held against compressed-tensors' own arithmetic on layers that llm-compressor saved."""
 
 from types import SimpleNamespace
 
@@ -13,10 +13,11 @@ from whisperq.checkpoint import Record, open_checkpoint
 from whisperq.checkpoint.schemes import Rounding, Scheme
 from whisperq.checkpoint.weights import Linear
 from whisperq.decoding.features import log_mel
-from whisperq.decoding.folding import lay_out
+from whisperq.decoding.folding import Thinning
 from whisperq.runtimes.onnx import deviations, session
 from whisperq.runtimes.onnx.graph import Graph
 from whisperq.runtimes.onnx.linear import Linears, kernel_for
+from whisperq.runtimes.onnx.opening import open_steps
 from whisperq.runtimes.onnx.whisper import build_probe
 from whisperq.runtimes.table import EXPORTERS
 
@@ -72,15 +73,17 @@ def test_a_mixture_with_an_emulated_layer_is_emulated(mixed):
     assert (execution.scheme, execution.kernels) == ("mixed", "emulated")
 
 
+@pytest.mark.parametrize("kernels", ["", "stock"])
 @pytest.mark.parametrize("scheme", ["float", "w8a8", "w4a16"])
-def test_the_number_of_threads_changes_no_bit(quantized, scheme):
+def test_the_number_of_threads_changes_no_bit(quantized, scheme, kernels, monkeypatch):
+    monkeypatch.setenv("WHISPERQ_KERNELS", kernels)
     checkpoint = open_checkpoint(quantized[scheme])
 
     def logits(threads):
-        steps = session.OnnxSteps(EXPORTERS["onnx"].bundle(checkpoint), checkpoint.shape, threads)
+        steps = open_steps(EXPORTERS["onnx"].bundle(checkpoint), checkpoint, threads)
         windows = []
         for samples in (19_200, 40_000, 80_000):  # how a kernel splits its work depends on the length
-            audio, layout = np.resize(babble(0), samples), lay_out(samples, 8)
+            audio, layout = np.resize(babble(0), samples), Thinning(8, merge=samples // 2000).lay_out(samples, 2)
             windows.append(steps.encode(log_mel(audio, checkpoint.shape.mels, layout.mel_frames), layout))
         batch = steps.start(windows)
         return [batch.step(np.full((3, new), 5)) for new in (4, 1)]
@@ -114,6 +117,7 @@ def test_only_seven_bits_fit_the_sixteen_bit_sums_of_avx2(bits, fits):
 
 
 def test_a_saturating_cpu_gets_seven_bits_and_says_so(small_w8a8, monkeypatch):
+    monkeypatch.setenv("WHISPERQ_KERNELS", "stock")
     monkeypatch.setattr(session, "safe_activation_bits", lambda probe: 7)
     assert "7-bit activations" in whisperq.load(small_w8a8).execution.deviations
     monkeypatch.setenv("WHISPERQ_ACTIVATION_BITS", "8")
@@ -145,8 +149,9 @@ def test_the_deviations_are_those_of_this_cpus_kernels(
     bundle = EXPORTERS["onnx"].bundle(checkpoint)
     monkeypatch.setattr(deviations, "platform", SimpleNamespace(machine=lambda: machine, system=lambda: "Linux"))
     monkeypatch.setattr(deviations, "cpu_features", lambda: features)
-    found = deviations.describe(bundle, Record.read(bundle), checkpoint.shape, 8)
-    assert (found.kernels, found.deviations) == (kernels, (*expected, "int8 head", "int8 token embedding"))
+    found = deviations.describe_stock(bundle, Record.read(bundle), checkpoint.shape, 8, "asked")
+    stock = "stock ONNX Runtime kernels (asked)"
+    assert (found.kernels, found.deviations) == (kernels, (*expected, "int8 head", "int8 token embedding", stock))
 
 
 def test_weights_stay_out_of_the_protobuf_so_its_limit_never_binds(small_model, tmp_path):

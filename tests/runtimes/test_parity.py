@@ -12,10 +12,12 @@ from whisperq.runtimes.transformers.engine import load_pretrained
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_every_shape_gives_transformers_logits_and_tokens(tmp_path, shape):
+def test_every_shape_gives_transformers_logits_and_tokens(tmp_path, shape, monkeypatch):
     folder = make_whisper(tmp_path, **SHAPES[shape])
     theirs = whisperq.load(folder, "transformers")
     ours = {runtime: whisperq.load(folder, runtime) for runtime in ("onnx", "torch")}
+    monkeypatch.setenv("WHISPERQ_KERNELS", "stock")
+    ours["stock"] = whisperq.load(folder, "onnx")
     reference, tokens = load_pretrained(theirs.checkpoint, torch.float32), [257, 40, 41, 42, 43, 44]
     for audio in (babble(0, 2), babble(1, 29.95), babble(2, 30)):
         features = torch.from_numpy(log_mel(audio, theirs.checkpoint.shape.mels))[None]

@@ -6,14 +6,14 @@ from operator import call
 import numpy as np
 import pytest
 import torch
-from helpers import SHAPES, TINY, babble, demo_audio, make_whisper, with_pauses
+from helpers import SHAPES, TINY, babble, demo_audio, make_whisper, slow, with_pauses
 from torch._dynamo.testing import CompileCounter
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
-from whisperq.decoding import Model, Options, Rules, Window, lay_out
+from whisperq.decoding import Model, Options, Rules, Thinning, Window
 from whisperq.evaluation import worker
 from whisperq.runtimes import Variant
 from whisperq.runtimes.torch.linear import Target
@@ -27,9 +27,11 @@ from whisperq.runtimes.torch.replay import Compiler
 H100 = Target(torch.device("meta"), (9, 0))
 
 
-def both_loops(folder, fold, run=call):
-    host = whisperq.load(folder, "torch", fold=fold)
-    return host, Model(DeviceEngine(host.engine.steps, host.checkpoint.vocabulary, fold, run), host.checkpoint)
+def both_loops(folder, fold, run=call, merge=None):
+    host = whisperq.load(folder, "torch", fold=fold, merge=merge)
+    engine = DeviceEngine(host.engine.steps, host.checkpoint.vocabulary, run)
+    engine.thinning = host.engine.thinning
+    return host, Model(engine, host.checkpoint)
 
 
 def outcomes(model, audios, language=None, **options):
@@ -37,9 +39,11 @@ def outcomes(model, audios, language=None, **options):
     return [(result.tokens, result.language, result.stop_reason) for result in results]
 
 
-@pytest.mark.parametrize(("shape", "fold"), [("large-v3", 16), ("distil.en", None)])
-def test_the_device_loop_equals_the_hosts(tmp_path, shape, fold):
-    host, device = both_loops(make_whisper(tmp_path, **SHAPES[shape], max_target_positions=70), fold)
+@pytest.mark.parametrize(
+    ("shape", "fold", "merge"), [("large-v3", 16, 50), ("distil.en", None, None), slow("base", None, 50)]
+)
+def test_the_device_loop_equals_the_hosts(tmp_path, shape, fold, merge):
+    host, device = both_loops(make_whisper(tmp_path, **SHAPES[shape], max_target_positions=70), fold, merge=merge)
     # Whole buckets, so that both fold alike. The sizes go up and down, since programs share their memory.
     for count, seconds, options in ((1, 5, {}), (9, 2.5, {"max_tokens": 11}), (2, 5, {"timestamps": True}), (1, 5, {})):
         audios, languages = [babble(seed, seconds) for seed in range(count)], ([None, "en", None] * 3)[:count]
@@ -91,7 +95,7 @@ def test_batch_sizes_share_a_few_shapes():
 def test_new_lengths_and_batch_sizes_compile_nothing_new(tmp_path):
     torch.compiler.reset()
     counter, folder = CompileCounter(), make_whisper(tmp_path, max_target_positions=80, encoder_layers=1)
-    (_, eager), (_, compiled) = (both_loops(folder, 16, run) for run in (call, Compiler(counter)))
+    (_, eager), (_, compiled) = (both_loops(folder, 16, run, 50) for run in (call, Compiler(counter)))
     options = {"timestamps": True, "max_tokens": 70}
     for count in (1, 2):
         audios = [babble(seed, 3) for seed in range(count)]
@@ -137,7 +141,8 @@ def test_a_cards_kernels_get_the_shapes_that_they_demand(quantized, scheme, kern
     # torch's rule for the int4 kernel reads an attribute that only a FakeTensor has.
     with FakeTensorMode(allow_non_fake_inputs=True) if scheme == "w4a16" else nullcontext():
         network, vocabulary = Network(checkpoint.weights, H100), checkpoint.vocabulary
-        program = Program(network, vocabulary, Store.of(network, rows, True), rows, lay_out(80_000, 16), call)
+        layout = Thinning(16, merge=50).lay_out(80_000, checkpoint.shape.encoder_layers)
+        program = Program(network, vocabulary, Store.of(network, rows, True), rows, layout, call)
         picker = Picker(network, vocabulary, timestamps=True)
         with Calls() as calls:
             program.encode()

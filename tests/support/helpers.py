@@ -11,7 +11,7 @@ import pytest
 
 from whisperq.audio.decode import load_audio
 from whisperq.decoding.features import log_mel
-from whisperq.decoding.folding import lay_out
+from whisperq.decoding.folding import Thinning
 from whisperq.system.files import shipped
 
 ROOT = Path(__file__).parents[2]
@@ -161,8 +161,9 @@ def write_recipe(path, modifier="QuantizationModifier", **arguments):
     return path
 
 
-def step_logits(model, audio, tokens, fold=None):
-    layout, steps = lay_out(len(audio), fold), model.engine.steps
+def step_logits(model, audio, tokens, fold=None, merge=None):
+    layout = Thinning(fold, merge=merge).lay_out(len(audio), model.checkpoint.shape.encoder_layers)
+    steps = model.engine.steps
     batch = steps.start([steps.encode(log_mel(audio, model.checkpoint.shape.mels, layout.mel_frames), layout)])
     # In two calls, so that the second meets a cache.
     return np.concatenate([batch.step(np.array([part]), len(part))[0] for part in (tokens[:3], tokens[3:])])

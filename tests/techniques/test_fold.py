@@ -3,10 +3,14 @@ import shutil
 import numpy as np
 import pytest
 import transformers
-from helpers import babble, step_logits
+from helpers import ROOT, babble, step_logits
 from made_up import baseline, errors_every, judged, variant
 
 import whisperq
+from whisperq.checkpoint import Record, open_checkpoint
+from whisperq.decoding import lay_out, sinks
+from whisperq.decoding.teacher_forcing import ForcedTranscript
+from whisperq.quantization import oneshot
 
 
 @pytest.mark.parametrize("runtime", ["onnx", "torch"])
@@ -40,3 +44,41 @@ def test_a_gain_from_folding_is_not_credited_to_quantization():
     assert row.error_delta == pytest.approx(0.05)  # against plain float, not against folded float
     assert row.verdict == "smaller-only" and not report.pays_off
     assert report.choices[0].suggested == "float+fold16" and "not from quantization" in report.recommendation
+
+
+@pytest.fixture(scope="module")
+def with_sinks(small_model, tmp_path_factory):
+    """A fine-tune whose first layer attends to two frames, which only their position embedding marks."""
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(small_model)
+    encoder, attention = model.model.encoder, model.model.encoder.layers[0].self_attn
+    encoder.embed_positions.weight.data.zero_()[[700, 1203], 0] = 300
+    for layer in encoder.layers:
+        layer.self_attn.q_proj.weight.data.zero_(), layer.self_attn.q_proj.bias.data.zero_()
+    attention.k_proj.weight.data.zero_()[[0, 64], 0], attention.q_proj.bias.data[[0, 64]] = 1, 8
+    model.save_pretrained(folder := shutil.copytree(small_model, tmp_path_factory.mktemp("sinks") / "model"))
+    return folder
+
+
+@pytest.mark.parametrize("runtime", ["onnx", "torch"])
+def test_a_fine_tunes_own_sinks_are_found_and_kept(with_sinks, runtime):
+    folded, audio = whisperq.load(with_sinks, runtime, fold=16), babble(0, 3)
+    assert folded.engine.thinning.sinks == (700, 1203)
+    transcript = ForcedTranscript.of(whisperq.load(with_sinks, runtime), audio, "en")
+    assert transcript.divergence(folded).millinats < 0.1 < transcript.divergence(folded, lay_out(48_000, 16)).millinats
+
+
+def test_sinks_are_measured_once_and_reach_calibration_checkpoints_and_exports(with_sinks, tmp_path, monkeypatch):
+    sinks.sinks_of(open_checkpoint(with_sinks))
+    monkeypatch.setattr(sinks, "find_sinks", lambda _: pytest.fail("measured again"))
+    seen, inputs = [], oneshot.folded_inputs
+    monkeypatch.setattr(oneshot, "folded_inputs", lambda *given: seen.append(given[-1]) or inputs(*given))
+    made = whisperq.quantize(with_sinks, "w8a8", out=tmp_path / "w8a8", calibration="demo", samples=1).folder
+    assert seen and all({700, 1203} <= set(layout.positions[layout.log_weights == 0]) for layout in seen)
+    export = whisperq.export(made, out=tmp_path / "export").folder
+    assert Record.read(made).sinks == Record.read(export).sinks == [700, 1203]
+    assert whisperq.load(export, fold=16).engine.thinning.sinks == (700, 1203)
+
+
+def test_a_released_export_folds_as_it_did_and_says_so(caplog):
+    assert whisperq.load(ROOT / "tests/release/stored/onnx", fold=16).engine.thinning.sinks == ()
+    assert "does not list its attention sinks" in caplog.text

@@ -42,6 +42,7 @@ class Record:
     format_version: int | None = None
     kind: str | None = None  # checkpoint or export
     scheme: str | None = None
+    sinks: list[int] | None = None  # frames of the padding that folding keeps whole
     # Of a checkpoint
     base_model: str | None = None
     base_revision: str | None = None

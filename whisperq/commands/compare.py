@@ -53,7 +53,8 @@ def compare(
 ) -> Report:
     """Leaves a checkpoint for each recipe in `out/<recipe>`, and the report in `out`.
 
-    Folding is tried where the runtime can; `fold=0` leaves it out. On a GPU the batch sizes are 1 and 32.
+    Folding is tried where the runtime can, and merging on top of it for float and the scheme that is usually fastest.
+    `fold=0` and `merge=0` leave them out. On a GPU the batch sizes are 1 and 32.
     Several runtimes, as a list or with commas, each get the recipes that they can hold.
     """
     # All that can be refused is refused first.

@@ -4,14 +4,16 @@ from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from whisperq.checkpoint import Checkpoint, open_checkpoint
+from whisperq.checkpoint import Checkpoint, Record, open_checkpoint
 from whisperq.checkpoint.output import check_output_folder, staged_folder
 from whisperq.data.readers.manifests import read_manifest
 from whisperq.decoding import Execution
+from whisperq.decoding.sinks import sinks_of
 from whisperq.errors import InputError, WhisperqError, did_you_mean
 from whisperq.options import ExportOptions, PathLike, Placement, takes_keywords
 from whisperq.runtimes import EXPORTERS, Variant, find_model, open_model, place
 from whisperq.system.files import sample_clip
+from whisperq.techniques.fold import Fold
 
 _UNLIKE, _ALIKE = 0.5, 0.8  # shares of characters in common
 
@@ -49,6 +51,8 @@ def export(
     check_output_folder(out, overwrite, [checkpoint.folder, model, base_model, options.calibration])
     with staged_folder(out) as stage:
         EXPORTERS[to].export(checkpoint, stage, options)
+        if EXPORTERS[to].supports(Fold):
+            replace(Record.read(stage), sinks=list(sinks_of(checkpoint))).write(stage)
         try:
             reloaded = open_model(replace(variant, model=open_checkpoint(stage)))
             text = reloaded.transcribe(sample_clip(), "en", max_tokens=64).text

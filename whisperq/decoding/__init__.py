@@ -2,7 +2,7 @@
 
 from whisperq.decoding.engine import Engine, Execution, Kernels, Steps
 from whisperq.decoding.features import log_mel
-from whisperq.decoding.folding import DEFAULT_FOLD, Layout, lay_out
+from whisperq.decoding.folding import DEFAULT_FOLD, Layout, Thinning, lay_out
 from whisperq.decoding.greedy import GreedyEngine
 from whisperq.decoding.model import Model
 from whisperq.decoding.rules import Rules

@@ -56,7 +56,10 @@ class Steps(Protocol):
     execution: Execution
 
     def encode(self, features: Floats, layout: Layout) -> Any:
-        """Runs the encoder on [mels, layout.mel_frames]. The result means something only to `start`."""
+        """Runs the encoder on [mels, layout.mel_frames]. The result is for `start`.
+
+        Its `log_weights` [n] tell `frame_spans` which stretch of the window each remaining frame stands for.
+        """
 
     def borrow(self, encoded: Any) -> Any:
         """The same, from what another model with this encoder made in this runtime."""

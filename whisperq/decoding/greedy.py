@@ -6,32 +6,36 @@ from typing import Any
 
 import numpy as np
 
+from whisperq.audio.waveform import Floats
 from whisperq.checkpoint import Shape, Vocabulary
 from whisperq.decoding.engine import Batch, Engine, Steps
 from whisperq.decoding.features import log_mel
-from whisperq.decoding.folding import lay_out
+from whisperq.decoding.folding import Layout, Thinning
 from whisperq.decoding.rules import Rules
 from whisperq.decoding.transcript import RUNAWAYS, Decoded, Options, Stopwatch, Window
 
 
 class GreedyEngine(Engine):
-    def __init__(self, steps: Steps, shape: Shape, vocabulary: Vocabulary, fold: int | None = None) -> None:
+    def __init__(self, steps: Steps, shape: Shape, vocabulary: Vocabulary) -> None:
         self.execution = steps.execution
         self.steps = steps
         self.shape = shape
         self.vocabulary = vocabulary
-        self.fold = fold
+        self.thinning = Thinning()
 
     def peak_memory_bytes(self) -> int | None:
         return self.steps.peak_memory_bytes()
 
     def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
-        results = self.decode_once(windows, self.fold, options, watch)
+        results = self.decode_once(windows, self.thinning, options, watch)
         for index, window in enumerate(windows):
-            if self.fold and self._went_wrong(results[index], options) and lay_out(len(window.audio), self.fold).folded:
-                [again] = self.decode_once([window], None, options, watch)
+            if self.thinning and self._went_wrong(results[index], options) and self.lay_out(window.audio).thinned:
+                [again] = self.decode_once([window], Thinning(), options, watch)
                 results[index] = replace(again, unfolded_again=True)
         return results
+
+    def lay_out(self, audio: Floats) -> Layout:
+        return self.thinning.lay_out(len(audio), self.shape.encoder_layers)
 
     def _went_wrong(self, result: Decoded, options: Options) -> bool:
         if result.stop_reason == "timeout" or len(result.tokens) == options.max_tokens:  # the caller's own limits
@@ -39,19 +43,19 @@ class GreedyEngine(Engine):
         return result.stop_reason in RUNAWAYS or not self.vocabulary.decode(result.tokens).strip()
 
     def decode_once(
-        self, windows: Sequence[Window], fold: int | None, options: Options, watch: Stopwatch
+        self, windows: Sequence[Window], thinning: Thinning, options: Options, watch: Stopwatch
     ) -> list[Decoded]:
-        encoded = self.encode(windows, fold, watch)
+        encoded = self.encode(windows, thinning, watch)
         with watch.stage("decoder"):
             batch = self.steps.start(encoded)
             return self._generate(batch, windows, options)
 
-    def encode(self, windows: Sequence[Window], fold: int | None, watch: Stopwatch) -> list[Any]:
+    def encode(self, windows: Sequence[Window], thinning: Thinning, watch: Stopwatch) -> list[Any]:
         # Each window is encoded alone: it is already a large product, and so nothing is padded.
         encoded = []
         for window in windows:
             with watch.stage("features"):
-                layout = lay_out(len(window.audio), fold)
+                layout = thinning.lay_out(len(window.audio), self.shape.encoder_layers)
                 features = log_mel(window.audio, self.shape.mels, layout.mel_frames)
             with watch.stage("encoder"):
                 encoded.append(self.steps.encode(features, layout))

@@ -9,7 +9,7 @@ import numpy as np
 
 from whisperq.audio.waveform import WINDOW_SAMPLES, Floats
 from whisperq.decoding.features import log_mel
-from whisperq.decoding.folding import Layout, lay_out
+from whisperq.decoding.folding import Layout
 from whisperq.decoding.greedy import GreedyEngine
 from whisperq.decoding.model import Model
 from whisperq.decoding.transcript import RUNAWAYS
@@ -56,7 +56,7 @@ class ForcedTranscript:
         return cls(audio, tokens, _log_probabilities(teacher, audio, tokens, len(text) + 1, None))
 
     def divergence(self, student: Model, layout: Layout | None = None) -> Divergence:
-        """`layout` replaces the student's own folding."""
+        """`layout` replaces the student's own."""
         found = _log_probabilities(student, self.audio, self.tokens, len(self.expected), layout)
         return compare_distributions(self.expected, found)
 
@@ -70,7 +70,7 @@ def compare_distributions(expected: Floats, found: Floats) -> Divergence:
 def _log_probabilities(model: Model, audio: Floats, tokens: list[int], keep: int, layout: Layout | None) -> Floats:
     engine = model.engine
     assert isinstance(engine, GreedyEngine)
-    layout = layout or lay_out(len(audio), engine.fold)
+    layout = layout or engine.lay_out(audio)
     encoded = engine.steps.encode(log_mel(audio, model.checkpoint.shape.mels, layout.mel_frames), layout)
     logits = engine.steps.start([encoded]).step(np.array([tokens]), keep)[0]
     logits = logits - logits.max(axis=1, keepdims=True)

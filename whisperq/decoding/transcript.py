@@ -59,7 +59,7 @@ class Decoded:
     tokens: tuple[int, ...]  # without the prefix and the end token
     language: str
     stop_reason: StopReason
-    unfolded_again: bool = False  # the folded attempt ran away or was empty
+    unfolded_again: bool = False  # the folded or merged attempt ran away or was empty
     drafting: Drafting | None = None
 
     def choices(self, end: int) -> tuple[int, ...]:
@@ -84,7 +84,7 @@ class Transcript:
     elapsed_s: float  # of the whole batch, where there was one
     stages_s: dict[str, float]  # features, encoder and decoder, as far as the runtime tells them apart
     windows: int
-    unfolded_windows: int  # decoded a second time, unfolded
+    unfolded_windows: int  # decoded a second time, neither folded nor merged
     retried_windows: int = 0  # looped, and were decoded again in shorter pieces
     drafting: Drafting | None = None
     choices: tuple[int, ...] = field(default=(), repr=False)  # every token picked, also in text that was heard again

@@ -1,7 +1,8 @@
 """What a reader has to know before trusting a report's figures."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -76,6 +77,18 @@ def notes_for(data: Data, scoring: Scoring, rows: Sequence[Row], lines: Sequence
         one_in = int(data.clips / Allowance().missed_runaways)
         notes.append(f"No clip ran away. A runaway rarer than 1 in {one_in:,} clips could have gone unseen.")
     return tuple(notes)
+
+
+def kernel_notes(rows: Sequence[Row], environment: Mapping[str, Any]) -> list[str]:
+    in_float32 = {runtime.name for runtime in ALL_RUNTIMES.values() if runtime.steps}
+    baselines = [row for row in rows if (row.scheme, row.device) == (FLOAT, "cpu") and row.runtime in in_float32]
+    quantized = any(row.scheme not in (FLOAT, "unknown") for row in rows)
+    if not (baselines and quantized and {"avx512_bf16", "bf16"} & set(environment.get("cpu_features") or ())):
+        return []
+    return [
+        "This CPU has bfloat16 instructions, which the float rows do not use: they compute in float32. A program that "
+        "uses them, such as OpenVINO, may run the float model faster, and quantization would gain less against it."
+    ]
 
 
 def transcript_notes(baseline: Comparison, fit: Fit) -> list[str]:

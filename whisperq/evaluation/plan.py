@@ -50,7 +50,8 @@ def place_all(
         own = choose_runtime(variant, placement)
         asked = [each.suggested() if suggest and own.supports(each) else each for each in variant.techniques]
         kept = [each for each in asked if own.supports(each) or not any(other.supports(each) for other in runtimes)]
-        return replace(variant, techniques=tuple(kept))
+        unasked = tuple(each.name for each in kept if each not in variant.techniques)
+        return replace(variant, techniques=tuple(kept), unasked=unasked)
 
     return [place(each if each.served else suited(each), placement, timed=True) for each in labelled(spread)]
 
@@ -69,6 +70,8 @@ def plan_rows(models: Sequence[Variant], current: Variant | None = None) -> list
     def add(variant: Variant, against: str | None, candidate: bool) -> str:
         if variant.name not in rows:
             timed = runtime_of(variant).prepare(variant)
+            for technique in variant.techniques:
+                technique.prepare(variant)
             rows[variant.name] = replace(variant, baseline=against, candidate=candidate, timed=timed)
         elif rows[variant.name].candidate != candidate:
             raise InputError(f"Two rows would be called '{variant.name}'. Give the variant another name: NAME=MODEL.")
@@ -93,6 +96,8 @@ def plan_rows(models: Sequence[Variant], current: Variant | None = None) -> list
         variant = replace(model, techniques=tuple(each for each in model.techniques if each.name in subset))
         if list(variant.settings) != subset or (subset and not rows[model.label].timed):  # it has no speed to show
             continue
+        if not _is_worth_trying(variant, [other for other in models if subset and rows[other.label].timed]):
+            continue
         if model is base or not model.candidate:
             like_baseline(variant)
             continue
@@ -106,3 +111,15 @@ def plan_rows(models: Sequence[Variant], current: Variant | None = None) -> list
             )
         add(current, plain, candidate=False)
     return list(rows.values())
+
+
+def _is_worth_trying(variant: Variant, timed: Sequence[Variant]) -> bool:
+    """Each technique doubles the rows, so some are tried unasked only where they may well give the fastest row."""
+    needed = {each.suggested_with for each in variant.techniques if each.name in variant.unasked} - {None}
+    if not needed <= variant.settings.keys():
+        return False
+    if not needed or variant.scheme == FLOAT:
+        return True
+    rivals = [other for other in timed if other.runtime == variant.runtime and other.scheme != FLOAT]
+    order = runtime_of(variant).fastest_schemes
+    return variant.label == min(rivals, key=lambda other: [*order, other.scheme].index(other.scheme)).label

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from whisperq.decoding.teacher_forcing import Divergence
-from whisperq.evaluation.notes import notes_for, transcript_notes
+from whisperq.evaluation.notes import kernel_notes, notes_for, transcript_notes
 from whisperq.evaluation.report import Data, Report
 from whisperq.evaluation.standing import could_be_picked, distinct_rows
 from whisperq.scoring import numbers
@@ -57,7 +57,7 @@ def score_run(
         environment=environment,
         data=data,
         scoring=scoring,
-        notes=(*transcript_notes(whole, fit), *notes_for(data, scoring, rows, lines)),
+        notes=(*transcript_notes(whole, fit), *notes_for(data, scoring, rows, lines), *kernel_notes(rows, environment)),
         variants=rows,
         lines=tuple(lines),
     )

@@ -13,6 +13,7 @@ from whisperq.checkpoint import FLOAT, HEAD, Checkpoint, open_checkpoint
 from whisperq.checkpoint.output import staged_folder
 from whisperq.checkpoint.record import CalibrationRecord, RecipeRecord, Record
 from whisperq.data.clip import ClipSet
+from whisperq.decoding.sinks import sinks_of
 from whisperq.errors import InputError, WhisperqError
 from whisperq.evaluation.report import Report
 from whisperq.options import PathLike, Placement
@@ -105,6 +106,8 @@ class Quantizer:
             record.calibration and (record.calibration.fingerprint, record.calibration.text) == wanted
         ):
             return False
+        if record.sinks is None:  # an earlier release calibrated it with the sinks folded away
+            return False
         made_from = record.base_digest, record.recipe and record.recipe.yaml, record.seed, record.versions
         with suppress(InputError):
             if made_from == (base.digest, recipe.text, self.seed, _versions()):
@@ -131,6 +134,7 @@ class Quantizer:
                 kind="checkpoint",
                 recipe=RecipeRecord(recipe.name, recipe.text),
                 scheme=saved.scheme,
+                sinks=list(sinks_of(base)),
                 digest=saved.digest,
                 calibration=_recorded(calibration) if calibration else None,
                 seed=self.seed,

@@ -13,12 +13,11 @@ import torch
 from torch.nn.functional import gelu
 
 from whisperq.audio.waveform import Floats
-from whisperq.decoding import lay_out, log_mel
+from whisperq.decoding import Layout, log_mel
 
 
-def folded_inputs(audio: Floats, tokens: Sequence[int], mels: int, fold: int | None) -> dict[str, torch.Tensor]:
+def folded_inputs(audio: Floats, tokens: Sequence[int], mels: int, layout: Layout) -> dict[str, torch.Tensor]:
     """One clip's arguments for a model that is `taking_folded_inputs`, with no batch dimension."""
-    layout = lay_out(len(audio), fold)
     return {
         "features": torch.from_numpy(log_mel(audio, mels, layout.mel_frames)),
         "rows": torch.from_numpy(layout.rows),

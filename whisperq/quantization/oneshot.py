@@ -8,7 +8,8 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from whisperq.checkpoint import Checkpoint
-from whisperq.decoding import DEFAULT_FOLD, log_mel
+from whisperq.decoding import DEFAULT_FOLD, lay_out, log_mel
+from whisperq.decoding.sinks import sinks_of
 from whisperq.errors import WhisperqError, first_line
 from whisperq.quantization.calibration import Example
 from whisperq.quantization.folded import folded_inputs, taking_folded_inputs
@@ -23,7 +24,8 @@ def run_oneshot(checkpoint: Checkpoint, recipe: Recipe, examples: Sequence[Examp
     model = _load_rounded(checkpoint)
     modifiers = build_modifiers(recipe.text)
     folded = bool(examples) and not recipe.stock
-    loader = DataLoader(_Examples(examples, checkpoint.shape.mels, folded), batch_size=1) if examples else None
+    sinks = sinks_of(checkpoint) if folded else None
+    loader = DataLoader(_Examples(examples, checkpoint.shape.mels, sinks), batch_size=1) if examples else None
     calibrated = [type(modifier).__name__ for modifier in modifiers if modifier.requires_calibration_data]
     # A second pass would hand each layer its quantized predecessor's output. GPTQ alone gains nothing from that.
     propagate = not folded or calibrated != ["GPTQModifier"]
@@ -57,18 +59,20 @@ def _load_rounded(checkpoint: Checkpoint) -> Any:
 
 
 class _Examples(Dataset):
-    def __init__(self, examples: Sequence[Example], mels: int, folded: bool) -> None:
+    def __init__(self, examples: Sequence[Example], mels: int, sinks: Sequence[int] | None) -> None:
+        """With no `sinks`, the windows are whole."""
         self._examples = examples
         self._mels = mels
-        self._folded = folded
+        self._sinks = sinks
 
     def __len__(self) -> int:
         return len(self._examples)
 
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
         example = self._examples[index]
-        if self._folded:
-            return folded_inputs(example.clip.audio(), example.tokens, self._mels, DEFAULT_FOLD)
+        if self._sinks is not None:
+            audio = example.clip.audio()
+            return folded_inputs(audio, example.tokens, self._mels, lay_out(len(audio), DEFAULT_FOLD, self._sinks))
         return {
             "input_features": torch.from_numpy(log_mel(example.clip.audio(), self._mels)),
             "decoder_input_ids": torch.tensor(example.tokens),

@@ -52,7 +52,7 @@ def estimate(shape: Shape, scheme: str, hardware: Hardware, size: int, tokens: i
     float_floor = sum(stage.floor_ms for stage in stages(shape, "float", hardware, size, [tokens] * size))
     step = decoder_step(shape, length=tokens)
     weights = round(weight_bytes(encoder_pass(shape), scheme, hardware) + weight_bytes(step, scheme, hardware))
-    cache = size * step.cache_values * value_bytes(hardware)
+    cache = size * step.cache_values * value_bytes(scheme, hardware)
     kernels = "native" if scheme != "fp8" or hardware.fp8_ops else "emulated" if hardware.cpu else "weight-only"
     fits = weights + cache < hardware.memory_bytes if hardware.memory_bytes else None
     return Estimate(scheme, size, kernels, encoder, decoder, floor, float_floor - floor, weights, cache, fits)

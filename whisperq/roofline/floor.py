@@ -31,23 +31,30 @@ class Stage:
     floor_ms: float
 
 
-def value_bytes(hardware: Hardware) -> int:
-    return 4 if hardware.cpu else 2
+def _all_integers(scheme: str, hardware: Hardware) -> bool:
+    """On a CPU, these schemes also have their attention and its cache in int8."""
+    return hardware.cpu and scheme in ("w8a8", "w8a16", "w4a16")
+
+
+def value_bytes(scheme: str, hardware: Hardware) -> int:
+    """In the attention caches"""
+    return 1 if _all_integers(scheme, hardware) else 4 if hardware.cpu else 2
 
 
 def weight_bytes(work: Work, scheme: str, hardware: Hardware) -> float:
-    wide = value_bytes(hardware)
-    other = 1 if hardware.cpu and scheme in ("w8a8", "w8a16", "w4a16") else wide  # the onnx runtime's int8 head
-    linear = wide if hardware.cpu and scheme == "fp8" else _WEIGHT_BYTES.get(scheme, wide)
-    return work.linear_weights * linear + work.other_weights * other
+    if hardware.cpu and scheme == "fp8":  # emulated
+        return 4 * (work.linear_weights + work.other_weights)
+    other = 0.5 if hardware.cpu else 2  # a CPU reads a 4-bit copy of the head
+    return work.linear_weights * _WEIGHT_BYTES.get(scheme, 2) + work.other_weights * other
 
 
 def stage(work: Work, scheme: str, hardware: Hardware, clips: float, repeats: int = 1) -> Stage:
     """`clips` go through together, and share one reading of the weights."""
-    integer = scheme == "w8a8" or (hardware.cpu and scheme in ("w8a16", "w4a16"))
-    rate = hardware.int8_ops if integer else (scheme == "fp8" and hardware.fp8_ops) or hardware.float_ops
-    compute = 1000 * repeats * clips * (work.linear_ops / rate + work.other_ops / hardware.float_ops)
-    moved = repeats * (weight_bytes(work, scheme, hardware) + clips * work.cache_values * value_bytes(hardware))
+    other_rate = hardware.int8_ops if _all_integers(scheme, hardware) else hardware.float_ops
+    rate = hardware.int8_ops if scheme == "w8a8" else (scheme == "fp8" and hardware.fp8_ops) or other_rate
+    compute = 1000 * repeats * clips * (work.linear_ops / rate + work.other_ops / other_rate)
+    cache = clips * work.cache_values * value_bytes(scheme, hardware)
+    moved = repeats * (weight_bytes(work, scheme, hardware) + cache)
     memory = 1000 * moved / hardware.bandwidth
     ops = repeats * clips * (work.linear_ops + work.other_ops)
     return Stage(

@@ -75,6 +75,8 @@ class Technique(Group):
     name: ClassVar[str]  # also that of the option that turns it on
     lossy: ClassVar[bool]  # it may change the text
     lacking: ClassVar[str]  # ends the sentence "The vllm runtime ..."
+    # Where `compare` tries it unasked, it does so only on top of this one, and only for float and the fastest scheme.
+    suggested_with: ClassVar[str | None] = None
 
     @property
     def setting(self) -> int | str | None:
@@ -93,6 +95,9 @@ class Technique(Group):
     def placed(self, variant: "Variant") -> Self:
         """With its defaults filled in. It refuses a variant that it cannot work for."""
         return self
+
+    def prepare(self, variant: "Variant") -> None:
+        """Does the slow work that processes can share."""
 
     @abstractmethod
     def apply(self, engine: GreedyEngine, variant: "Variant") -> GreedyEngine:
@@ -129,6 +134,7 @@ class Variant:
     baseline: str | None = None  # the name of the variant that it is judged against
     timed: bool = True  # its kernels are real, and not emulated
     current: bool = False  # what the user runs today
+    unasked: tuple[str, ...] = ()  # names of the techniques that `compare` suggested
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -11,10 +11,15 @@ from whisperq.scoring.verdict import Accuracy, Metric, Speed, Undecided, Verdict
 
 FORMAT_VERSION = 1
 PERCENTILES = (0, 5, 25, 50, 75, 95, 100)
-# Fields that version 1 has of its own, by their keys in `techniques` and `factors`
+# Fields of their own, by their keys in `techniques` and `factors`
 _OWN_FIELDS = {
-    "techniques": {"fold": "fold", "draft": "draft"},
-    "factors": {"fold": "fold_speedup", "draft": "draft_speedup", "quantization": "quantization_speedup"},
+    "techniques": {"fold": "fold", "merge": "merge", "draft": "draft"},
+    "factors": {
+        "fold": "fold_speedup",
+        "merge": "merge_speedup",
+        "draft": "draft_speedup",
+        "quantization": "quantization_speedup",
+    },
 }
 
 
@@ -163,7 +168,8 @@ class Row:
     device: str
     scheme: str
     techniques: dict[str, bool | int | str] = field(default_factory=dict)  # name -> setting
-    fold: int | None = None  # this and `draft` repeat `techniques`
+    fold: int | None = None  # this and the next two repeat `techniques`
+    merge: int | None = None
     draft: str | None = None
     draft_fold: int | None = None
     draft_size_bytes: int | None = None
@@ -203,7 +209,7 @@ class Row:
     numbers: Recall | None = None
     failures: Failures
     worst_clips: tuple[WorseClip, ...]
-    unfolded_again: int = 0  # clips that went wrong folded, and were decoded twice
+    unfolded_again: int = 0  # clips that went wrong folded or merged, and were decoded twice
     timed_clips: int | None = None  # fewer than all, where a cluster did the rest or the speed was settled sooner
     latency_ms: Spread | None
     latency_percentiles_ms: tuple[float, ...] | None  # at PERCENTILES
@@ -218,7 +224,8 @@ class Row:
     size_ratio: float | None
     speculation: Speculation | None = None
     factors: dict[str, float] = field(default_factory=dict)  # of `total_speedup`: by technique, and `quantization`
-    fold_speedup: float | None = None  # this and the next two repeat `factors`
+    fold_speedup: float | None = None  # this and the next three repeat `factors`
+    merge_speedup: float | None = None
     draft_speedup: float | None = None
     quantization_speedup: float | None = None
     # Against the row of --current, on the clips that both have

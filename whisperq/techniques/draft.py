@@ -61,9 +61,11 @@ class Draft(ReportedTechnique):
     def apply(self, engine: GreedyEngine, variant: Variant) -> GreedyEngine:
         [draft] = self.helpers
         pairing = Pairing.of(variant.checkpoint, draft)
-        proposer = runtime_of(variant).open(replace(variant, model=draft, techniques=()), pairing.shares_encoder)
+        own = replace(variant, model=draft, techniques=())
+        proposer = runtime_of(variant).open(own, pairing.shares_encoder)
         assert isinstance(proposer, GreedyEngine)
-        return SpeculativeEngine(engine, Fold(self.draft_fold).apply(proposer, variant), pairing)
+        fold = Fold(None if pairing.shares_encoder else self.draft_fold)
+        return SpeculativeEngine(engine, fold.apply(proposer, own), pairing)
 
     def row_fields(self, without: str) -> dict[str, Any]:
         return {"draft_fold": self.draft_fold, "draft_size_bytes": self.helpers[0].size_bytes, "undrafted": without}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from whisperq.decoding import DEFAULT_FOLD, GreedyEngine, lay_out
+from whisperq.decoding.sinks import sinks_of
 from whisperq.errors import check_not_negative
 from whisperq.options import option
 from whisperq.runtimes import Variant
@@ -32,8 +33,12 @@ class Fold(ReportedTechnique):
     def suggested(self) -> Self:
         return replace(self, fold=DEFAULT_FOLD) if self.fold is None else self
 
+    def prepare(self, variant: Variant) -> None:
+        sinks_of(variant.checkpoint)
+
     def apply(self, engine: GreedyEngine, variant: Variant) -> GreedyEngine:
-        engine.fold = self.fold
+        if self.setting:
+            engine.thinning = replace(engine.thinning, fold=self.fold, sinks=sinks_of(variant.checkpoint))
         return engine
 
     def encoder_frames(self, samples: int) -> int:
@@ -45,5 +50,5 @@ class Fold(ReportedTechnique):
 
     @staticmethod
     def remarks(row: Row) -> str:
-        count = row.unfolded_again
-        return f"{count} clip(s) went wrong folded and were decoded again; that time is counted." if count else ""
+        count, how = row.unfolded_again, "folded and merged," if row.merge else "folded"
+        return f"{count} clip(s) went wrong {how} and were decoded again; that time is counted." if count else ""

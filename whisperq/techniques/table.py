@@ -7,10 +7,12 @@ from whisperq.scoring.rows import Row
 from whisperq.techniques.base import ReportedTechnique
 from whisperq.techniques.draft import Draft
 from whisperq.techniques.fold import Fold
+from whisperq.techniques.merge import Merge
 
 # In the order in which they are applied, named in a row, and credited with a gain
 TECHNIQUES: tuple[type[ReportedTechnique], ...] = (
     Fold,
+    Merge,
     Draft,
 )
 Techniques = Annotated[tuple[Technique, ...], TECHNIQUES]  # as a job's parameter, it stands for all their options

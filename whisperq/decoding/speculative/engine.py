@@ -12,6 +12,7 @@ import numpy as np
 
 from whisperq.audio.waveform import Floats
 from whisperq.decoding.engine import Batch
+from whisperq.decoding.folding import Thinning
 from whisperq.decoding.greedy import GreedyEngine
 from whisperq.decoding.rules import NEAR_TIE, Rules
 from whisperq.decoding.speculative.pairing import Pairing
@@ -41,7 +42,8 @@ class _Sequence:
 
 class SpeculativeEngine(GreedyEngine):
     def __init__(self, target: GreedyEngine, draft: GreedyEngine, pairing: Pairing) -> None:
-        super().__init__(target.steps, target.shape, target.vocabulary, target.fold)
+        super().__init__(target.steps, target.shape, target.vocabulary)
+        self.thinning = target.thinning
         self.draft = draft
         self.pairing = pairing
         self.schedulers: dict[int, DraftScheduler] = defaultdict(DraftScheduler)  # by rows in the batch
@@ -50,14 +52,14 @@ class SpeculativeEngine(GreedyEngine):
             self.execution = replace(self.execution, deviations=deviations)
 
     def decode_once(
-        self, windows: Sequence[Window], fold: int | None, options: Options, watch: Stopwatch
+        self, windows: Sequence[Window], thinning: Thinning, options: Options, watch: Stopwatch
     ) -> list[Decoded]:
-        encoded = self.encode(windows, fold, watch)
+        encoded = self.encode(windows, thinning, watch)
         if self.pairing.shares_encoder:
             with watch.stage("encoder"):
                 heard = [self.draft.steps.borrow(window) for window in encoded]
         else:
-            heard = self.draft.encode(windows, self.draft.fold, watch)
+            heard = self.draft.encode(windows, self.draft.thinning, watch)
         with watch.stage("decoder"):
             target, draft = self.steps.start(encoded), self.draft.steps.start(heard)
             rules = Rules(self.vocabulary, self.shape.text_positions, options, windows[0])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from whisperq.audio.waveform import Floats
 from whisperq.checkpoint import Checkpoint, Record
-from whisperq.decoding import Decoded, Engine, GreedyEngine, Options, Stopwatch, Window
+from whisperq.decoding import Decoded, Engine, GreedyEngine, Options, Stopwatch, Thinning, Window
 from whisperq.decoding.features import WINDOW_FRAMES, log_mel
 from whisperq.runtimes.bundles import native_execution
 from whisperq.runtimes.executorch.program import PREPROCESSOR, Program, use_threads
@@ -30,9 +30,9 @@ class ProgramEngine(GreedyEngine):
 
     def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
         """One at a time: a program holds one clip's caches."""
-        return [self.decode_once([window], None, options, watch)[0] for window in windows]
+        return [self.decode_once([window], Thinning(), options, watch)[0] for window in windows]
 
-    def encode(self, windows: Sequence[Window], fold: int | None, watch: Stopwatch) -> list[Any]:
+    def encode(self, windows: Sequence[Window], thinning: Thinning, watch: Stopwatch) -> list[Any]:
         [window], steps = windows, self.steps
         with watch.stage("features"):
             if self._preprocessor:

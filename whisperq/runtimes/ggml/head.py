@@ -9,7 +9,8 @@ from torch import Tensor
 from whisperq.checkpoint import EMBEDDING, Checkpoint, Linear, Rounding, Scheme
 from whisperq.data.clip import ClipSet
 from whisperq.data.selection import selecting
-from whisperq.decoding import DEFAULT_FOLD, RUNAWAYS, Model
+from whisperq.decoding import DEFAULT_FOLD, RUNAWAYS, Model, Thinning
+from whisperq.decoding.sinks import sinks_of
 from whisperq.decoding.teacher_forcing import RUNAWAY_TOKENS
 from whisperq.options import PathLike
 from whisperq.rounding.gptq import gptq_4bit
@@ -30,7 +31,8 @@ def calibrated_table(checkpoint: Checkpoint, calibration: PathLike) -> tuple[Lin
 
 def head_inputs(checkpoint: Checkpoint, calibration: PathLike) -> tuple[Tensor, ClipSet]:
     """[tokens, width], as the quantized model transcribes the clips."""
-    engine: Any = build_engine(checkpoint.weights, checkpoint.vocabulary, Target.of("cpu"), DEFAULT_FOLD)
+    engine: Any = build_engine(checkpoint.weights, checkpoint.vocabulary, Target.of("cpu"))
+    engine.thinning = Thinning(DEFAULT_FOLD, sinks_of(checkpoint))
     seen: list[Tensor] = []
     engine.steps.network.decoder_norm.register_forward_hook(lambda _, __, output: seen.append(output.flatten(0, 1)))
     with selecting() as select:

@@ -1,13 +1,19 @@
-"""ONNX Runtime on a CPU: native int8 and int4 kernels, with no torch."""
+"""ONNX bundles on a CPU, with no torch: on whisperq's own kernels, or else on ONNX Runtime's."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from whisperq.checkpoint import Checkpoint, Record
 from whisperq.decoding import Engine, GreedyEngine
+from whisperq.errors import InputError
 from whisperq.options import ExportOptions
 from whisperq.runtimes.bundles import Exporter, write_export_record
+from whisperq.runtimes.onnx.deviations import BITS_VARIABLE, OWN_KERNELS, SEVEN_BITS, STOCK_KERNELS
+from whisperq.runtimes.onnx.native.library import KERNELS_VARIABLE
+from whisperq.runtimes.onnx.native.weights import INDEX
+from whisperq.runtimes.onnx.opening import FIRST_THAT_MERGES, GRAPH_VERSION, open_steps
 from whisperq.runtimes.variant import Variant
+from whisperq.system.files import write_json
 
 
 class OnnxRuntime(Exporter):
@@ -23,26 +29,45 @@ class OnnxRuntime(Exporter):
     def prepare(self, variant: Variant) -> bool:
         return "emulated" not in Record.read(self.bundle(variant.checkpoint)).details["kernels"]
 
-    def open(self, variant: Variant, borrows: bool = False) -> Engine:
-        from whisperq.runtimes.onnx.session import OnnxSteps
-
+    def check(self, variant: Variant) -> None:
         model = variant.checkpoint
-        steps = OnnxSteps(self.bundle(model), model.shape, variant.threads, borrows=borrows)
-        return GreedyEngine(steps, model.shape, model.vocabulary)
+        if (
+            "merge" in variant.settings
+            and model.export_target
+            and model.record.details["graph_version"] < FIRST_THAT_MERGES
+        ):
+            raise InputError(
+                f"{model.name} was exported by an earlier release, whose graphs cannot merge frames. "
+                "Export the checkpoint again, or drop --merge."
+            )
+
+    def open(self, variant: Variant, borrows: bool = False) -> Engine:
+        model = variant.checkpoint
+        return GreedyEngine(
+            open_steps(self.bundle(model), model, variant.threads, borrows), model.shape, model.vocabulary
+        )
 
     def environment_like(self, deviations: Sequence[str]) -> dict[str, str]:
-        return {"WHISPERQ_ACTIVATION_BITS": "7"} if "7-bit activations" in deviations else {}
+        variables = {BITS_VARIABLE: "7"} if SEVEN_BITS in deviations else {}
+        for deviation in deviations:
+            if deviation.startswith((OWN_KERNELS, STOCK_KERNELS)):
+                variables[KERNELS_VARIABLE] = deviation.removeprefix(OWN_KERNELS).split()[0]
+        return variables
 
     def export(self, checkpoint: Checkpoint, folder: Path, options: ExportOptions) -> None:
-        from whisperq.runtimes.onnx.session import GRAPH_VERSION
         from whisperq.runtimes.onnx.whisper import build_decoder, build_encoder, build_probe
 
-        kernels = build_encoder(checkpoint.weights, folder / "encoder.onnx")
-        decoder_kernels, embedding = build_decoder(checkpoint.weights, folder / "decoder.onnx")
+        encoder = build_encoder(checkpoint.weights, folder / "encoder.onnx")
+        decoder, embedding = build_decoder(checkpoint.weights, folder / "decoder.onnx")
+        index = {
+            "tensors": encoder.tensors | decoder.tensors,
+            "linears": encoder.linears.stored | decoder.linears.stored,
+        }
+        write_json(folder / INDEX, index)
         build_probe(folder / "probe.onnx")
         for name, content in checkpoint.side_files().items():
             (folder / name).write_bytes(content)
-        details = {"graph_version": GRAPH_VERSION, "kernels": sorted(kernels | decoder_kernels)}
+        details = {"graph_version": GRAPH_VERSION, "kernels": sorted(encoder.linears.kernels | decoder.linears.kernels)}
         details |= {"rounded_head": embedding.pop("rounded_head"), "embedding": embedding}
         files = ["encoder.onnx", "encoder.data", "cross.onnx", "decoder.onnx", "decoder.data"]
         sample = checkpoint.encoder_sample

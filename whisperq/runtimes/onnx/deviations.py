@@ -1,16 +1,49 @@
-"""What ONNX Runtime's kernels do beyond the checkpoint, on this CPU."""
+"""What the kernels do beyond the checkpoint, on this CPU."""
 
+import os
 import platform
 from pathlib import Path
 
 from whisperq.checkpoint import Record, Shape
 from whisperq.checkpoint.schemes import layer_schemes
 from whisperq.decoding import Execution, Kernels
+from whisperq.errors import InputError
 from whisperq.system.files import read_json
 from whisperq.system.machine import cpu_features
 
+BITS_VARIABLE = "WHISPERQ_ACTIVATION_BITS"
+SEVEN_BITS, OWN_KERNELS, STOCK_KERNELS = "7-bit activations", "kernels: whisperq's ", "stock ONNX Runtime kernels"
 
-def describe(folder: Path, record: Record, shape: Shape, activation_bits: int) -> Execution:
+
+def activation_bits(safe: int) -> int:
+    asked = os.environ.get(BITS_VARIABLE) or str(safe)
+    if asked not in ("7", str(safe)):
+        raise InputError(f"{BITS_VARIABLE} is {asked}, and this CPU can take 7 to {safe} bits. Unset it.")
+    return int(asked)
+
+
+def describe_native(folder: Path, record: Record, shape: Shape, bits: int, path: str) -> Execution:
+    schemes = layer_schemes(read_json(folder / "config.json"), shape.linears()).values()
+    quantized = record.details["kernels"] != ["float"]
+    deviations = {
+        SEVEN_BITS: quantized and bits == 7,
+        "decoder activations scaled by block, not by token": any(each.activations for each in schemes),
+        "activations rounded to int8 in blocks": any(not each.activations for each in schemes),
+        "int8 encoder attention": quantized,
+        "int8 cross-attention and cache": quantized,
+        **_of_the_head(record),
+        # The paths round alike only in float.
+        OWN_KERNELS + path: quantized,
+    }
+    return Execution("onnx", "cpu", str(record.scheme), "native", tuple(filter(deviations.get, deviations)))
+
+
+def _of_the_head(record: Record) -> dict[str, bool]:
+    embedding = record.details["embedding"]
+    return {"int8 head": record.details["rounded_head"], "int8 token embedding": embedding["type"] == "uint8"}
+
+
+def describe_stock(folder: Path, record: Record, shape: Shape, bits: int, reason: str) -> Execution:
     """MatMulNBits, the "blocks" and "int8-fused" kernel, is what differs between x86 and Arm."""
     kernels = record.details["kernels"]
     schemes = layer_schemes(read_json(folder / "config.json"), shape.linears()).values()
@@ -23,15 +56,15 @@ def describe(folder: Path, record: Record, shape: Shape, activation_bits: int) -
     kleidi = arm and not in_float  # Arm's own library takes the 4-bit layers
     by_block = set() if in_float else {False} if kleidi else {False, True}
     deviations = {
-        "7-bit activations": "int8" in kernels and activation_bits == 7,
+        SEVEN_BITS: "int8" in kernels and bits == 7,
         "decoder activations scaled by block, not by token": fused & by_block,
         "decoder activations not rounded": fused and in_float,
         "activations rounded to int8 in blocks": blocks & by_block,
         "4-bit layers' activations rounded to int8 by token": kleidi and True in blocks,
         "4-bit layers' scales cut to bfloat16": kleidi and True in blocks | fused,
-        "int8 head": record.details["rounded_head"],
-        "int8 token embedding": record.details["embedding"]["type"] == "uint8",
+        **_of_the_head(record),
         "quantized layers computed in float32": "emulated" in kernels,
+        f"{STOCK_KERNELS} ({reason})": "emulated" not in kernels,
     }
     kind: Kernels = "emulated" if "emulated" in kernels else "weight-only" if blocks and in_float else "native"
     applied = tuple(name for name, applies in deviations.items() if applies)

@@ -1,15 +1,16 @@
-"""This CPU's arithmetic rates and memory bandwidth, as ONNX Runtime's kernels reach them."""
+"""This CPU's arithmetic rates and memory bandwidth, as the better of ONNX Runtime's kernels and our own reach them."""
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import numpy as np
 
 from whisperq.runtimes.onnx.graph import Graph
+from whisperq.runtimes.onnx.native.library import Owned, Settings, Unavailable, choose_library
+from whisperq.runtimes.onnx.native.weights import pack_integers
 from whisperq.runtimes.onnx.session import open_session
 
 _SIDE = 1024  # large enough to be bound by arithmetic, small enough to stay in cache
@@ -27,7 +28,7 @@ def measuring_limits(threads: int) -> Iterator[Callable[[], tuple[float, float, 
             graph.output(build(graph, graph.input("x", x.dtype, list(x.shape))), "y")
             graph.save()
             session = open_session(Path(scratch) / f"{name}.onnx", threads)
-            return lambda: _fastest(session, x)
+            return lambda: _fastest(lambda: session.run(None, {"x": x}))
 
         def int8_product(graph: Graph, x: str) -> str:
             weights, one = graph.constant(rng.integers(-128, 128, (_SIDE, _SIDE)), np.int8), graph.floats(1)
@@ -40,13 +41,32 @@ def measuring_limits(threads: int) -> Iterator[Callable[[], tuple[float, float, 
         )
         streamed = np.ones((_STREAMED_BYTES // 4 // 65536, 65536), np.float32)
         read = timer("read", streamed, lambda graph, x: graph.op("ReduceMax", x, graph.ints(1)))
-        yield lambda: (2 * _SIDE**3 / int8(), 2 * _SIDE**3 / floats(), _STREAMED_BYTES / read())
+        own = _own_int8_product(threads, rng)
+        yield lambda: (2 * _SIDE**3 / min(int8(), own()), 2 * _SIDE**3 / floats(), _STREAMED_BYTES / read())
 
 
-def _fastest(session: Any, x: np.ndarray) -> float:
+def _own_int8_product(threads: int, rng: np.random.Generator) -> Callable[[], float]:
+    """On numbers as small as a model's mostly are, which AVX2 sums faster."""
+    try:
+        library = choose_library()
+    except Unavailable:
+        return lambda: np.inf
+    pool = Owned(library, "pool", threads)
+    weights, scales = rng.integers(-32, 32, (_SIDE, _SIDE), np.int8), np.ones((_SIDE, 1), np.float32)
+    matrix = pack_integers(library, pool, weights, scales, None, 8, row_scale=True)
+    x, out = rng.standard_normal((2, _SIDE, _SIDE + 16), np.float32)
+
+    def product() -> None:
+        settings = Settings(_SIDE, library.functions.wq_byte_bits(), 0, 0, pool.address)
+        library("product", settings, matrix, x, x.shape[1], _SIDE, out, out.shape[1], 0)
+
+    return lambda: _fastest(product)
+
+
+def _fastest(work: Callable[[], object]) -> float:
     times = []
     for _ in range(3):
         started = time.perf_counter()
-        session.run(None, {"x": x})
+        work()
         times.append(time.perf_counter() - started)
     return min(times)

@@ -1,7 +1,7 @@
 """A linear layer on the best kernel that can take the checkpoint's own integers and scales."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,8 @@ from onnx import TensorProto
 
 from whisperq.checkpoint.weights import Linear, join_layers
 from whisperq.errors import InputError
-from whisperq.runtimes.onnx.graph import Graph
+from whisperq.runtimes.onnx.graph import Graph, fits_float16
+from whisperq.runtimes.onnx.native.library import BLOCK
 
 Kernel = Literal["float", "int8", "int8-fused", "blocks", "emulated"]
 
@@ -54,24 +55,51 @@ class Linears:
         self._zero = graph.input("activation_zero", np.uint8, [])
         self._rounded: dict[tuple[str, float | None], tuple[str, str]] = {}
         self.kernels: set[Kernel] = set()
+        # How each layer lies in the data file, for our own kernels. None for one that they do not take.
+        self.stored: dict[str, dict[str, Any] | None] = {}
 
     def __call__(self, x: str, layer: Linear) -> str:
         kernel = kernel_for(layer, self._few_rows)
         self.kernels.add(kernel)
         graph = self._graph
-        bias = graph.floats(layer.bias) if layer.bias is not None else ""
+        bias = graph.floats(layer.bias, external=True) if layer.bias is not None else ""
         if kernel in ("blocks", "int8-fused"):
-            return self.blocks(x, layer, bias)[0]
+            product, values, scales = self.blocks(x, layer, bias)
+            self._note(layer, kernel, values=values, scales=scales, bias=bias)
+            return product
         if kernel == "int8":
-            product = self._int8(x, layer)
+            product, values, scales = self._int8(x, layer)
         else:
-            product = graph.op("MatMul", self._emulate_rounding(x, layer), graph.floats(layer.dequantized().T))
+            values, scales = graph.floats(layer.dequantized().T, external=True), ""
+            product = graph.op("MatMul", self._emulate_rounding(x, layer), values)
+        self._note(layer, kernel, values=values, scales=scales, bias=bias)
         return graph.op("Add", product, bias) if bias else product
+
+    def _note(self, layer: Linear, kernel: Kernel, **constants: str) -> None:
+        columns = layer.values.shape[1]
+        block = block_size(layer) if kernel in ("blocks", "int8-fused") else None
+        plain = layer.zero_points is None and layer.column_order is None and layer.input_scale is None
+        nibbles = block and layer.scheme and layer.scheme.weights.bits <= 4
+        stored = {name: self._graph.places.get(constant) for name, constant in constants.items()} | {
+            "bits": 32 if kernel == "float" else 4 if nibbles else 8,
+            "groups": columns // (block or columns),
+            "halves": kernel == "float" and fits_float16(layer.values),
+            "transposed": not block,
+            "row_scale": kernel != "blocks",
+            "part": 0,
+            "parts": 1,
+        }
+        self.stored[layer.name] = stored if plain and kernel != "emulated" and (block or BLOCK) >= BLOCK else None
 
     def joined(self, x: str, layers: Sequence[Linear]) -> str:
         """Several layers' outputs side by side: one product where they are stored alike."""
         outputs = [self(x, layer) for layer in join_layers(layers)]
-        return outputs[0] if len(outputs) == 1 else self._graph.op("Concat", *outputs, axis=-1)
+        if len(outputs) > 1:
+            return self._graph.op("Concat", *outputs, axis=-1)
+        whole = self.stored[layers[0].name]
+        for part, layer in enumerate(layers):
+            self.stored[layer.name] = whole and whole | {"part": part, "parts": len(layers)}
+        return outputs[0]
 
     def blocks(self, x: str, layer: Linear, bias: str = "") -> tuple[str, str, str]:
         """MatMulNBits. Returns (output, the constant with the integers, the constant with the scales)."""
@@ -89,7 +117,7 @@ class Linears:
         sizes = {"K": columns, "N": rows, "bits": bits, "block_size": block, "accuracy_level": 4}
         return graph.op("MatMulNBits", x, values, scales, zeros, "", bias, **sizes), values, stored_scales
 
-    def _int8(self, x: str, layer: Linear) -> str:
+    def _int8(self, x: str, layer: Linear) -> tuple[str, str, str]:
         # DynamicQuantizeMatMul would be one node, but it gives the whole tensor one scale. The scheme has one a row.
         graph = self._graph
         assert layer.scales is not None
@@ -102,8 +130,10 @@ class Linears:
                 unit = graph.op("Clip", graph.op("Div", x, peak), graph.floats(-128 / 127.5), graph.floats(1))
             self._rounded[x, layer.input_scale] = graph.op("QuantizeLinear", unit, self._step, self._zero), peak
         rounded, peak = self._rounded[x, layer.input_scale]
-        values, scales = graph.constant(layer.values.T, np.int8), graph.floats(layer.scales[:, 0])
-        return graph.op("Mul", graph.op("MatMulIntegerToFloat", rounded, values, self._step, scales, self._zero), peak)
+        values = graph.constant(layer.values.T, np.int8, external=True)
+        scales = graph.floats(layer.scales[:, 0], external=True)
+        product = graph.op("MatMulIntegerToFloat", rounded, values, self._step, scales, self._zero)
+        return graph.op("Mul", product, peak), values, scales
 
     def _row_peaks(self, x: str) -> str:
         graph = self._graph

@@ -2,7 +2,7 @@
 
 import mmap
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -13,19 +13,18 @@ from numpy.typing import NDArray
 from whisperq.audio.waveform import Floats
 from whisperq.checkpoint import Record, Shape
 from whisperq.decoding import Layout, Steps
-from whisperq.errors import InputError, first_line
+from whisperq.errors import first_line
 from whisperq.runtimes.bundles import unloadable
-from whisperq.runtimes.onnx.deviations import describe
+from whisperq.runtimes.onnx.deviations import activation_bits, describe_stock
+from whisperq.runtimes.onnx.embedding import Embedding
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
 import onnxruntime as ort
 
-# Names the graphs' inputs, outputs and arithmetic. Raise it when they change, and keep this able to run the old.
-GRAPH_VERSION = 1
 _MASKED = -1e30  # an attention score that softmax turns into zero
 
 
-def open_session(path: Path, threads: int, profile_to: Path | None = None) -> ort.InferenceSession:
+def open_session(path: Path, threads: int) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # errors arrive as exceptions
@@ -36,8 +35,6 @@ def open_session(path: Path, threads: int, profile_to: Path | None = None) -> or
     # Long enough to stay awake from one decoder step to the next. Unbounded, an idle session steals the cores.
     options.add_session_config_entry("session.intra_op.spin_duration_us", "500")
     options.add_session_config_entry("session.dynamic_block_base", "4")  # so that a slow core holds up no other
-    if profile_to:
-        options.enable_profiling, options.profile_file_prefix = True, str(profile_to / path.stem)
     try:
         return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # each of ONNX Runtime's status codes has a class of its own
@@ -69,23 +66,27 @@ class Encoded:
 
 class OnnxSteps(Steps):
     def __init__(
-        self, folder: Path, shape: Shape, threads: int, profile_to: Path | None = None, borrows: bool = False
+        self,
+        folder: Path,
+        record: Record,
+        shape: Shape,
+        embed: Embedding,
+        *,
+        threads: int,
+        reason: str,
+        borrows: bool = False,
     ) -> None:
-        """With `borrows`, the encoder's own layers are not loaded."""
-        record = Record.read(folder)
-        if record.details["graph_version"] > GRAPH_VERSION:
-            raise InputError(f"{folder} was exported by a newer whisperq. Upgrade it, or export the model again.")
-        bits = _activation_bits(folder)
-        self.shape = shape
-        self.execution = describe(folder, record, shape, bits)
+        """With `borrows`, the encoder's own layers are not loaded. `reason` says why our own kernels do not run."""
+        bits = activation_bits(safe_activation_bits(folder / "probe.onnx"))
+        self.shape, self.embed = shape, embed
+        self.execution = describe_stock(folder, record, shape, bits, reason)
         self.activations = activation_inputs(bits)
-        self.decoder = open_session(folder / "decoder.onnx", threads, profile_to)
-        self.encoder = open_session(folder / ("cross.onnx" if borrows else "encoder.onnx"), threads, profile_to)
-        self.embed = _Embedding(folder / "decoder.data", record.details["embedding"], shape)
+        self.decoder = open_session(folder / "decoder.onnx", threads)
+        self.encoder = open_session(folder / ("cross.onnx" if borrows else "encoder.onnx"), threads)
 
     def encode(self, features: Floats, layout: Layout) -> Encoded:
         heads = self.shape.encoder_heads
-        channel = (1, len(layout.positions), heads, int(layout.folded))
+        channel = (1, len(layout.positions), heads, int(layout.thinned))
         inputs = {
             "features": features[None],
             "rows": layout.rows,
@@ -93,13 +94,24 @@ class OnnxSteps(Steps):
             "query_channel": np.full(channel, (self.shape.width // heads) ** 0.5, np.float32),
             "key_channel": np.full(channel, layout.log_weights[:, None, None], np.float32),
         }
-        hidden, *cross = self.encoder.run(None, inputs | self.activations)
-        return Encoded(cross, layout.log_weights, hidden)
+        if not any(layout.merges):
+            hidden, *cross = self.encoder.run(self._outputs(), inputs | self.activations)
+            return Encoded(cross, layout.log_weights, hidden)
+        inputs |= {"merges": np.array(layout.merges, np.int64), "speech": np.array([layout.speech], np.int64)}
+        key_channel, hidden, *cross = self.encoder.run(
+            ["merged_key_channel", *self._outputs()], inputs | self.activations
+        )
+        return Encoded(cross, key_channel[0, :, 0, 0].copy(), hidden)
 
-    def borrow(self, encoded: Encoded) -> Encoded:
-        inputs = self.activations | {"hidden": encoded.hidden}
+    def _outputs(self) -> list[str]:
+        layers = range(self.shape.decoder_layers)
+        return ["hidden", *(f"cross_{part}{index}" for index in layers for part in ("key", "value"))]
+
+    def borrow(self, encoded: Any) -> Encoded:
+        hidden = encoded.hidden.reshape(1, -1, self.shape.width)  # it may come from our own kernels
+        inputs = self.activations | {"hidden": hidden}
         needed = {value.name: inputs[value.name] for value in self.encoder.get_inputs()}
-        return replace(encoded, cross=self.encoder.run(None, needed))
+        return Encoded(self.encoder.run(None, needed), encoded.log_weights, hidden)
 
     def start(self, encoded: list[Encoded]) -> "OnnxBatch":
         return OnnxBatch(self, encoded)
@@ -178,30 +190,3 @@ def _stack(encoded: list[Encoded]) -> tuple[list[Floats], Floats]:
         for index, array in enumerate(encoded.pop().cross):
             cross[index, len(encoded), :, : array.shape[2]] = array[0]
     return list(cross), bias
-
-
-class _Embedding:
-    """Reads rows from the file that the head came from, so the table takes no memory of its own."""
-
-    def __init__(self, path: Path, table: dict[str, Any], shape: Shape) -> None:
-        rows, width = shape.vocabulary, shape.width
-        self._values = np.asarray(np.memmap(path, table["type"], "r", table["offset"], (rows, width)))
-        self._scales = None
-        if table["type"] == "uint8":
-            blocks = (rows, width // table["block"], 1)
-            self._scales = np.asarray(np.memmap(path, np.float16, "r", table["scales_offset"], blocks))
-
-    def __call__(self, tokens: NDArray[np.int64]) -> Floats:
-        values = self._values[tokens].astype(np.float32)
-        if self._scales is None:
-            return values
-        scales = self._scales[tokens]
-        return ((values.reshape(*scales.shape[:-1], -1) - 128) * scales).reshape(values.shape)
-
-
-def _activation_bits(folder: Path) -> int:
-    safe = safe_activation_bits(folder / "probe.onnx")
-    asked = os.environ.get("WHISPERQ_ACTIVATION_BITS") or str(safe)
-    if asked not in ("7", str(safe)):
-        raise InputError(f"WHISPERQ_ACTIVATION_BITS is {asked}, and this CPU can take 7 to {safe} bits. Unset it.")
-    return int(asked)

@@ -6,24 +6,31 @@ from typing import Any
 
 import numpy as np
 
+from whisperq.audio.waveform import Floats
 from whisperq.checkpoint import EMBEDDING
 from whisperq.checkpoint.weights import Weights, round_rows
 from whisperq.runtimes.onnx.graph import Graph
-from whisperq.runtimes.onnx.linear import Kernel, Linears, block_size
+from whisperq.runtimes.onnx.linear import Linears, block_size
+from whisperq.runtimes.onnx.merge import merge_frames
 
 _CACHES = ("key", "value")
 
 
-class _Builder:
+class Builder:
     def __init__(self, weights: Weights, path: Path, few_rows: bool) -> None:
         self.weights = weights
         self.shape = weights.shape
         self.graph = Graph(path)
         self.linears = Linears(self.graph, few_rows)
+        self.tensors: dict[str, dict[str, Any]] = {}  # where all but the linear layers lie in the data file
+        self._values: dict[str, str] = {}
 
-    def tensor(self, name: str) -> str:
-        values = self.weights.floats(name)
-        return self.graph.compact(values)[0] if values.ndim > 1 else self.graph.floats(values)
+    def tensor(self, name: str, values: Floats | None = None) -> str:
+        if name not in self._values:
+            graph, values = self.graph, self.weights.floats(name) if values is None else values
+            value, constant = graph.compact(values) if values.ndim > 1 else [graph.floats(values, external=True)] * 2
+            self._values[name], self.tensors[name] = value, graph.places[constant]
+        return self._values[name]
 
     def linear(self, x: str, name: str) -> str:
         return self.linears(x, self.weights.linear(name))
@@ -43,7 +50,7 @@ class _Builder:
             graph.op("Slice", padded, *map(graph.ints, (first, end, 1, stride)))
             for first, end in enumerate((-2, -1, np.iinfo(np.int32).max))
         )
-        matrix = graph.compact(kernel.transpose(2, 1, 0).reshape(-1, len(kernel)))[0]
+        matrix = self.tensor(f"{name}.weight", kernel.transpose(2, 1, 0).reshape(-1, len(kernel)))
         product = graph.op("MatMul", graph.op("Concat", *taps, axis=2), matrix)
         return graph.op("Add", product, self.tensor(f"{name}.bias"))
 
@@ -57,22 +64,37 @@ class _Builder:
         return self.graph.op("Reshape", x, self.graph.ints(0, 0, heads, self.shape.width // heads))
 
 
-def build_encoder(weights: Weights, path: Path) -> set[Kernel]:
+def build_encoder(weights: Weights, path: Path) -> Builder:
     """One window in; every decoder layer's cross-attention keys and values out, each [1, heads, n, head size].
 
     `key_channel` and `query_channel` carry folding's ln K. An attention bias would take ONNX Runtime off its
     blocked attention kernel, so the term rides as one more channel of each head: ln K in the keys, and the
     inverse of the score's scale in the queries. Unfolded, the channel has no width.
 
+    `merges` has the number of frames to merge before each layer and before the last norm, among the first `speech`.
+    Both may be left out. `merged_key_channel` then has each remaining frame's ln(size).
+
     `cross.onnx` is the last part alone, for a draft that takes the `hidden` states of its target's encoder.
     """
-    build = _Builder(weights, path, few_rows=False)
+    build = Builder(weights, path, few_rows=False)
     graph, shape = build.graph, weights.shape
     heads = shape.encoder_heads
     x = graph.input("features", np.float32, [1, shape.mels, "frames"])
     rows = graph.input("rows", np.int64, ["n"])
     positions = graph.input("positions", np.int64, ["n"])
     channels = [graph.input(f"{part}_channel", np.float32, [1, "n", heads, "extra"]) for part in ("query", "key")]
+    merges = graph.optional_input("merges", np.zeros(shape.encoder_layers + 1, np.int64))
+    speech = graph.optional_input("speech", np.zeros(1, np.int64))
+
+    def merged(index: int, norm: str, x: str, speech: str) -> list[str]:
+        graph.scope, count = "merging", graph.op("Gather", merges, graph.ints(index))
+        state = [x, *channels]
+        state = graph.only_if(
+            graph.op("Greater", count, graph.ints(0)),
+            state,
+            lambda: merge_frames(graph, build.norm(x, norm), *state, speech=speech, count=count),
+        )
+        return [state[0], graph.op("Sub", speech, count), *state[1:]]
 
     graph.scope = "convolutions"
     x = graph.op("Transpose", x, perm=[0, 2, 1])
@@ -83,6 +105,7 @@ def build_encoder(weights: Weights, path: Path) -> set[Kernel]:
 
     for index in range(shape.encoder_layers):
         layer = f"model.encoder.layers.{index}"
+        x, speech, *channels = merged(index, f"{layer}.self_attn_layer_norm", x, speech)
         graph.scope = "self-attention"
         normed = build.norm(x, f"{layer}.self_attn_layer_norm")
         # Three products of one rounded input: at this size a joined product gains nothing, and splitting it copies.
@@ -96,6 +119,8 @@ def build_encoder(weights: Weights, path: Path) -> set[Kernel]:
         x = graph.op("Add", x, build.linear(attended, f"{layer}.self_attn.out_proj"))
         x = build.feed_forward(x, layer)
 
+    x, speech, *channels = merged(shape.encoder_layers, "model.encoder.layer_norm", x, speech)
+    key_channel = graph.op("Identity", channels[1])
     graph.scope = "cross-attention"
     graph.output(build.norm(x, "model.encoder.layer_norm"), "hidden")
     for index in range(shape.decoder_layers):
@@ -103,17 +128,18 @@ def build_encoder(weights: Weights, path: Path) -> set[Kernel]:
             projected = build.linear("hidden", f"model.decoder.layers.{index}.encoder_attn.{part}_proj")
             by_head = build.by_head(projected, shape.decoder_heads)
             graph.output(graph.op("Transpose", by_head, perm=[0, 2, 1, 3]), f"cross_{name}{index}")
+    graph.output(key_channel, "merged_key_channel")  # last, so that the other outputs keep their places
     graph.save()
     graph.save_after("hidden", path.with_name("cross.onnx"))
-    return build.linears.kernels
+    return build
 
 
-def build_decoder(weights: Weights, path: Path) -> tuple[set[Kernel], dict[str, Any]]:
+def build_decoder(weights: Weights, path: Path) -> tuple[Builder, dict[str, Any]]:
     """Any number of new tokens in, as embeddings; logits out. Also returns where the token embedding is stored.
 
     The caller binds each `past` and its `present` to one buffer, so a step writes its keys and values in place.
     """
-    build = _Builder(weights, path, few_rows=True)
+    build = Builder(weights, path, few_rows=True)
     graph, shape = build.graph, weights.shape
     heads, head_size = shape.decoder_heads, shape.width // shape.decoder_heads
     x = graph.input("embeddings", np.float32, ["batch", "new", shape.width])
@@ -151,10 +177,10 @@ def build_decoder(weights: Weights, path: Path) -> tuple[set[Kernel], dict[str, 
     logits, embedding = _head(build, build.norm(graph.op("Gather", x, kept, axis=1), "model.decoder.layer_norm"))
     graph.output(logits, "logits")
     graph.save()
-    return build.linears.kernels, embedding
+    return build, embedding
 
 
-def _head(build: _Builder, x: str) -> tuple[str, dict[str, Any]]:
+def _head(build: Builder, x: str) -> tuple[str, dict[str, Any]]:
     """The head stays row-major, so that a tied embedding can be read from the same bytes of the data file."""
     graph, weights = build.graph, build.weights
     head = weights.head()
@@ -163,19 +189,21 @@ def _head(build: _Builder, x: str) -> tuple[str, dict[str, Any]]:
     rounded = round_rows(head, gcd(weights.shape.width, 256)) if integers and head.scheme is None else None
     if rounded and block_size(rounded):
         logits, values, scales = build.linears.blocks(x, rounded)
-        table = {"type": "uint8", "offset": graph.offsets[values], "scales_offset": graph.offsets[scales]}
-        table |= {"block": block_size(rounded)}
+        table = {"type": "uint8", "offset": graph.places[values]["offset"], "block": block_size(rounded)}
+        table |= {"scales_offset": graph.places[scales]["offset"]}
+        build.tensors |= {"head": graph.places[values], "head_scales": graph.places[scales]}
     elif weights.tied:
         values = graph.constant(head.values, external=True)
         logits = graph.op("FusedMatMul", x, values, transB=1)
-        table = {"type": "float32", "offset": graph.offsets[values]}
+        table = {"type": "float32", "offset": graph.places[values]["offset"]}
+        build.tensors["head"] = graph.places[values]
     else:
         logits, table = build.linears(x, head), {}
 
     rounded_head = table.get("type") == "uint8"
     if not weights.tied:
         values = graph.constant(weights.floats(f"{EMBEDDING}.weight"), external=True)
-        table = {"type": "float32", "offset": graph.offsets[values]}
+        table = {"type": "float32", "offset": graph.places[values]["offset"]}
     return logits, {**table, "rounded_head": rounded_head}
 
 

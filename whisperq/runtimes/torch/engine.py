@@ -16,19 +16,17 @@ from whisperq.runtimes.torch.replay import Compiler
 from whisperq.runtimes.torch.steps import TorchSteps
 
 
-def build_engine(
-    weights: Weights, vocabulary: Vocabulary, target: Target, fold: int | None = None, borrows: bool = False
-) -> GreedyEngine:
+def build_engine(weights: Weights, vocabulary: Vocabulary, target: Target, borrows: bool = False) -> GreedyEngine:
     network, execution = Network(weights, target, borrows), describe(weights, target)
     if target.device.type != "cuda":
-        return GreedyEngine(TorchSteps(network, execution), weights.shape, vocabulary, fold)
+        return GreedyEngine(TorchSteps(network, execution), weights.shape, vocabulary)
     compiles = execution.kernels != "emulated" and os.environ.get("WHISPERQ_COMPILE") != "0"
     if compiles:
         choose_kernels(network, weights)
         torch.cuda.empty_cache()  # what the races took is no part of the model's peak memory
         torch.cuda.reset_peak_memory_stats(target.device)
     steps = TorchSteps(network, with_kernel_names(execution, network))
-    return DeviceEngine(steps, vocabulary, fold, Compiler("inductor") if compiles else call)
+    return DeviceEngine(steps, vocabulary, Compiler("inductor") if compiles else call)
 
 
 def with_kernel_names(execution: Execution, network: Network) -> Execution:

@@ -11,7 +11,7 @@ import torch
 
 from whisperq.audio.waveform import SAMPLE_RATE, WINDOW_SAMPLES
 from whisperq.checkpoint import Vocabulary
-from whisperq.decoding import GreedyEngine, Rules, lay_out
+from whisperq.decoding import GreedyEngine, Rules, Thinning
 from whisperq.decoding.transcript import SETUP, Decoded, Options, Stopwatch, Window
 from whisperq.runtimes.torch.network import Run
 from whisperq.runtimes.torch.picking import Picker
@@ -19,7 +19,7 @@ from whisperq.runtimes.torch.program import DETECT, Program, Store
 from whisperq.runtimes.torch.replay import Recorder, Work
 from whisperq.runtimes.torch.steps import TorchSteps, wait_for
 
-_BUCKET_SAMPLES = 5 * SAMPLE_RATE // 2  # a folded window keeps its padding whole up to a multiple of this
+_BUCKET_SAMPLES = 5 * SAMPLE_RATE // 2  # a folded or merged window counts as speech up to a multiple of this
 _PREFIX_MULTIPLE = 4
 _SHORTEST_SPAN = 64  # of the positions that self-attention reads; it doubles as the text grows
 _STEPS_BETWEEN_CHECKS = 8
@@ -31,8 +31,8 @@ def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-def bucket_samples(windows: Sequence[Window], fold: int | None) -> int:
-    return round_up(max(len(window.audio) for window in windows), _BUCKET_SAMPLES) if fold else WINDOW_SAMPLES
+def bucket_samples(windows: Sequence[Window], thinning: Thinning) -> int:
+    return round_up(max(len(window.audio) for window in windows), _BUCKET_SAMPLES) if thinning else WINDOW_SAMPLES
 
 
 def bucket_rows(count: int) -> int:
@@ -43,16 +43,16 @@ def bucket_rows(count: int) -> int:
 class DeviceEngine(GreedyEngine):
     """A batch keeps its shape, so here a finished sequence costs until the batch ends."""
 
-    def __init__(self, steps: TorchSteps, vocabulary: Vocabulary, fold: int | None, run: Run) -> None:
-        super().__init__(steps, steps.network.shape, vocabulary, fold)
+    def __init__(self, steps: TorchSteps, vocabulary: Vocabulary, run: Run) -> None:
+        super().__init__(steps, steps.network.shape, vocabulary)
         self._network, self.run, self._device = steps.network, run, steps.network.target.device
         self._pickers = {timestamps: Picker(steps.network, vocabulary, timestamps) for timestamps in (False, True)}
         self._store: Store | None = None
-        self._programs: dict[tuple[int, int], tuple[Program, dict[Piece, Work]]] = {}  # by rows and samples
+        self._programs: dict[tuple[int, int, Thinning], tuple[Program, dict[Piece, Work]]] = {}  # rows, samples
 
     @torch.no_grad()
     def decode_once(
-        self, windows: Sequence[Window], fold: int | None, options: Options, watch: Stopwatch
+        self, windows: Sequence[Window], thinning: Thinning, options: Options, watch: Stopwatch
     ) -> list[Decoded]:
         rules = Rules(self.vocabulary, self.shape.text_positions, options, windows[0])
         prefixes = torch.tensor([self._prefix(rules, window) for window in windows])
@@ -64,11 +64,11 @@ class DeviceEngine(GreedyEngine):
         while len(writes) < rules.max_tokens:  # a span at a time, since this is in every call's latency
             span = self._span(begin + len(writes))
             writes += [(Program.step, picker, span)] * (min(span - begin + 1, rules.max_tokens) - len(writes))
-        key = bucket_rows(len(windows)), bucket_samples(windows, fold)
+        key = bucket_rows(len(windows)), bucket_samples(windows, thinning), thinning
         needed = dict.fromkeys([(Program.encode,), *detect, *writes])
         if key not in self._programs or not needed.keys() <= self._programs[key][1].keys():
             with watch.stage(SETUP):
-                self._set_up(*key, fold, list(needed))
+                self._set_up(*key, list(needed))
         program, recorded = self._programs[key]
 
         with watch.stage("features"):
@@ -92,18 +92,19 @@ class DeviceEngine(GreedyEngine):
     def _span(self, length: int) -> int:
         return min(max(_SHORTEST_SPAN, 1 << (length - 1).bit_length()), self.shape.text_positions)
 
-    def _set_up(self, rows: int, samples: int, fold: int | None, pieces: Sequence[Piece]) -> None:
-        layout, old = lay_out(samples, fold), (self._store.rows, self._store.widened) if self._store else (0, False)
-        if self._store is None or rows > old[0] or layout.folded > old[1]:
+    def _set_up(self, rows: int, samples: int, thinning: Thinning, pieces: Sequence[Piece]) -> None:
+        layout = thinning.lay_out(samples, self.shape.encoder_layers)
+        old = (self._store.rows, self._store.widened) if self._store else (0, False)
+        if self._store is None or rows > old[0] or layout.thinned > old[1]:
             self._programs, self._store = {}, None  # first, so that two stores are never held at once
             torch.cuda.empty_cache()
             self._record = Recorder(self._device)  # a memory pool ends with its last graph
-            self._store = Store.of(self._network, max(rows, old[0]), bool(fold) or old[1])
-        if (rows, samples) not in self._programs:
+            self._store = Store.of(self._network, max(rows, old[0]), bool(thinning) or old[1])
+        if (rows, samples, thinning) not in self._programs:
             program = Program(self._network, self.vocabulary, self._store, rows, layout, self.run)
             self._fill_features(program, [])  # the FFT plans for each batch size
-            self._programs[rows, samples] = program, {}
-        program, recorded = self._programs[rows, samples]
+            self._programs[rows, samples, thinning] = program, {}
+        program, recorded = self._programs[rows, samples, thinning]
         for piece in pieces:
             if piece not in recorded:
                 program.tokens.zero_()

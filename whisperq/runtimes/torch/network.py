@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from math import sqrt
 from operator import call
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -14,14 +16,30 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from whisperq.audio.waveform import WINDOW_SAMPLES
 from whisperq.checkpoint import EMBEDDING
 from whisperq.checkpoint.weights import Weights, join_layers
+from whisperq.decoding import Layout
 from whisperq.decoding.features import HOP, N_FFT, mel_matrix
 from whisperq.runtimes.torch.linear import Target, make_linear
+from whisperq.runtimes.torch.merge import merge_frames
 
 Cache = list[Tensor]  # one for each decoder layer: [key and value, batch, heads, n, head size]
 Embedded = tuple[Tensor, Tensor, Tensor, Tensor]  # of the tokens, of their positions, the positions, the causal mask
 Run = Callable[..., Any]  # calls a function with some arguments, as it is or compiled
 
 FOLD_CHANNELS = 8  # the fast attention kernels take heads whose size is a multiple of this
+
+
+@dataclass(frozen=True)
+class Frames:
+    """A layout, on the device"""
+
+    layout: Layout
+    rows: Tensor
+    positions: Tensor
+    sizes: Tensor  # in float32
+
+    @classmethod
+    def of(cls, layout: Layout, target: Target) -> "Frames":
+        return cls(layout, *map(target.put, (layout.rows, layout.positions, np.exp(layout.log_weights).round())))
 
 
 class _Part(nn.Module):
@@ -57,10 +75,10 @@ class Projections(nn.Module):
 
 
 def widen(projected: Tensor, log_weights: Tensor | None) -> Tensor:
-    """Keys and values with folding's ln K [n] in further channels, since a mask would rule out Flash attention."""
+    """Keys and values with ln(size) [batch, n] in further channels, since a mask would rule out Flash attention."""
     if log_weights is None:
         return projected
-    further = functional.pad(log_weights[:, None].expand(-1, FOLD_CHANNELS), (projected.shape[-1], 0))
+    further = functional.pad(log_weights[:, None, :, None].expand(-1, -1, -1, FOLD_CHANNELS), (projected.shape[-1], 0))
     return functional.pad(projected, (0, FOLD_CHANNELS)) + further  # unlike a concatenation, it compiles to one kernel
 
 
@@ -182,22 +200,25 @@ class Network(_Part):
         return (torch.maximum(level, level.amax(dim=(1, 2), keepdim=True) - 8) + 4) / 4
 
     def encode(
-        self,
-        features: Tensor,
-        rows: Tensor,
-        positions: Tensor,
-        mask: Tensor | None = None,
-        log_weights: Tensor | None = None,
-        run: Run = call,
-    ) -> Tensor:
-        """The hidden states. Folding's ln K comes as a `mask` [1, 1, 1, n], or as `log_weights` [n] for `widen`."""
+        self, features: Tensor, frames: Frames, widens: bool = False, run: Run = call
+    ) -> tuple[Tensor, Tensor | None]:
+        """The hidden states, and their ln(size) [batch, n]. That reaches attention by `widen`, or else as a mask."""
         x = functional.gelu(functional.conv1d(features.to(self.conv1.dtype), self.conv1, self.bias1, padding=1))
         x = functional.gelu(functional.conv1d(x, self.conv2, self.bias2, stride=2, padding=1))
-        x = x.transpose(1, 2).index_select(1, rows)
-        update = functional.embedding(positions.expand(len(x), -1), self.audio_positions)
-        for block in self.encoder:
-            x, update = run(EncoderBlock.forward, block, x, update, mask, log_weights)
-        return self.encoder_norm(_clamped_sum(x, update))
+        x = x.transpose(1, 2).index_select(1, frames.rows)
+        update = functional.embedding(frames.positions.expand(len(x), -1), self.audio_positions)
+        layout, speech, sizes = frames.layout, frames.layout.speech, frames.sizes.repeat(len(x), 1)
+        log_weights = sizes.log().to(x.dtype) if layout.thinned else None
+        for index, block in enumerate([*self.encoder, None]):
+            if count := layout.merges_before(index):
+                x = _clamped_sum(x, update)
+                normed = (block.attention_norm if block else self.encoder_norm)(x)
+                x, sizes = merge_frames(x, normed, sizes, speech, count)
+                update, log_weights, speech = torch.zeros_like(x), sizes.log().to(x.dtype), speech - count
+            if block:
+                mask = None if widens or log_weights is None else log_weights[:, None, None]
+                x, update = run(EncoderBlock.forward, block, x, update, mask, log_weights if widens else None)
+        return self.encoder_norm(_clamped_sum(x, update)), log_weights
 
     def project(self, hidden: Tensor, cross: Cache, log_weights: Tensor | None = None, run: Run = call) -> None:
         """Fills the cross-attention cache."""

@@ -9,9 +9,8 @@ from torch import Tensor
 from whisperq.checkpoint import ENCODER_POSITIONS, Vocabulary
 from whisperq.decoding import Layout
 from whisperq.decoding.features import WINDOW_FRAMES
-from whisperq.runtimes.torch.network import Embedded, Network, Run
+from whisperq.runtimes.torch.network import Embedded, Frames, Network, Run
 from whisperq.runtimes.torch.picking import Picker
-from whisperq.runtimes.torch.steps import layout_tensors
 
 DETECT = -1  # in a prefix, where the model is to choose the language
 
@@ -49,11 +48,10 @@ class Program:
     ) -> None:
         shape, device = network.shape, network.target.device
         self._network, self._run, self._start = network, run, vocabulary.start
-        self._rows, self._positions, bias = layout_tensors(layout, network)
-        self._log_weights = bias.flatten().detach() if layout.folded else None
+        self._frames = Frames.of(layout, network.target)
         self._languages = torch.tensor(list(vocabulary.languages.values()), dtype=torch.int64, device=device)
         self._past = [_view(memory, network.cache_shape(rows, shape.text_positions)) for memory in store.past]
-        cross = network.cache_shape(rows, len(layout.positions), layout.folded)
+        cross = network.cache_shape(rows, len(layout.positions) - sum(layout.merges), layout.thinned)
         self._cross = [_view(memory, cross) for memory in store.cross]
         self.features = _view(store.features, (rows, shape.mels, layout.mel_frames))
         self._places = torch.arange(shape.text_positions, device=device)
@@ -71,8 +69,8 @@ class Program:
         self._highest.zero_()
 
     def encode(self) -> None:
-        network, log_weights = self._network, self._log_weights
-        hidden = network.encode(self.features, self._rows, self._positions, None, log_weights, self._run)
+        network = self._network
+        hidden, log_weights = network.encode(self.features, self._frames, widens=True, run=self._run)
         network.project(hidden, self._cross, log_weights, self._run)
         torch._foreach_zero_(self._past)  # a masked NaN from an earlier batch would still spread
 

@@ -1,5 +1,7 @@
 """The network driven one step at a time by the shared greedy loop. Nothing here is compiled."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -8,17 +10,18 @@ from torch.nn import functional
 
 from whisperq.audio.waveform import Floats
 from whisperq.decoding import Execution, Layout
-from whisperq.runtimes.torch.network import Network, without_cudnn_attention
+from whisperq.runtimes.torch.network import Frames, Network, without_cudnn_attention
 from whisperq.system.machine import peak_memory_bytes
 
-Encoded = tuple[list[Tensor], Tensor, Tensor]  # the cross-attention cache, its bias [1, 1, 1, n], hidden states
 
+class Encoded(NamedTuple):
+    cross: list[Tensor]
+    bias: Tensor  # [1, 1, 1, n]
+    hidden: Tensor
 
-def layout_tensors(layout: Layout, network: Network) -> tuple[Tensor, Tensor, Tensor]:
-    """(rows, positions, bias)"""
-    target = network.target
-    bias = target.put(layout.log_weights[None, None, None], target.dtype)
-    return target.put(layout.rows), target.put(layout.positions), bias
+    @property
+    def log_weights(self) -> Floats:
+        return self.bias.flatten().float().cpu().numpy()
 
 
 class TorchSteps:
@@ -29,12 +32,12 @@ class TorchSteps:
     @torch.no_grad()
     def encode(self, features: Floats, layout: Layout) -> Encoded:
         network = self.network
-        rows, positions, bias = layout_tensors(layout, network)
         given = network.target.put(features[None])
         # Each folded window has a length of its own, and cuDNN would plan for each.
         with without_cudnn_attention(), torch.backends.cudnn.flags(enabled=False):
-            hidden = network.encode(given, rows, positions, bias if layout.folded else None)
-        return self.borrow(([], bias, hidden))
+            hidden, log_weights = network.encode(given, Frames.of(layout, network.target))
+        bias = hidden.new_zeros(hidden.shape[:2]) if log_weights is None else log_weights
+        return self.borrow(Encoded([], bias[:, None, None], hidden))
 
     @torch.no_grad()
     def borrow(self, encoded: Encoded) -> Encoded:
@@ -42,7 +45,7 @@ class TorchSteps:
         cross = [bias.new_empty(network.cache_shape(1, bias.shape[3])) for _ in network.decoder]
         network.project(hidden, cross)
         wait_for(bias.device)
-        return cross, bias, hidden
+        return Encoded(cross, bias, hidden)
 
     def start(self, encoded: list[Encoded]) -> "TorchBatch":
         return TorchBatch(self.network, encoded)

@@ -1,0 +1,128 @@
+"""Whole models on the CPU kernels: against the stock graphs, from damaged files, and where the kernels are missing."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import ROOT, babble, edit_json, make_whisper, step_logits
+from kernels import runnable_paths
+
+import whisperq
+from whisperq.runtimes.onnx.native import compiler, library
+from whisperq.runtimes.table import RUNTIMES
+
+TOKENS = [257, 40, 41, 42, 43, 44]
+pytestmark = pytest.mark.skipif(not runnable_paths(), reason="the kernels were not built")
+
+
+@pytest.fixture(autouse=True)
+def _first_path(monkeypatch):
+    monkeypatch.setenv("WHISPERQ_KERNELS", runnable_paths()[0])
+
+
+@pytest.mark.parametrize("scheme", ["float", "w8a8", "w4a16"])
+def test_every_path_is_about_as_near_to_float_as_the_stock_graphs(quantized, scheme, monkeypatch):
+    def logits(folder, kernels):
+        monkeypatch.setenv("WHISPERQ_KERNELS", kernels)
+        model = whisperq.load(folder)
+        assert kernels == "stock" or not any("stock" in each for each in model.execution.deviations)
+        return step_logits(model, babble(0, 2), TOKENS, fold=16)
+
+    exact = logits(quantized["float"], "stock")
+    allowed = 1.4 * np.std(logits(quantized[scheme], "stock") - exact) + 1e-4
+    for path in runnable_paths():
+        assert np.std(logits(quantized[scheme], path) - exact) < allowed, path
+
+
+def test_what_goes_beyond_the_scheme_is_listed_and_can_be_asked_of_another_machine(small_w8a8):
+    deviations = whisperq.load(small_w8a8).execution.deviations
+    assert {"int8 encoder attention", "int8 cross-attention and cache", "int8 head"} <= set(deviations)
+    assert RUNTIMES["onnx"].environment_like(deviations)["WHISPERQ_KERNELS"] == runnable_paths()[0]
+
+
+def test_a_batch_and_several_callers_change_no_token(small_w8a8):
+    model, audios = whisperq.load(small_w8a8, fold=16, threads=2), [babble(at, 1 + at / 3) for at in range(14)]
+    alone = [model.transcribe(audio).tokens for audio in audios]
+    assert len(set(alone)) > 1
+    assert [result.tokens for result in model.transcribe_batch(audios)] == alone
+    with ThreadPoolExecutor(3) as pool:
+        assert [result.tokens for result in pool.map(model.transcribe, audios)] == alone
+
+
+def test_a_step_past_the_cache_is_refused(small_model):
+    with pytest.raises(IndexError, match="do not fit"):
+        step_logits(whisperq.load(small_model), babble(0), [40] * 49, fold=16)
+
+
+@pytest.fixture(scope="module")
+def exported(small_w8a8, tmp_path_factory):
+    return whisperq.export(small_w8a8, out=tmp_path_factory.mktemp("native") / "export").folder
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"bits": 4},
+        {"bits": 7},
+        {"groups": 0},
+        {"groups": 4},
+        {"part": 1},
+        {"parts": 2},
+        {"transposed": False},
+        {"values": None},
+        {"values": {"offset": 2**40}},
+        {"values": {"offset": -4}},
+        {"scales": {"offset": 1}},
+        {"scales": {"count": 3}},
+        {"bias": {"type": "int8"}},
+        {"values": {"file": "../encoder.data"}},
+    ],
+    ids=str,
+)
+def test_an_index_that_does_not_fit_never_reaches_a_kernel(exported, tmp_path, change):
+    folder = shutil.copytree(exported, tmp_path / "export")
+    index = json.loads((folder / "tensors.json").read_text())
+    layer = index["linears"]["model.encoder.layers.0.fc1"]
+    layer |= {key: layer[key] | value if isinstance(value, dict) else value for key, value in change.items()}
+    edit_json(folder / "tensors.json", **index)
+    with pytest.raises(whisperq.InputError, match=r"tensors.json cannot be loaded .*fc1.*Export it again"):
+        whisperq.load(folder)
+
+
+@pytest.mark.parametrize("change", [{"encoder_ffn_dim": 512}, {"max_target_positions": 448}, {"num_mel_bins": 128}])
+def test_a_config_that_does_not_fit_never_reaches_a_kernel(exported, tmp_path, change):
+    edit_json(shutil.copytree(exported, tmp_path / "export") / "config.json", **change)
+    with pytest.raises(whisperq.InputError, match="does not fit the model"):
+        whisperq.load(tmp_path / "export")
+
+
+def test_without_the_kernels_the_stock_graphs_run_and_say_why(exported, tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", str(tmp_path / "no-compiler"))
+    assert "portable" in compiler.compile_all(tmp_path) and not list(tmp_path.iterdir())
+    monkeypatch.setattr(library, "library_file", lambda path: compiler.library_file(path, tmp_path))
+    with pytest.raises(whisperq.InputError, match=r"WHISPERQ_KERNELS asks for .* not built"):
+        whisperq.load(exported)
+    monkeypatch.delenv("WHISPERQ_KERNELS")
+    model = whisperq.load(exported, fold=16, merge=50)
+    assert model.transcribe(babble(0), max_tokens=3).windows == 1
+    assert "stock ONNX Runtime kernels (whisperq's own were not built" in model.execution.deviations[-1]
+
+
+def test_kernels_from_other_sources_are_not_used(monkeypatch):
+    monkeypatch.setattr(library, "source_digest", lambda: "newer")
+    with pytest.raises(library.Unavailable, match="reinstall"):
+        library.Library(compiler.library_file("portable"), "portable")
+
+
+def test_a_path_that_this_cpu_lacks_is_refused(exported, monkeypatch):
+    monkeypatch.setenv("WHISPERQ_KERNELS", next(path for path in compiler.PATHS if path not in runnable_paths()))
+    with pytest.raises(whisperq.InputError, match=r"On this CPU it can be .*portable or stock"):
+        whisperq.load(exported)
+
+
+def test_models_that_the_kernels_do_not_take_say_so(tmp_path):
+    narrow = make_whisper(tmp_path, encoder_attention_heads=4, decoder_attention_heads=4)
+    assert "do not take this model's sizes" in whisperq.load(narrow).execution.deviations[-1]
+    assert "export it again" in whisperq.load(ROOT / "tests/release/stored/onnx").execution.deviations[-1]

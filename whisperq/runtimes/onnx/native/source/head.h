@@ -1,0 +1,107 @@
+// The head. A 4-bit copy scores every token, and all that could matter are scored again against the stored rows.
+#pragma once
+#include "layers.h"
+
+// A token is scored again if, this many standard errors higher, it would be within this many nats of the best.
+constexpr float ERRORS = 6, NATS = 9;
+
+struct Head {
+    int vocabulary, width;
+    const void* stored;   // [vocabulary][width]: float, or bytes offset by 128
+    const float* scales;  // [vocabulary][width / block], for bytes
+    int block;
+    // Tokens from here on are always exact: the end, the languages and the times, among which rules may force a choice.
+    int text;
+    const uint8_t* barred;  // [text]: a rule may forbid it, so it cannot stand as the best
+    Matrix rough;
+    std::vector<float> mean, spread;  // of each channel; `rough` holds the rows less the one, over the other
+    std::vector<float> errors;        // of each rough row: its root mean square
+
+    template <class Take> INLINE void read(int token, Take take) const {
+        if (!scales) {
+            for (int at = 0; at < width; at += LANES) take(at, load((const float*)stored + size_t(token) * width + at));
+            return;
+        }
+        const uint8_t* row = (const uint8_t*)stored + size_t(token) * width;
+        const float* scale = scales + size_t(token) * (width / block);
+        for (int first = 0; first < width; first += block, scale++)
+            for (int at = first; at < first + block; at += LANES) take(at, to_floats(load_bytes(row + at) - 128) * *scale);
+    }
+
+    float exact(int token, const float* x) const {
+        Floats sums = {}, others = {};  // two chains, to hide the latency
+        read(token, [&](int at, Floats own) { std::swap(sums, others), sums = multiply_add(own, load(x + at), sums); });
+        return total(sums + others);
+    }
+
+    void measure_channels() {
+        const int stride = divide_up(text, 2048), count = divide_up(text, stride);
+        mean.assign(width, 0), spread.assign(width, 0);
+        for (int token = 0; token < text; token += stride)
+            read(token, [&](int at, Floats own) { store(&mean[at], load(&mean[at]) + own / float(count)); });
+        for (int token = 0; token < text; token += stride)
+            read(token, [&](int at, Floats own) { own -= load(&mean[at]), store(&spread[at], load(&spread[at]) + own * own); });
+        for (float& own : spread) own = std::sqrt(own / count + TINY);
+    }
+
+    void round_panel(int panel, float* row) {
+        clear_panel(rough, panel);
+        std::fill_n(rough.reach + panel * rough.blocks(), rough.blocks(), BLOCK / 2 * 8 * 8);
+        for (int token = panel * PANEL; token < std::min(text, (panel + 1) * PANEL); token++) {
+            read(token, [&](int at, Floats own) { store(row + at, (own - load(&mean[at])) / load(&spread[at])); });
+            const float scale = rough.scale(token, 0) = larger(largest_magnitude(row, width) / 7.49f, TINY);
+            Floats squares = {};
+            for (int first = 0; first < width; first += BLOCK) {
+                Ints whole[VECTORS];
+                uint8_t nibbles[BLOCK];
+                UNROLL for (int at = 0; at < VECTORS; at++) {
+                    Floats value = load(row + first + at * LANES) * (1 / scale), error = value - nearest(value);
+                    whole[at] = (to_ints(value) & 15) ^ 8, squares = multiply_add(error, error, squares);
+                }
+                UNROLL for (int at = 0; at < VECTORS; at += 4) store_bytes(nibbles + at * LANES, whole + at);
+                place_block(rough, token, first / BLOCK, nibbles);
+            }
+            errors[token] = scale * std::sqrt(total(squares) / width);
+        }
+    }
+
+    void prepare(Pool& pool) {
+        measure_channels();
+        rough = Matrix(Kind::NIBBLE, text, width);
+        errors.resize(text);
+        pool.run(rough.panels(), [&](int panel) { round_panel(panel, Buffer<float>(width)); });
+    }
+
+    // Each row of `logits` has room for a panel more than the vocabulary.
+    void score(const Settings& settings, View x, int rows, View logits) const {
+        Sheet scaled(rows, width);
+        std::vector<float> shifts(rows), doubts(rows), floors(rows);
+        for (int row = 0; row < rows; row++) {
+            Floats shift = {}, squares = {};
+            for (int at = 0; at < width; at += LANES) {
+                Floats value = load(x[row] + at) * load(&spread[at]);
+                store(scaled[row] + at, value);
+                shift += load(x[row] + at) * load(&mean[at]), squares += value * value;
+            }
+            shifts[row] = total(shift), doubts[row] = ERRORS * std::sqrt(total(squares));
+        }
+        Input(scaled, rows, settings, true).share({&rough}, logits);
+        settings.pool->run(rows, [&](int row) {
+            float* own = logits[row];
+            int best = -1;
+            float top = -INFINITY;
+            for (int token = 0; token < text; token++)
+                if (own[token] > top && !barred[token]) top = own[best = token];
+            floors[row] = best < 0 ? -INFINITY : exact(best, x[row]) - NATS - shifts[row];
+        });
+        const int parts = 2 * settings.pool->size();
+        settings.pool->run(rows * parts, [&](int task) {
+            const int row = task / parts, part = task % parts, special = vocabulary - text;
+            const float shift = shifts[row], doubt = doubts[row], floor = floors[row];
+            float* own = logits[row];
+            for (int token = int64_t(text) * part / parts, end = int64_t(text) * (part + 1) / parts; token < end; token++)
+                own[token] = own[token] + doubt * errors[token] < floor ? own[token] + shift : exact(token, x[row]);
+            for (int token = text + special * part / parts; token < text + special * (part + 1) / parts; token++) own[token] = exact(token, x[row]);
+        });
+    }
+};

@@ -1,0 +1,168 @@
+"""Whisper on the kernels: a call for each encoder layer, and two for a step of the decoder."""
+
+import mmap
+from ctypes import c_void_p
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from whisperq.audio.waveform import Floats
+from whisperq.checkpoint import ENCODER_POSITIONS, HEAD, Shape, Vocabulary
+from whisperq.decoding import Execution, Layout, Steps
+from whisperq.decoding.merging import SINK_RATIO
+from whisperq.runtimes.onnx.embedding import Embedding
+from whisperq.runtimes.onnx.native.library import WIDEST_PANEL, Attention, Layer, Library, Norm, Owned, Settings
+from whisperq.runtimes.onnx.native.weights import StoredWeights, pack_floats
+
+_GELU = 2  # of `Finish`
+
+
+@dataclass(frozen=True)
+class Encoded:
+    heard: Owned  # every decoder layer's cross-attention keys and values
+    log_weights: Floats  # [n]
+    hidden: Floats  # [n, width]
+
+
+class NativeSteps(Steps):
+    def __init__(
+        self,
+        library: Library,
+        stored: StoredWeights,
+        shape: Shape,
+        vocabulary: Vocabulary,
+        embed: Embedding,
+        execution: Execution,
+        *,
+        threads: int,
+        byte_bits: int,
+        integer_attention: bool,
+        borrows: bool = False,
+    ) -> None:
+        """With `borrows`, the encoder's own layers are not loaded."""
+        self.library, self.shape, self.embed, self.execution = library, shape, embed, execution
+        self._stored, self._sizes, self._kept = stored, shape.linears(), list[Any]()
+        self._pool = Owned(library, "pool", threads)
+        self.settings = Settings(shape.width, byte_bits, integer_attention, shape.text_positions, self._pool.address)
+        self._encoder = [self._layer("encoder", index) for index in range(0 if borrows else shape.encoder_layers)]
+        self._encoder_norm = self._norm("model.encoder.layer_norm")
+        self._convolutions = [self._convolution(at, size) for at, size in ((1, shape.mels), (2, shape.width))]
+        self._places = stored.array("model.encoder.embed_positions.weight", (ENCODER_POSITIONS, shape.width))
+        self.text_places = stored.floats("model.decoder.embed_positions.weight", shape.text_positions, shape.width)
+        layers = [self._layer("decoder", index) for index in range(shape.decoder_layers)]
+        self.decoder = (Layer * len(layers))(*layers)
+        self.head = (self._norm("model.decoder.layer_norm"), *self._head(vocabulary))
+
+    def _norm(self, name: str) -> Norm:
+        parts = [self._stored.floats(f"{name}.{part}", self.shape.width).copy() for part in ("weight", "bias")]
+        self._kept += parts
+        return Norm(*(part.ctypes.data for part in parts))
+
+    def _matrix(self, name: str) -> int:
+        self._kept.append(matrix := self._stored.matrix(self.library, self._pool, name, *self._sizes[name]))
+        return matrix.address
+
+    def _layer(self, side: str, index: int) -> Layer:
+        def attention(name: str) -> Attention:
+            products = (self._matrix(f"{name}.{part}_proj") for part in ("q", "k", "v", "out"))
+            return Attention(self._norm(f"{name}_layer_norm"), *products)
+
+        name = f"model.{side}.layers.{index}"
+        cross = attention(f"{name}.encoder_attn") if side == "decoder" else Attention()
+        products = self._matrix(f"{name}.fc1"), self._matrix(f"{name}.fc2")
+        return Layer(attention(f"{name}.self_attn"), cross, self._norm(f"{name}.final_layer_norm"), *products)
+
+    def _convolution(self, number: int, channels: int) -> Owned:
+        name, width = f"model.encoder.conv{number}", self.shape.width
+        kernel = self._stored.array(f"{name}.weight", (3 * channels, width))
+        bias = self._stored.floats(f"{name}.bias", width)
+        return pack_floats(self.library, self._pool, kernel, bias, halves=kernel.dtype == np.float16)
+
+    def _head(self, vocabulary: Vocabulary) -> tuple[Owned | None, Owned | None]:
+        """One of (a head with a shortlist, a plain matrix)"""
+        shape = self.shape
+        if not (rows := self._stored.head_rows(shape)):
+            return None, self._stored.matrix(self.library, self._pool, HEAD, shape.vocabulary, shape.width)
+        text = min(max(vocabulary.end, 1), shape.vocabulary)
+        barred = np.isin(np.arange(text), [*vocabulary.suppress, *vocabulary.suppress_first])
+        arguments = self.settings, shape.vocabulary, *rows, text, barred
+        return Owned(self.library, "head", *arguments, keeps=arguments), None
+
+    def encode(self, features: Floats, layout: Layout) -> Encoded:
+        x = self._convolve(features)[layout.rows]
+        x += self._places[layout.positions]
+        log_weights, speech, scratch = layout.log_weights, layout.speech, self._scratch(len(x))
+        for index, layer in enumerate([*self._encoder, None]):
+            norm = layer.self.norm if layer else self._encoder_norm
+            if count := layout.merges_before(index):
+                assert 0 < count < speech <= len(x)
+                sizes = np.exp(log_weights).round()
+                self.library("merge", self.settings, norm, x, sizes, len(x), speech, count, SINK_RATIO)
+                x, log_weights, speech = x[:-count], np.log(sizes[:-count]), speech - count
+            if layer:
+                self.library("encoder_layer", self.settings, layer, x, len(x), log_weights, scratch, scratch.shape[1])
+        self.library("norm", self.settings, self._encoder_norm, x, len(x))
+        return self._listen(x, log_weights, scratch)
+
+    def borrow(self, encoded: Any) -> Encoded:
+        hidden = encoded.hidden.reshape(len(encoded.log_weights), self.shape.width)  # it may come from a stock graph
+        return self._listen(hidden, encoded.log_weights, self._scratch(len(hidden)))
+
+    def start(self, encoded: list[Encoded]) -> "NativeBatch":
+        return NativeBatch(self, [window.heard for window in encoded])
+
+    def _convolve(self, features: Floats) -> Floats:
+        """Each is a product with three neighbouring frames, which lie side by side once a frame of zeros is added."""
+        width, frames = self.shape.width, features.shape[1]
+        x, middle = np.zeros((frames + 2, self.shape.mels), np.float32), np.empty((frames + 2, width), np.float32)
+        x[1:-1], middle[[0, -1]] = features.T, 0
+        out = np.empty(((frames + 1) // 2, width), np.float32)
+        first, second = self._convolutions
+        self.library("product", self.settings, first, x, self.shape.mels, frames, middle[1:], width, _GELU)
+        self.library("product", self.settings, second, middle, 2 * width, len(out), out, width, _GELU)
+        return out
+
+    def _scratch(self, frames: int) -> Floats:
+        return np.empty((frames, 3 * self.shape.width + 16), np.float32)  # an odd number of cache lines to a row
+
+    def _listen(self, hidden: Floats, log_weights: Floats, scratch: Floats) -> Encoded:
+        arguments = self.decoder, len(self.decoder), hidden, len(hidden), log_weights, scratch, scratch.shape[1]
+        return Encoded(Owned(self.library, "listen", self.settings, *arguments), log_weights, hidden)
+
+
+class NativeBatch:
+    """Each sequence has its own caches, so a batch is neither padded nor copied."""
+
+    def __init__(self, steps: NativeSteps, heard: list[Owned]) -> None:
+        shape, self._steps, self._length = steps.shape, steps, 0
+        # Mapped, so that only the positions that get written take memory
+        size = 4 * 2 * shape.decoder_layers * shape.text_positions * shape.width
+        self._rows = [(each, np.frombuffer(mmap.mmap(-1, size), np.float32)) for each in heard]
+        self._point()
+
+    def step(self, tokens: NDArray[np.int64], keep: int = 1) -> Floats:
+        steps, (rows, new), start = self._steps, tokens.shape, self._length
+        if not (rows == len(self._rows) and 0 < keep <= new and 0 <= start <= steps.shape.text_positions - new):
+            raise IndexError(f"{rows} rows of {new} tokens do not fit this batch at position {start}.")
+        self._length += new
+        x = steps.embed(tokens) + steps.text_places[start : self._length]
+        steps.library("decode", steps.settings, steps.decoder, len(steps.decoder), *self._pointers, rows, x, start, new)
+        size = steps.shape.vocabulary
+        logits = np.empty((rows, keep, size + WIDEST_PANEL), np.float32)
+        kept = np.ascontiguousarray(x[:, -keep:])
+        steps.library("logits", steps.settings, *steps.head, kept, rows * keep, logits, logits.shape[2])
+        return logits[:, :, :size]
+
+    def rewind(self, length: int) -> None:
+        self._length = length
+
+    def drop(self, row: int) -> None:
+        self._rows[row] = self._rows[-1]
+        self._rows.pop()
+        self._point()
+
+    def _point(self) -> None:
+        addresses = [heard.address for heard, _ in self._rows], [past.ctypes.data for _, past in self._rows]
+        self._pointers = [(c_void_p * len(each))(*each) for each in addresses]

@@ -1,0 +1,42 @@
+"""Opening a bundle on whisperq's own kernels, or else on the stock graphs."""
+
+from pathlib import Path
+
+from whisperq.checkpoint import Checkpoint, Record
+from whisperq.decoding import Steps
+from whisperq.errors import InputError
+from whisperq.runtimes.onnx.deviations import activation_bits, describe_native
+from whisperq.runtimes.onnx.embedding import Embedding
+from whisperq.runtimes.onnx.native.library import Unavailable, choose_library
+from whisperq.runtimes.onnx.native.steps import NativeSteps
+from whisperq.runtimes.onnx.native.weights import StoredWeights
+
+# Names the graphs' inputs, outputs and arithmetic. Raise it when they change, and keep the old ones running.
+GRAPH_VERSION = 2
+FIRST_THAT_MERGES = 2
+
+
+def open_steps(folder: Path, model: Checkpoint, threads: int, borrows: bool = False) -> Steps:
+    record, shape = Record.read(folder), model.shape
+    if record.details["graph_version"] > GRAPH_VERSION:
+        raise InputError(f"{folder} was exported by a newer whisperq. Upgrade it, or export the model again.")
+    embed = Embedding(folder / "decoder.data", record.details["embedding"], shape)
+    try:
+        library, stored = choose_library(), StoredWeights(folder, shape)
+    except Unavailable as reason:
+        from whisperq.runtimes.onnx.session import OnnxSteps
+
+        return OnnxSteps(folder, record, shape, embed, threads=threads, reason=str(reason), borrows=borrows)
+    bits = activation_bits(library.functions.wq_byte_bits())
+    return NativeSteps(
+        library,
+        stored,
+        shape,
+        model.vocabulary,
+        embed,
+        describe_native(folder, record, shape, bits, library.path),
+        threads=threads,
+        byte_bits=bits,
+        integer_attention=record.details["kernels"] != ["float"],
+        borrows=borrows,
+    )

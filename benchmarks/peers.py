@@ -1,5 +1,6 @@
 """A worker for each program in a benchmark. All decode greedily, in English, and by default with no timestamps."""
 
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -13,6 +14,8 @@ from whisperq.runtimes.process.messages import Audios, Handler, Message, serve
 Transcribe = Callable[[Audios], list[str]]
 
 GREEDY = {"language": "en", "beam_size": 1, "temperature": 0, "without_timestamps": True}
+# Without the first, `import openvino` alone sends an event and writes an id under the home folder.
+NO_TELEMETRY = {"OPENVINO_TELEMETRY_OPTOUT": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 
 def ours(model: str, threads: int, fold: int | None = None) -> Transcribe:
@@ -64,6 +67,49 @@ def whisper_cpp(model: str, threads: int, flash: bool = True, spare_seconds: flo
     return lambda audios: list(map(alone, audios))
 
 
+def openvino(model: str, threads: int, options: dict[str, Any] | None = None) -> Transcribe:
+    """`options` are properties of the CPU device, such as INFERENCE_PRECISION_HINT."""
+    os.environ.update(NO_TELEMETRY)
+    from openvino_genai import WhisperPipeline
+
+    # For latency it would leave out hyper-threads, and so run on fewer threads than the other programs.
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "ENABLE_HYPER_THREADING": True}
+    loaded = WhisperPipeline(model, "CPU", **settings | (options or {}))
+    config = loaded.get_generation_config()
+    config.num_beams, config.do_sample, config.return_timestamps = 1, False, False
+    if config.is_multilingual:
+        config.language, config.task = "<|en|>", "transcribe"
+
+    # It copies the samples one by one, which is quicker from a list.
+    return lambda audios: [loaded.generate(audio.tolist(), config).texts[0] for audio in audios]
+
+
+def openvino_precision() -> str:
+    """What OpenVINO computes float layers in on this CPU by default: f32, bf16 or f16."""
+    os.environ.update(NO_TELEMETRY)
+    from openvino import Core
+
+    return str(Core().get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name())
+
+
+def sherpa_onnx(model: str, threads: int, spare_seconds: float | None = None) -> Transcribe:
+    """It encodes the clip and `spare_seconds` more, by default 10, up to the window's 30."""
+    os.environ.update(NO_TELEMETRY)
+    from sherpa_onnx import OfflineRecognizer
+
+    files = (f"{model}/{name}" for name in ("encoder.onnx", "decoder.onnx", "tokens.txt"))
+    frames = -1 if spare_seconds is None else max(1, round(100 * spare_seconds))
+    loaded = OfflineRecognizer.from_whisper(*files, language="en", num_threads=threads, tail_paddings=frames)
+
+    def alone(audio: np.ndarray) -> str:
+        stream = loaded.create_stream()
+        stream.accept_waveform(16_000, audio)
+        loaded.decode_stream(stream)
+        return str(stream.result.text)
+
+    return lambda audios: list(map(alone, audios))
+
+
 def transformers_float(model: str, threads: int, dtype: str = "float32") -> Transcribe:
     import torch
     import transformers
@@ -80,7 +126,8 @@ def transformers_float(model: str, threads: int, dtype: str = "float32") -> Tran
 
 
 PROGRAMS: dict[str, Callable[..., Transcribe]] = {
-    program.__name__: program for program in (ours, faster_whisper, whisper_cpp, transformers_float)
+    program.__name__: program
+    for program in (ours, faster_whisper, whisper_cpp, openvino, sherpa_onnx, transformers_float)
 }
 
 

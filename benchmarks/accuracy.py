@@ -31,13 +31,14 @@ from whisperq.scoring.error_counts import count_errors
 from whisperq.scoring.intervals import choose_groups, error_interval
 from whisperq.system.tables import Table, with_interval
 from whisperq.techniques.fold import Fold
+from whisperq.techniques.merge import Merge
 
 BATCH = 8
 
 
-def load_bare(model: str, fold: int | None, threads: int | None = None) -> Model:
+def load_bare(model: str, fold: int | None, threads: int | None = None, merge: int | None = None) -> Model:
     """As `evaluate` runs it: no clip is skipped or tried again."""
-    variant = Variant(open_checkpoint(model), "onnx", techniques=(Fold(fold),))
+    variant = Variant(open_checkpoint(model), "onnx", techniques=(Fold(fold), Merge(merge)))
     return open_model(place(variant, Placement("cpu", threads)), bare_clips=True)
 
 

@@ -1,6 +1,6 @@
 """What folding costs, against the same model unfolded.
 
-python -m benchmarks.fold_checks MODEL SRC... [--edges]
+python -m benchmarks.fold_checks MODEL SRC... [--edges] [--merge 50]
 
 Targets: at most 0.2 WER points on LibriSpeech test-clean, and 0.4 on test-other.
 `--edges` checks language detection, timestamps, 1 s clips and silence instead, on a few clips of each source.
@@ -25,8 +25,8 @@ from whisperq.system.tables import Table
 
 
 class Pair:
-    def __init__(self, model: str) -> None:
-        self._models = [load_bare(model, fold) for fold in (None, DEFAULT_FOLD)]
+    def __init__(self, model: str, merge: int | None) -> None:
+        self._models = [load_bare(model, None), load_bare(model, DEFAULT_FOLD, merge=merge)]
 
     def transcribe(
         self, audios: list[Floats], languages: Sequence[str | None], **options: Any
@@ -79,10 +79,11 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("sources", nargs="+")
     parser.add_argument("--limit", type=int)
+    parser.add_argument("--merge", type=int, help="percent, on top of folding")
     parser.add_argument("--edges", action="store_true")
     arguments = parser.parse_args()
 
-    pair, rows = Pair(arguments.model), []
+    pair, rows = Pair(arguments.model, arguments.merge), []
     with selecting() as select:
         sets = {Path(source).name: select.evaluation(source, arguments.limit).clips for source in arguments.sources}
         if arguments.edges:

@@ -9,7 +9,7 @@ removes the most.
 
 import argparse
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -18,32 +18,26 @@ import numpy as np
 import whisperq
 from whisperq.audio.waveform import SAMPLE_RATE
 from whisperq.data.selection import selecting
-from whisperq.decoding.folding import Layout, lay_out
+from whisperq.decoding.folding import DEFAULT_FOLD, Layout, lay_out
+from whisperq.decoding.sinks import sinks_of
 from whisperq.decoding.teacher_forcing import Divergence, ForcedTranscript
 from whisperq.reporting.markdown import table
 from whisperq.system.tables import Table
 
-
-def unweighted(samples: int) -> Layout:
-    layout = lay_out(samples, 16, 25, 8, 1.5)
-    return replace(layout, log_weights=0 * layout.log_weights)
-
-
 # (K, margin, tail, growth)
-SETTINGS = [
-    (16, 25, 8, 1),
-    (16, 25, 8, 1.5),
-    (16, 25, 8, 2),
-    (16, 50, 8, 1.5),
-    (16, 50, 1, 1.5),
-    (8, 25, 8, 1.5),
-    (32, 50, 8, 1.5),
-]
-LAYOUTS: dict[str, Callable[[int], Layout]] = {
-    f"K {k}, margin {m}, tail {t}, growth {g}": partial(lay_out, fold=k, margin=m, tail=t, growth=g)
-    for k, m, t, g in SETTINGS
-}
-LAYOUTS["K 16, margin 25, tail 8, growth 1.5, without ln K"] = unweighted
+SETTINGS = [(16, 50, 8, 1.5), (16, 25, 8, 1.5), (16, 50, 8, 1), (8, 50, 8, 1.5), (32, 50, 8, 1.5)]
+
+
+def layouts(sinks: Sequence[int]) -> dict[str, Callable[[int], Layout]]:
+    def unweighted(samples: int) -> Layout:
+        layout = lay_out(samples, DEFAULT_FOLD, sinks)
+        return replace(layout, log_weights=0 * layout.log_weights)
+
+    tried: dict[str, Callable[[int], Layout]] = {
+        f"K {k}, margin {m}, tail {t}, growth {g}": partial(lay_out, fold=k, sinks=sinks, margin=m, tail=t, growth=g)
+        for k, m, t, g in SETTINGS
+    }
+    return tried | {"without the sinks": partial(lay_out, fold=DEFAULT_FOLD), "without ln K": unweighted}
 
 
 def main() -> None:
@@ -53,17 +47,18 @@ def main() -> None:
     parser.add_argument("--limit", type=int, default=56)
     arguments = parser.parse_args()
     model = whisperq.load(arguments.model, "onnx")
+    tried = layouts(sinks_of(model.checkpoint))
     divergences: dict[str, Divergence] = defaultdict(Divergence)
     frames = defaultdict(list)
     rng = np.random.default_rng(0)
     with selecting() as select:
         for clip in select.evaluation(arguments.data, arguments.limit).clips:
             lesson = ForcedTranscript.of(model, clip.audio()[: int(rng.uniform(1, 12) * SAMPLE_RATE)], clip.language)
-            for name, make in LAYOUTS.items():
+            for name, make in tried.items():
                 layout = make(len(lesson.audio))
                 divergences[name] += lesson.divergence(model, layout)
                 frames[name].append(len(layout.positions))
-    rows = [[name, f"{np.mean(frames[name]):.0f}", f"{divergences[name].millinats:.2f}"] for name in LAYOUTS]
+    rows = [[name, f"{np.mean(frames[name]):.0f}", f"{divergences[name].millinats:.2f}"] for name in tried]
     print(table(Table(["layout", "frames", "KL, millinats a token"], rows)))
 
 

@@ -41,7 +41,9 @@ def main() -> None:
         pair = [load_on(kernels, name) for kernels in (STOCK, "")]
         found = [sum((each.divergence(model) for each in transcripts), Divergence()) for model in pair]
         results = (model.transcribe_batch(audios, languages, batch_size=BATCH) for model in pair)
-        rows.append([pair[0].execution.scheme, *(f"{each.millinats:.2f}" for each in found), *compared(clips, *results)])
+        rows.append(
+            [pair[0].execution.scheme, *(f"{each.millinats:.2f}" for each in found), *compared(clips, *results)]
+        )
     header = ["scheme", "stock millinats", "own millinats", "stock %", "own %", "change, points", "runaways"]
     print(f"{len(clips)} clips, and {found[0].tokens} tokens for the divergence\n\n{table(Table(header, rows))}")
 

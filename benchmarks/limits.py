@@ -48,7 +48,9 @@ def main() -> None:
     for model, results in runs.items():
         assert isinstance(model.engine, GreedyEngine)
         layout, scheme = model.engine.lay_out(audio), model.execution.scheme
-        floors = stages(model.checkpoint.shape, scheme, hardware, 1, [results[0].generated_tokens + 1], len(layout.rows))
+        floors = stages(
+            model.checkpoint.shape, scheme, hardware, 1, [results[0].generated_tokens + 1], len(layout.rows)
+        )
         took = {stage: 1000 * median(result.stages_s[stage] for result in results) for stage in results[0].stages_s}
         cells = [f"{scheme}, {'folded' if layout.folded else 'plain'}", f"{took['features']:.0f}"]
         for stage, floor in zip(("encoder", "decoder"), floors, strict=True):

@@ -2,7 +2,7 @@
 
 python -m benchmarks.longform {race,settings,memory} FLOAT_MODEL W8A8_MODEL --data SRC
 
-race      WER at most faster-whisper's plus 0.3 points, and at least 1.6 times its speed
+race      WER at most faster-whisper's plus 0.3 points, and merged at least 4 times its speed
 settings  faster-whisper's own options, to choose its best on tuning audio
 memory    the peak for 60 minutes at most 1.2 times that for 6; no text for 60 s of silence or of white noise
 """
@@ -22,11 +22,13 @@ import whisperq
 from benchmarks.accuracy import error_change
 from benchmarks.peer_models import ctranslate2_model
 from benchmarks.race import race
-from benchmarks.speed import PEER, UNFOLDED, gain
+from benchmarks.speed import MERGED, PEER, UNFOLDED, gain
 from whisperq.audio.waveform import SAMPLE_RATE
 from whisperq.checkpoint import open_checkpoint
 from whisperq.data.clip import Clip
 from whisperq.data.selection import selecting
+from whisperq.decoding.folding import DEFAULT_FOLD
+from whisperq.decoding.merging import DEFAULT_MERGE
 from whisperq.options import DataOptions
 from whisperq.reporting.markdown import table
 from whisperq.system.machine import cpu_name
@@ -38,7 +40,7 @@ PEER_SETTINGS = {
     "neither": {"without_timestamps": True, "condition_on_previous_text": False},
 }
 _PEAK = (
-    "import sys, whisperq; from whisperq.machine import peak_memory_bytes\n"
+    "import sys, whisperq; from whisperq.system.machine import peak_memory_bytes\n"
     "whisperq.load(sys.argv[1], threads=int(sys.argv[3])).transcribe(sys.argv[2], 'en'); print(peak_memory_bytes())"
 )
 
@@ -49,6 +51,7 @@ def race_recordings(clips: Sequence[Clip], arguments: argparse.Namespace) -> str
     programs = {f"{PEER}, {name}": peer | {"options": PEER_SETTINGS[name]} for name in chosen}
     if arguments.mode == "race":
         programs[UNFOLDED] = {"program": "ours", "model": arguments.w8a8_model}
+        programs[MERGED] = programs[UNFOLDED] | {"fold": DEFAULT_FOLD, "merge": DEFAULT_MERGE}
     requests = {name: request | {"threads": arguments.threads} for name, request in programs.items()}
     results = race(requests, [[clip.audio()] for clip in clips], arguments.rounds)
     first, seconds = next(iter(results.values())), sum(clip.seconds for clip in clips)

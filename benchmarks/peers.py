@@ -18,11 +18,21 @@ GREEDY = {"language": "en", "beam_size": 1, "temperature": 0, "without_timestamp
 NO_TELEMETRY = {"OPENVINO_TELEMETRY_OPTOUT": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 
-def ours(model: str, threads: int, fold: int | None = None) -> Transcribe:
+def ours(model: str, threads: int, kernels: str = "", mode: str = "batched", **techniques: Any) -> Transcribe:
+    """`mode` is how several clips are taken: `batched`, or by `workers` with a thread each."""
     import whisperq
 
-    loaded = whisperq.load(model, "onnx", threads=threads, fold=fold)
-    return lambda audios: [result.text for result in loaded.transcribe_batch(audios, "en")]
+    os.environ["WHISPERQ_KERNELS"] = kernels
+    loaded = whisperq.load(model, "onnx", threads=1 if mode == "workers" else threads, **techniques)
+    pool = ThreadPoolExecutor(threads)
+
+    def batched(audios: Audios) -> list[str]:
+        return [result.text for result in loaded.transcribe_batch(audios, "en")]
+
+    def by_workers(audios: Audios) -> list[str]:
+        return list(pool.map(lambda audio: loaded.transcribe(audio, "en").text, audios))
+
+    return by_workers if mode == "workers" else batched
 
 
 def faster_whisper(model: str, threads: int, mode: str = "alone", options: dict[str, Any] | None = None) -> Transcribe:

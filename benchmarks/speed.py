@@ -1,26 +1,33 @@
 """whisperq's W8A8 against its peers, interleaved in one run.
 
-python -m benchmarks.speed {clips,lengths,batch,settings} FLOAT_MODEL W8A8_MODEL --data SRC
+python -m benchmarks.speed {clips,lengths,batch,settings,smaller} FLOAT_MODEL W8A8_MODEL --data SRC
 
 clips     every program at batch 1, with its WER
-lengths   windows of 7, 15 and 30 s cut from long recordings: folding gains less as the window fills
+lengths   windows of 7, 15 and 30 s cut from long recordings: folding gains less as the window fills, and merging more
 batch     throughput at batch 8
 settings  the peers' own options, to choose their best on tuning audio
+smaller   against faster-whisper with this model, and with those of --smaller
+
+Targets besides those in the table: plain W8A8 at 1.3 times the fastest other peer, and W4A16 at 1.8 times our float.
+On full windows, merging at 1.35 times none. Without VNNI, the target for plain small is 2.5.
 """
 
 import argparse
 import random
+import re
 from typing import Any
 
 import numpy as np
 
-from benchmarks.peer_models import ctranslate2_model, ggml_model
+from benchmarks.peer_models import ctranslate2_model, ggml_model, openvino_model, sherpa_model
+from benchmarks.peers import openvino_precision
 from benchmarks.race import Result, race
 from whisperq.audio.waveform import SAMPLE_RATE, Floats
 from whisperq.checkpoint import open_checkpoint
 from whisperq.data.clip import Clip
 from whisperq.data.selection import selecting
 from whisperq.decoding.folding import DEFAULT_FOLD
+from whisperq.decoding.merging import DEFAULT_MERGE
 from whisperq.options import DataOptions
 from whisperq.reporting.markdown import table
 from whisperq.scoring.error_counts import count_errors
@@ -28,8 +35,9 @@ from whisperq.scoring.intervals import speedup_interval
 from whisperq.system.machine import cpu_name, package_versions
 from whisperq.system.tables import Table, with_interval
 
-FOLDED, UNFOLDED, PEER = f"whisperq W8A8, fold {DEFAULT_FOLD}", "whisperq W8A8", "faster-whisper int8"
-TARGETS = {"clips": {FOLDED: 5.0, UNFOLDED: 1.6}, "batch": {FOLDED: 3.0}}  # times the speed of faster-whisper's best
+UNFOLDED, FOLDED, MERGED = "whisperq W8A8", "whisperq W8A8, folded", "whisperq W8A8, folded and merged"
+PEER = "faster-whisper int8"
+TARGETS = {"clips": {MERGED: 8.0, UNFOLDED: 3.0}, "batch": {FOLDED: 3.0}}  # times the speed of faster-whisper's best
 BATCH = 8
 
 Programs = dict[str, dict[str, Any]]
@@ -44,17 +52,35 @@ def programs_for(arguments: argparse.Namespace) -> Programs:
     def cpp(kind: str, **options: Any) -> dict[str, Any]:
         return {"program": "whisper_cpp", "model": str(ggml_model(base, kind)), **options}
 
-    programs = {FOLDED: ours | {"fold": DEFAULT_FOLD}, UNFOLDED: ours, PEER: peer}
+    def sherpa(**options: Any) -> dict[str, Any]:
+        return {"program": "sherpa_onnx", "model": str(sherpa_model(base)), **options}
+
+    folded = ours | {"fold": DEFAULT_FOLD}
+    programs = {MERGED: folded | {"merge": DEFAULT_MERGE}, FOLDED: folded, UNFOLDED: ours, PEER: peer}
     if arguments.mode == "batch":
+        programs[f"{FOLDED}, workers"] = folded | {"mode": "workers"}
         programs |= {f"{PEER}, {mode}": peer | {"mode": mode} for mode in ("batched", "workers")}
     elif arguments.mode == "clips":
+        programs[f"{UNFOLDED}, stock kernels"] = ours | {"kernels": "stock"}
+        programs["whisperq float"] = ours | {"model": arguments.float_model}
+        programs |= {"whisperq W4A16": ours | {"model": arguments.w4a16}} if arguments.w4a16 else {}
+        for kind in ("float", "int8-weights", "int8"):
+            model = openvino_model(base, kind, arguments.calibration, arguments.samples)
+            programs[f"OpenVINO {kind}"] = {"program": "openvino", "model": str(model)}
+        programs["sherpa-onnx int8"] = sherpa()
         programs |= {f"whisper.cpp {kind}": cpp(kind, flash=arguments.flash) for kind in ("q8_0", "q4_0")}
         programs["whisper.cpp q8_0, audio_ctx cut"] = cpp("q8_0", flash=arguments.flash, spare_seconds=arguments.spare)
         programs[f"transformers {arguments.dtype}"] = reference | {"dtype": arguments.dtype}
+    elif arguments.mode == "smaller":
+        programs[f"{FOLDED}, stock kernels"] = folded | {"kernels": "stock"}
+        for name in arguments.smaller:
+            programs[f"faster-whisper, {name}"] = peer | {"model": str(ctranslate2_model(open_checkpoint(name)))}
     elif arguments.mode == "settings":
         programs |= {f"whisper.cpp q8_0, flash {flash}": cpp("q8_0", flash=flash) for flash in (True, False)}
         programs |= {f"whisper.cpp q8_0, {spare} s spare": cpp("q8_0", spare_seconds=spare) for spare in (0, 2.5)}
+        programs |= {f"sherpa-onnx, {spare} s spare": sherpa(spare_seconds=spare) for spare in (3, 10, 30)}
         programs |= {f"transformers {dtype}": reference | {"dtype": dtype} for dtype in ("float32", "bfloat16")}
+    programs = {name: each for name, each in programs.items() if name == PEER or not re.search(arguments.skip, name)}
     return {name: request | {"threads": arguments.threads} for name, request in programs.items()}
 
 
@@ -96,18 +122,25 @@ def race_lengths(programs: Programs, audios: list[Floats], rounds: int) -> str:
     for index, length in enumerate(lengths):
         every = slice(index, None, len(lengths))
         part = {name: Result(result.seconds[every], [], result.rounds[every]) for name, result in results.items()}
-        times = [f"{1000 * np.mean(part[name].seconds):,.0f}" for name in (PEER, UNFOLDED, FOLDED)]
-        rows.append([f"{length} s", *times, gain(part[PEER], part[UNFOLDED]), gain(part[PEER], part[FOLDED])])
-    header = ["clip", "faster-whisper ms", "unfolded ms", "folded ms", "unfolded gain", "folded gain"]
+        gains = [gain(part[PEER], part[name]) for name in (UNFOLDED, FOLDED, MERGED)]
+        rows.append(
+            [f"{length} s", f"{1000 * np.mean(part[PEER].seconds):,.0f}", *gains, gain(part[FOLDED], part[MERGED])]
+        )
+    header = ["clip", "faster-whisper ms", "plain", "folded", "folded and merged", "merging's own gain"]
     return f"{len(audios)} recordings.\n\n{table(Table(header, rows))}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("mode", choices=["clips", "lengths", "batch", "settings"])
+    parser.add_argument("mode", choices=["clips", "lengths", "batch", "settings", "smaller"])
     parser.add_argument("float_model")
     parser.add_argument("w8a8_model")
     parser.add_argument("--data", required=True, help="transcribed English speech")
+    parser.add_argument("--w4a16", help="the same model in W4A16")
+    parser.add_argument("--calibration", help="speech for OpenVINO's int8, which `clips` needs")
+    parser.add_argument("--samples", type=int, default=32, help="clips of it")
+    parser.add_argument("--smaller", action="append", default=[])
+    parser.add_argument("--skip", default="^$", help="a regular expression for programs to leave out")
     parser.add_argument("--limit", type=int, default=40)
     parser.add_argument("--rounds", type=int, default=4, choices=range(1, 6))
     parser.add_argument("--threads", type=int, default=2)
@@ -125,6 +158,9 @@ def main() -> None:
             outcome = race_clips(programs, clips, arguments)
     versions = package_versions("onnxruntime", "faster-whisper", "ctranslate2", "pywhispercpp", "transformers", "torch")
     print(f"{arguments.float_model}, {outcome}\n")
+    if "OpenVINO float" in programs:
+        versions |= package_versions("openvino-genai", "sherpa-onnx")
+        print(f"OpenVINO computes float in {openvino_precision()} here.")
     print(f"{cpu_name()}, {arguments.threads} threads. {', '.join(map(' '.join, versions.items()))}.")
 
 

@@ -2,7 +2,7 @@
 
 python -m benchmarks.startup FLOAT_MODEL BUNDLE AUDIO
 
-The target for both is at most faster-whisper's.
+The target for both is at most faster-whisper's, and for memory also at most that of the stock kernels.
 """
 
 import argparse
@@ -25,6 +25,7 @@ from whisperq.system.tables import Table
 # A child's own ru_maxrss starts from its parent's, so each program reports its high-water mark as it exits.
 REPORT_PEAK = "import atexit, sys; atexit.register(lambda: print(open('/proc/self/status').read()))\n"
 OURS = "from whisperq.cli import main; main()"
+STOCK = "import os; os.environ['WHISPERQ_KERNELS'] = 'stock'\n"
 # With torch and transformers hidden, as in an environment of its own: CTranslate2 imports them if it can.
 THEIRS = f"""
 sys.modules.update(torch=None, transformers=None)
@@ -60,6 +61,7 @@ def main() -> None:
     audio, threads = str(arguments.audio), arguments.threads
     ours = [OURS, "transcribe", arguments.bundle, audio, "--language", "en", "--threads", threads]
     commands = {
+        "whisperq W8A8, fold 16, stock kernels": [STOCK + OURS, *ours[1:], "--fold", "16"],
         "whisperq W8A8, fold 16": [*ours, "--fold", "16"],
         "whisperq W8A8": ours,
         "faster-whisper int8": [THEIRS, str(ctranslate2_model(open_checkpoint(arguments.float_model))), audio, threads],

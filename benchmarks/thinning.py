@@ -27,7 +27,9 @@ from whisperq.system.tables import Table
 HEADER = ["data", "row", "clips", "tokens", "millinats", "first %", "this %", "change, points", "runaways", "again"]
 
 
-def rows_for(name: str, clips: Sequence[Clip], teacher: Model, models: dict[str, Model], forced: int) -> list[list[str]]:
+def rows_for(
+    name: str, clips: Sequence[Clip], teacher: Model, models: dict[str, Model], forced: int
+) -> list[list[str]]:
     sample = random.Random(0).sample(list(clips), min(forced, len(clips)))
     transcripts = [ForcedTranscript.of(teacher, clip.audio(), clip.language) for clip in sample]
     clips = sorted(clips, key=lambda clip: clip.samples)

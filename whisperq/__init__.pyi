@@ -31,11 +31,11 @@ def compare(model: PathLike, *, data: PathLike, out: PathLike,
     audio_column: str | None = None, seed: int = 0, encoding: str | None = None, skip_bad: bool = False,
     base_model: PathLike | None = None, runtime: str | Sequence[str] | None = None, device: str | None = None,
     threads: int | None = None, runtime_python: PathLike | None = None,
-    batch_size: int | Iterable[int] | None = None, fold: int | None = None, draft: PathLike | None = None,
-    draft_fold: int | None = None, max_wer_increase: float | None = None, max_disagreement: float | None = None,
-    price_per_hour: float | None = None, ray: str | None = None, timed_clips: int | None = None,
-    current: PathLike | None = None, until_decided: bool = False, time_limit: float | None = None,
-    settle_all: bool = False, by: list[str] | Sequence[str] | None = None,
+    batch_size: int | Iterable[int] | None = None, fold: int | None = None, merge: int | None = None,
+    draft: PathLike | None = None, draft_fold: int | None = None, max_wer_increase: float | None = None,
+    max_disagreement: float | None = None, price_per_hour: float | None = None, ray: str | None = None,
+    timed_clips: int | None = None, current: PathLike | None = None, until_decided: bool = False,
+    time_limit: float | None = None, settle_all: bool = False, by: list[str] | Sequence[str] | None = None,
     condition: list[str] | Sequence[str] | None = None, terms: PathLike | None = None, prompt: str | None = None,
     overwrite: bool = False) -> Report:
     """Leaves a checkpoint for each recipe in `out/<recipe>`, and the report in `out`."""
@@ -45,10 +45,11 @@ def evaluate(baseline: PathLike, *candidates: PathLike | Sequence[PathLike], dat
     skip_bad: bool = False, base_model: PathLike | None = None, runtime: str | Sequence[str] | None = None,
     device: str | None = None, threads: int | None = None, runtime_python: PathLike | None = None,
     batch_size: int | Iterable[int] = 1, concurrency: int | Iterable[int] = 1, fold: int | None = None,
-    draft: PathLike | None = None, draft_fold: int | None = None, max_wer_increase: float | None = None,
-    max_disagreement: float | None = None, price_per_hour: float | None = None, ray: str | None = None,
-    timed_clips: int | None = None, current: PathLike | None = None, until_decided: bool = False,
-    time_limit: float | None = None, settle_all: bool = False, by: list[str] | Sequence[str] | None = None,
+    merge: int | None = None, draft: PathLike | None = None, draft_fold: int | None = None,
+    max_wer_increase: float | None = None, max_disagreement: float | None = None,
+    price_per_hour: float | None = None, ray: str | None = None, timed_clips: int | None = None,
+    current: PathLike | None = None, until_decided: bool = False, time_limit: float | None = None,
+    settle_all: bool = False, by: list[str] | Sequence[str] | None = None,
     condition: list[str] | Sequence[str] | None = None, terms: PathLike | None = None, prompt: str | None = None,
     overwrite: bool = False) -> Report:
     """Each model is `[NAME=]MODEL[,runtime=R][,quantization=fp8][,served-model=M]`, where MODEL may be a URL."""
@@ -64,8 +65,8 @@ def inspect(src: PathLike, *, channel: int | None = None, track: int | None = No
     """Decodes every clip, in the source's own order, or a sample of `limit`. Bad audio is a result, and no error."""
 def load(model: PathLike, runtime: str | None = None, *, base_model: PathLike | None = None,
     device: str | None = None, threads: int | None = None, runtime_python: PathLike | None = None,
-    fold: int | None = None, draft: PathLike | None = None, draft_fold: int | None = None,
-    batch_size: int = 1) -> Model:
+    fold: int | None = None, merge: int | None = None, draft: PathLike | None = None,
+    draft_fold: int | None = None, batch_size: int = 1) -> Model:
     """Loads a Hub id, a checkpoint folder or an export. `batch_size` is for vLLM: the windows to make room for."""
 def profile(*models: PathLike | Sequence[PathLike], text: str | None = None, audio: PathLike | None = None,
     language: str | None = None, max_tokens: int = 200, device: str | None = None, threads: int | None = None,
@@ -95,5 +96,6 @@ def transcribe(model: PathLike, audio: Audio | Sequence[Audio], *, channel: int 
     timestamps: bool = False, max_tokens: int | None = None, timeout: float | None = None,
     runtime: str | None = None, base_model: PathLike | None = None, device: str | None = None,
     threads: int | None = None, runtime_python: PathLike | None = None, fold: int | None = None,
-    draft: PathLike | None = None, draft_fold: int | None = None, batch_size: int = 1) -> list[Transcript]:
+    merge: int | None = None, draft: PathLike | None = None, draft_fold: int | None = None,
+    batch_size: int = 1) -> list[Transcript]:
     """Loads the model, and returns one transcript for each recording, in order."""

@@ -25,8 +25,10 @@ _FILE = "sinks.json"
 
 def sinks_of(checkpoint: Checkpoint) -> tuple[int, ...]:
     """From the record where there are some. Otherwise they are measured once, and cached."""
-    if (recorded := checkpoint.record.sinks) is not None:
-        return tuple(recorded)
+    record = checkpoint.record
+    # A record that was copied along with other weights does not describe them.
+    if record.sinks is not None and (checkpoint.export_target or record.digest == checkpoint.digest):
+        return tuple(record.sinks)
     if checkpoint.export_target:
         log.warning(
             "%s does not list its attention sinks, so folding may harm a large model. Export it again.", checkpoint.name

@@ -28,10 +28,10 @@ def test_every_path_is_about_as_near_to_float_as_the_stock_graphs(quantized, sch
         monkeypatch.setenv("WHISPERQ_KERNELS", kernels)
         model = whisperq.load(folder)
         assert kernels == "stock" or not any("stock" in each for each in model.execution.deviations)
-        return step_logits(model, babble(0, 2), TOKENS, fold=16)
+        return step_logits(model, babble(0, 2), TOKENS, fold=16)[:, 256:]  # the tokens that are never shortlisted
 
     exact = logits(quantized["float"], "stock")
-    allowed = 1.4 * np.std(logits(quantized[scheme], "stock") - exact) + 1e-4
+    allowed = 2 * np.std(logits(quantized[scheme], "stock") - exact) + 1e-4  # they round attention too
     for path in runnable_paths():
         assert np.std(logits(quantized[scheme], path) - exact) < allowed, path
 
@@ -114,6 +114,13 @@ def test_kernels_from_other_sources_are_not_used(monkeypatch):
     monkeypatch.setattr(library, "source_digest", lambda: "newer")
     with pytest.raises(library.Unavailable, match="reinstall"):
         library.Library(compiler.library_file("portable"), "portable")
+
+
+def test_a_path_that_computes_wrongly_is_not_used(exported, monkeypatch):
+    right = library._sample_results(library.open_library("portable"))
+    answers = iter([right[:, ::-1], right])
+    monkeypatch.setattr(library, "_sample_results", lambda _: next(answers))
+    assert "compute wrongly on this CPU" in whisperq.load(exported).execution.deviations[-1]
 
 
 def test_a_path_that_this_cpu_lacks_is_refused(exported, monkeypatch):

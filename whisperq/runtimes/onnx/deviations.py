@@ -22,7 +22,7 @@ def activation_bits(safe: int) -> int:
     return int(asked)
 
 
-def describe_native(folder: Path, record: Record, shape: Shape, bits: int, path: str) -> Execution:
+def describe_native(folder: Path, record: Record, shape: Shape, bits: int, path: str, shortlists: bool) -> Execution:
     schemes = layer_schemes(read_json(folder / "config.json"), shape.linears()).values()
     quantized = record.details["kernels"] != ["float"]
     deviations = {
@@ -32,6 +32,7 @@ def describe_native(folder: Path, record: Record, shape: Shape, bits: int, path:
         "int8 encoder attention": quantized,
         "int8 cross-attention and cache": quantized,
         **_of_the_head(record),
+        "unlikely tokens scored in 4 bits": shortlists,
         # The paths round alike only in float.
         OWN_KERNELS + path: quantized,
     }

@@ -34,7 +34,7 @@ def open_steps(folder: Path, model: Checkpoint, threads: int, borrows: bool = Fa
         shape,
         model.vocabulary,
         embed,
-        describe_native(folder, record, shape, bits, library.path),
+        describe_native(folder, record, shape, bits, library.path, stored.has_head_rows),
         threads=threads,
         byte_bits=bits,
         integer_attention=record.details["kernels"] != ["float"],

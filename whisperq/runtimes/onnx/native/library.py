@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from whisperq.errors import InputError
 from whisperq.runtimes.onnx.native.compiler import PATHS, PORTABLE, library_file, source_digest
@@ -128,4 +129,18 @@ def choose_library() -> Library:
         raise InputError(f"{KERNELS_VARIABLE} is '{asked}'. On this CPU it can be {', '.join(paths)} or {STOCK}.")
     if not asked and paths == [PORTABLE]:
         raise Unavailable("whisperq's own have no fast path for this CPU")
-    return open_library(asked or paths[0])
+    library = open_library(asked or paths[0])
+    if not np.allclose(_sample_results(library), _sample_results(open_library(PORTABLE)), atol=0.05):
+        raise Unavailable(f"whisperq's {library.path} kernels compute wrongly on this CPU")
+    return library
+
+
+@cache
+def _sample_results(library: Library) -> NDArray[np.float32]:
+    """Attention takes every kind of product and rounding. Some paths were written with no CPU to try them on."""
+    pool, frames = Owned(library, "pool", 1), 29
+    x, out = np.sin(np.arange(frames * 3 * BLOCK, dtype=np.float32) ** 1.3), np.empty((2, frames, BLOCK), np.float32)
+    for integers in (0, 1):
+        settings = Settings(BLOCK, library.functions.wq_byte_bits(), integers, 0, pool.address)
+        library("attend", settings, x, frames, np.zeros(frames, np.float32), out[integers])
+    return out

@@ -59,6 +59,7 @@ class StoredWeights:
         self._linears: Any = index.get("linears")
         if not (isinstance(self._tensors, dict) and isinstance(self._linears, dict)):
             raise self.damaged("its table")
+        self.has_head_rows = "head" in self._tensors
         if any(self._linears.get(name, {}) is None for name in (*shape.linears(), "proj_out")):
             raise Unavailable("whisperq's own do not take this scheme")
 
@@ -99,7 +100,7 @@ class StoredWeights:
     def head_rows(self, shape: Shape) -> tuple[NDArray[Any], Floats | None, int] | None:
         """(values, scales, inputs to a scale), for a head that is stored token by token. It stays in its file."""
         size = shape.vocabulary, shape.width
-        if "head" not in self._tensors:
+        if not self.has_head_rows:
             return None
         if "head_scales" not in self._tensors:
             return self._read(self._tensors["head"], "the head", size, ("float32",)), None, 0

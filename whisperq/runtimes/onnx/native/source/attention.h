@@ -17,7 +17,8 @@ struct Memory {
 
 INLINE void average(View x, int frames, float* mean) {
     Floats sums[VECTORS] = {};
-    for (int frame = 0; frame < frames; frame++) UNROLL for (int at = 0; at < VECTORS; at++) sums[at] += load(x[frame] + at * LANES);
+    for (int frame = 0; frame < frames; frame++)
+        UNROLL for (int at = 0; at < VECTORS; at++) sums[at] += load(x[frame] + at * LANES);
     UNROLL for (int at = 0; at < VECTORS; at++) store(mean + at * LANES, sums[at] / float(frames));
 }
 
@@ -39,16 +40,18 @@ inline void round_keys(Memory& memory, View keys, int frames) {
     average(keys, frames, mean);
     Floats squares[VECTORS] = {};
     for (int frame = 0; frame < frames; frame++) UNROLL for (int at = 0; at < VECTORS; at++) {
-        Floats value = load(keys[frame] + at * LANES) - load(mean + at * LANES);
-        squares[at] = multiply_add(value, value, squares[at]);
-    }
+            Floats value = load(keys[frame] + at * LANES) - load(mean + at * LANES);
+            squares[at] = multiply_add(value, value, squares[at]);
+        }
     for (int at = 0; at < HEAD; at++) {
         float share = std::sqrt(std::sqrt(squares[at / LANES][at % LANES] / frames + TINY));
-        inverse[at] = 1 / share, memory.query_scales[at] *= share;
+        inverse[at] = 1 / share;
+        memory.query_scales[at] *= share;
     }
     for (int panel = 0; panel < matrix.panels(); panel++) clear_panel(matrix, panel);
     for (int frame = 0; frame < frames; frame++) {
-        UNROLL for (int at = 0; at < HEAD; at += LANES) store(key + at, (load(keys[frame] + at) - load(mean + at)) * load(inverse + at));
+        UNROLL for (int at = 0; at < HEAD; at += LANES)
+            store(key + at, (load(keys[frame] + at) - load(mean + at)) * load(inverse + at));
         uint8_t bytes[HEAD];
         Block block = round_block(key, bounded_scale(key, 127, KEY_LENGTH), 127, 0, bytes);
         UNROLL for (int at = 0; at < HEAD; at += 4 * LANES) store(bytes + at, load<Words>(bytes + at) ^ 0x80808080);
@@ -62,25 +65,29 @@ inline void round_values(Matrix& matrix, View values, int frames) {
     average(values, frames, matrix.bias);
     Floats inverse[VECTORS] = {};
     auto centred = [&](int frame, int at) { return load(values[frame] + at * LANES) - load(matrix.bias + at * LANES); };
-    for (int frame = 0; frame < frames; frame++) UNROLL for (int at = 0; at < VECTORS; at++) inverse[at] = larger(magnitude(centred(frame, at)), inverse[at]);
+    for (int frame = 0; frame < frames; frame++)
+        UNROLL for (int at = 0; at < VECTORS; at++) inverse[at] = larger(magnitude(centred(frame, at)), inverse[at]);
     for (int at = 0; at < VECTORS; at++) {
         Floats scale = larger(inverse[at] / 127.f, all(TINY));
         store(matrix.scales + at * LANES, scale);
         inverse[at] = 1.f / scale;
     }
     for (int first = 0; first < matrix.inputs; first += 4) UNROLL for (int at = 0; at < VECTORS; at++) {
-        Words four = {};
-        for (int frame = first; frame < std::min(first + 4, frames); frame++)
-            four |= ((Words)to_ints(centred(frame, at) * inverse[at]) & 255) << 8 * (frame - first);
-        store(matrix.panel(at / 2) + first * PANEL + at % 2 * sizeof four, four);
-    }
+            Words four = {};
+            for (int frame = first; frame < std::min(first + 4, frames); frame++)
+                four |= ((Words)to_ints(centred(frame, at) * inverse[at]) & 255) << 8 * (frame - first);
+            store(matrix.panel(at / 2) + first * PANEL + at % 2 * sizeof four, four);
+        }
 }
 
 inline Memory remember(View keys, View values, int frames, const float* log_weights, bool integers) {
     const int padded = round_up(frames, BLOCK);
-    Memory memory{Matrix(integers ? Kind::BYTE : Kind::FLOAT, padded, HEAD), Matrix(integers ? Kind::SIGNED_BYTE : Kind::FLOAT, HEAD, padded), {}};
+    Memory memory{Matrix(integers ? Kind::BYTE : Kind::FLOAT, padded, HEAD),
+                  Matrix(integers ? Kind::SIGNED_BYTE : Kind::FLOAT, HEAD, padded),
+                  {}};
     std::fill_n(memory.query_scales, HEAD, QUERY_SCALE);
-    for (int frame = 0; frame < padded; frame++) memory.keys.bias[frame] = frame < frames ? log_weights[frame] * LOG2_E : MASKED;
+    for (int frame = 0; frame < padded; frame++)
+        memory.keys.bias[frame] = frame < frames ? log_weights[frame] * LOG2_E : MASKED;
     if (integers) {
         round_keys(memory, keys, frames);
         round_values(memory.values, values, frames);
@@ -90,7 +97,8 @@ inline Memory remember(View keys, View values, int frames, const float* log_weig
         float* to = (float*)memory.keys.panel(frame / PANEL) + frame % PANEL;
         for (int at = 0; at < HEAD; at++) to[at * PANEL] = frame < frames ? keys[frame][at] : 0;
         for (int at = 0; at < HEAD; at += LANES)
-            store((float*)memory.values.panel(at / PANEL) + frame * PANEL + at % PANEL, frame < frames ? load(values[frame] + at) : Floats{});
+            store((float*)memory.values.panel(at / PANEL) + frame * PANEL + at % PANEL,
+                  frame < frames ? load(values[frame] + at) : Floats{});
     }
     return memory;
 }
@@ -102,7 +110,8 @@ inline void softmax(float* scores, int count) {
     const float top = peak(peaks);
     for (int at = 0; at < count; at += LANES) {
         Floats weight = exp2(load(scores + at) - top);
-        store(scores + at, weight), sums += weight;
+        store(scores + at, weight);
+        sums += weight;
     }
     const float inverse = 1 / total(sums);
     for (int at = 0; at < count; at += LANES) store(scores + at, load(scores + at) * inverse);
@@ -122,7 +131,8 @@ inline void soften(View scores, Rounded& weights) {
         float top = MASKED;
         for (int block = 0; block < count; block++) {
             Floats peaks = all(MASKED);
-            UNROLL for (int at = 0; at < BLOCK; at += LANES) peaks = larger(load(scores[row] + block * BLOCK + at), peaks);
+            UNROLL for (int at = 0; at < BLOCK; at += LANES) peaks =
+                larger(load(scores[row] + block * BLOCK + at), peaks);
             top = larger(weights.block(row, block).scale = peak(peaks), top);
         }
         Floats sums = {};
@@ -138,7 +148,8 @@ inline void soften(View scores, Rounded& weights) {
             UNROLL for (int at = 0; at < VECTORS; at++) {
                 Floats score = load(scores[row] + block * BLOCK + at * LANES);
                 whole[at] = __builtin_convertvector(exp2<3>(score - own + lift) + 0.5f, Ints);
-                sum += whole[at], whole[at] += DOT_SHIFT;
+                sum += whole[at];
+                whole[at] += DOT_SHIFT;
             }
             UNROLL for (int at = 0; at < VECTORS; at += 4) store_bytes(to + at * LANES, whole + at);
             Floats scale = exp2(all(own - top));
@@ -152,7 +163,8 @@ inline void soften(View scores, Rounded& weights) {
 }
 
 // The product of queries and keys is only one block deep, and always fits a narrow sum.
-template <int ROWS> void score(const Rounded& queries, int first, const Matrix& keys, View scores) {
+template <int ROWS>
+void score(const Rounded& queries, int first, const Matrix& keys, View scores) {
     const int8_t* rows = queries.bytes(first, 0);
     const Block* blocks = &queries.block(first, 0);
     const float *scales = keys.scales, *bias = keys.bias;
@@ -160,7 +172,8 @@ template <int ROWS> void score(const Rounded& queries, int first, const Matrix& 
     for (int frame = 0, frames = keys.outputs; frame < frames; frame += PANEL, weights += PANEL * HEAD) {
         sum_block<Kind::BYTE, ROWS>(rows, blocks, weights, true, [&](int row, int half, Ints sums) {
             const int at = frame + half * LANES;
-            store(scores[first + row] + at, multiply_add(to_floats(sums) * blocks[row].scale, load(scales + at), load(bias + at)));
+            store(scores[first + row] + at,
+                  multiply_add(to_floats(sums) * blocks[row].scale, load(scales + at), load(bias + at)));
         });
     }
 }
@@ -175,11 +188,13 @@ inline void attend(View queries, int rows, const Memory& memory, View out, int b
     for (int first = 0; first < rows; first += TILE_ROWS) {
         const int count = rounded.rows = weights.rows = std::min(TILE_ROWS, rows - first);
         for (int row = 0; row < count; row++)
-            UNROLL for (int at = 0; at < HEAD; at += LANES) store(scaled[row] + at, load(queries[first + row] + at) * load(memory.query_scales + at));
+            UNROLL for (int at = 0; at < HEAD; at += LANES)
+                store(scaled[row] + at, load(queries[first + row] + at) * load(memory.query_scales + at));
         if (integers) {
             const float limit = byte_bits == 7 ? 63 : 127;
             for (int row = 0; row < count; row++)
-                rounded.block(row, 0) = round_block(scaled[row], bounded_scale(scaled[row], limit, QUERY_LENGTH), limit, 128, rounded.bytes(row, 0));
+                rounded.block(row, 0) = round_block(scaled[row], bounded_scale(scaled[row], limit, QUERY_LENGTH), limit,
+                                                    128, rounded.bytes(row, 0));
             for_tiles(0, count, [&](int row, auto size) { score<size>(rounded, row, memory.keys, scores); });
             soften(scores, weights);
             multiply(weights, memory.values, 0, memory.values.panels(), out.at(first), Finish::STORE);

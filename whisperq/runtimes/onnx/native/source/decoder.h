@@ -10,20 +10,23 @@ inline void attend_to_past(const float* query, const float* keys, const float* v
     Buffer<float> scores(padded);
     for (int position = 0; position < length; position++) {
         Floats sums = {};
-        UNROLL for (int at = 0; at < HEAD; at += LANES) sums = multiply_add(load(query + at), load(keys + position * HEAD + at), sums);
+        UNROLL for (int at = 0; at < HEAD; at += LANES) sums =
+            multiply_add(load(query + at), load(keys + position * HEAD + at), sums);
         scores[position] = total(sums) * QUERY_SCALE;
     }
     std::fill(scores + length, scores + padded, MASKED);
     softmax(scores, padded);
     Floats sums[VECTORS] = {};
     for (int position = 0; position < length; position++)
-        UNROLL for (int at = 0; at < VECTORS; at++) sums[at] = multiply_add(all(scores[position]), load(values + position * HEAD + at * LANES), sums[at]);
+        UNROLL for (int at = 0; at < VECTORS; at++) sums[at] =
+            multiply_add(all(scores[position]), load(values + position * HEAD + at * LANES), sums[at]);
     std::memcpy(out, sums, sizeof sums);
 }
 
 // `x` has `fresh` rows for each sequence, the first of them at the position `start`.
 // Each `past` is [layer][head][key and value][position][HEAD].
-inline void decoder_layer(const Settings& settings, const Layer& layer, int index, const Heard* const* heard, float* const* past, int count, View x, int start, int fresh) {
+inline void decoder_layer(const Settings& settings, const Layer& layer, int index, const Heard* const* heard,
+                          float* const* past, int count, View x, int start, int fresh) {
     const int width = settings.width, heads = settings.heads(), rows = count * fresh;
     Sheet projected(rows, 3 * width), attended(rows, width), hidden(rows, layer.fc1->outputs);
     auto input = [&](View from) { return Input(from, rows, settings, true); };
@@ -31,7 +34,8 @@ inline void decoder_layer(const Settings& settings, const Layer& layer, int inde
         settings.pool->run(count * heads, [&](int task) { work(task / heads, task / heads * fresh, task % heads); });
     };
 
-    input(normed(x, rows, width, layer.self.norm)).share({layer.self.query, layer.self.key, layer.self.value}, projected);
+    input(normed(x, rows, width, layer.self.norm))
+        .share({layer.self.query, layer.self.key, layer.self.value}, projected);
     for_heads([&](int sequence, int first, int head) {
         const size_t cache = size_t(settings.text_positions) * HEAD;
         float *keys = past[sequence] + (index * heads + head) * 2 * cache, *values = keys + cache;
@@ -46,7 +50,8 @@ inline void decoder_layer(const Settings& settings, const Layer& layer, int inde
 
     input(normed(x, rows, width, layer.cross.norm)).share({layer.cross.query}, projected);
     for_heads([&](int sequence, int first, int head) {
-        attend(projected.at(first, head * HEAD), fresh, (*heard[sequence])[index][head], attended.at(first, head * HEAD), settings.byte_bits);
+        attend(projected.at(first, head * HEAD), fresh, (*heard[sequence])[index][head],
+               attended.at(first, head * HEAD), settings.byte_bits);
     });
     input(attended).share({layer.cross.out}, x, Finish::ADD);
 

@@ -4,25 +4,30 @@
 
 #include "layers.h"
 
-template <class Work> void for_strips(Pool& pool, int frames, Work work) {
+template <class Work>
+void for_strips(Pool& pool, int frames, Work work) {
     constexpr int LONGEST = 96;
     const int tiles = divide_up(frames, TILE_ROWS);
     const int strips = std::min(tiles, round_up(divide_up(frames, LONGEST), pool.size()));
     pool.run(strips, [&](int strip) {
-        const int first = tiles * strip / strips * TILE_ROWS, end = std::min(frames, tiles * (strip + 1) / strips * TILE_ROWS);
+        const int first = tiles * strip / strips * TILE_ROWS,
+                  end = std::min(frames, tiles * (strip + 1) / strips * TILE_ROWS);
         work(first, end - first);
     });
 }
 
-inline std::vector<Memory> remember_heads(const Settings& settings, View keys, View values, int frames, const float* log_weights) {
+inline std::vector<Memory> remember_heads(const Settings& settings, View keys, View values, int frames,
+                                          const float* log_weights) {
     std::vector<Memory> heads(settings.heads());
     settings.pool->run(settings.heads(), [&](int head) {
-        heads[head] = remember(keys.at(0, head * HEAD), values.at(0, head * HEAD), frames, log_weights, settings.integer_attention);
+        heads[head] = remember(keys.at(0, head * HEAD), values.at(0, head * HEAD), frames, log_weights,
+                               settings.integer_attention);
     });
     return heads;
 }
 
-inline void encoder_layer(const Settings& settings, const Layer& layer, View x, int frames, const float* log_weights, View projected) {
+inline void encoder_layer(const Settings& settings, const Layer& layer, View x, int frames, const float* log_weights,
+                          View projected) {
     const int width = settings.width;
     const Attention& self = layer.self;
     for_strips(*settings.pool, frames, [&](int first, int rows) {
@@ -32,19 +37,23 @@ inline void encoder_layer(const Settings& settings, const Layer& layer, View x, 
         input.times(*self.key, projected.at(first, width));
         input.times(*self.value, projected.at(first, 2 * width));
     });
-    const auto heads = remember_heads(settings, projected.at(0, width), projected.at(0, 2 * width), frames, log_weights);
+    const auto heads =
+        remember_heads(settings, projected.at(0, width), projected.at(0, 2 * width), frames, log_weights);
     for_strips(*settings.pool, frames, [&](int first, int rows) {
         Sheet attended(rows, width), hidden(rows, layer.fc1->outputs);
         for (int head = 0; head < settings.heads(); head++)
-            attend(projected.at(first, head * HEAD), rows, heads[head], attended.at(0, head * HEAD), settings.byte_bits);
+            attend(projected.at(first, head * HEAD), rows, heads[head], attended.at(0, head * HEAD),
+                   settings.byte_bits);
         Input(attended, rows, settings).times(*self.out, x.at(first), Finish::ADD);
-        Input(normed(x.at(first), rows, width, layer.final_norm), rows, settings).times(*layer.fc1, hidden, Finish::GELU);
+        Input(normed(x.at(first), rows, width, layer.final_norm), rows, settings)
+            .times(*layer.fc1, hidden, Finish::GELU);
         Input(hidden, rows, settings).times(*layer.fc2, x.at(first), Finish::ADD);
     });
 }
 
 // One decoder layer's keys and values of a window
-inline std::vector<Memory> listen(const Settings& settings, const Attention& cross, View hidden, int frames, const float* log_weights, View projected) {
+inline std::vector<Memory> listen(const Settings& settings, const Attention& cross, View hidden, int frames,
+                                  const float* log_weights, View projected) {
     for_strips(*settings.pool, frames, [&](int first, int rows) {
         Input input(hidden.at(first), rows, settings);
         input.times(*cross.key, projected.at(first));
@@ -54,7 +63,8 @@ inline std::vector<Memory> listen(const Settings& settings, const Attention& cro
 }
 
 // Joins `count` of the first `speech` frames to the frame before them, in place. decoding/merging.py has the method.
-inline void merge_frames(const Settings& settings, const Norm& norm, View x, float* sizes, int frames, int speech, int count, float sink_ratio) {
+inline void merge_frames(const Settings& settings, const Norm& norm, View x, float* sizes, int frames, int speech,
+                         int count, float sink_ratio) {
     const int width = settings.width;
     std::vector<float> lengths(speech), costs(speech + 1, INFINITY);  // cost[i] is for frames i - 1 and i
     for_strips(*settings.pool, speech, [&](int first, int rows) {
@@ -65,7 +75,8 @@ inline void merge_frames(const Settings& settings, const Norm& norm, View x, flo
             Floats squares = {}, gaps = {};
             for (int at = 0; at < width; at += LANES) {
                 Floats gap = load(own + at) - load(last + at);
-                gaps = multiply_add(gap, gap, gaps), squares = multiply_add(load(x[frame] + at), load(x[frame] + at), squares);
+                gaps = multiply_add(gap, gap, gaps),
+                squares = multiply_add(load(x[frame] + at), load(x[frame] + at), squares);
             }
             lengths[frame] = std::sqrt(total(squares));
             if (frame) costs[frame] = total(gaps) * sizes[frame - 1] * sizes[frame] / (sizes[frame - 1] + sizes[frame]);

@@ -17,7 +17,8 @@ struct Head {
     std::vector<float> mean, spread;  // of each channel; `rough` holds the rows less the one, over the other
     std::vector<float> errors;        // of each rough row: its root mean square
 
-    template <class Take> INLINE void read(int token, Take take) const {
+    template <class Take>
+    INLINE void read(int token, Take take) const {
         if (!scales) {
             for (int at = 0; at < width; at += LANES) take(at, load((const float*)stored + size_t(token) * width + at));
             return;
@@ -25,7 +26,8 @@ struct Head {
         const uint8_t* row = (const uint8_t*)stored + size_t(token) * width;
         const float* scale = scales + size_t(token) * (width / block);
         for (int first = 0; first < width; first += block, scale++)
-            for (int at = first; at < first + block; at += LANES) take(at, to_floats(load_bytes(row + at) - 128) * *scale);
+            for (int at = first; at < first + block; at += LANES)
+                take(at, to_floats(load_bytes(row + at) - 128) * *scale);
     }
 
     float exact(int token, const float* x) const {
@@ -36,11 +38,14 @@ struct Head {
 
     void measure_channels() {
         const int stride = divide_up(text, 2048), count = divide_up(text, stride);
-        mean.assign(width, 0), spread.assign(width, 0);
+        mean.assign(width, 0);
+        spread.assign(width, 0);
         for (int token = 0; token < text; token += stride)
             read(token, [&](int at, Floats own) { store(&mean[at], load(&mean[at]) + own / float(count)); });
         for (int token = 0; token < text; token += stride)
-            read(token, [&](int at, Floats own) { own -= load(&mean[at]), store(&spread[at], load(&spread[at]) + own * own); });
+            read(token, [&](int at, Floats own) {
+                own -= load(&mean[at]), store(&spread[at], load(&spread[at]) + own * own);
+            });
         for (float& own : spread) own = std::sqrt(own / count + TINY);
     }
 
@@ -56,7 +61,8 @@ struct Head {
                 uint8_t nibbles[BLOCK];
                 UNROLL for (int at = 0; at < VECTORS; at++) {
                     Floats value = load(row + first + at * LANES) * (1 / scale), error = value - nearest(value);
-                    whole[at] = (to_ints(value) & 15) ^ 8, squares = multiply_add(error, error, squares);
+                    whole[at] = (to_ints(value) & 15) ^ 8;
+                    squares = multiply_add(error, error, squares);
                 }
                 UNROLL for (int at = 0; at < VECTORS; at += 4) store_bytes(nibbles + at * LANES, whole + at);
                 place_block(rough, token, first / BLOCK, nibbles);
@@ -81,9 +87,11 @@ struct Head {
             for (int at = 0; at < width; at += LANES) {
                 Floats value = load(x[row] + at) * load(&spread[at]);
                 store(scaled[row] + at, value);
-                shift += load(x[row] + at) * load(&mean[at]), squares += value * value;
+                shift += load(x[row] + at) * load(&mean[at]);
+                squares += value * value;
             }
-            shifts[row] = total(shift), doubts[row] = ERRORS * std::sqrt(total(squares));
+            shifts[row] = total(shift);
+            doubts[row] = ERRORS * std::sqrt(total(squares));
         }
         Input(scaled, rows, settings, true).share({&rough}, logits);
         settings.pool->run(rows, [&](int row) {
@@ -99,9 +107,11 @@ struct Head {
             const int row = task / parts, part = task % parts, special = vocabulary - text;
             const float shift = shifts[row], doubt = doubts[row], floor = floors[row];
             float* own = logits[row];
-            for (int token = int64_t(text) * part / parts, end = int64_t(text) * (part + 1) / parts; token < end; token++)
+            for (int token = int64_t(text) * part / parts, end = int64_t(text) * (part + 1) / parts; token < end;
+                 token++)
                 own[token] = own[token] + doubt * errors[token] < floor ? own[token] + shift : exact(token, x[row]);
-            for (int token = text + special * part / parts; token < text + special * (part + 1) / parts; token++) own[token] = exact(token, x[row]);
+            for (int token = text + special * part / parts; token < text + special * (part + 1) / parts; token++)
+                own[token] = exact(token, x[row]);
         });
     }
 };

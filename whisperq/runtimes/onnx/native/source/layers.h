@@ -12,9 +12,11 @@ struct Norm {
         Floats sums = {}, squares = {};
         for (int at = 0; at < width; at += LANES) sums += load(x + at);
         const float mean = total(sums) / width;
-        for (int at = 0; at < width; at += LANES) squares = multiply_add(load(x + at) - mean, load(x + at) - mean, squares);
+        for (int at = 0; at < width; at += LANES)
+            squares = multiply_add(load(x + at) - mean, load(x + at) - mean, squares);
         const float inverse = 1 / std::sqrt(total(squares) / width + 1e-5f);
-        for (int at = 0; at < width; at += LANES) store(out + at, multiply_add((load(x + at) - mean) * inverse, load(weight + at), load(bias + at)));
+        for (int at = 0; at < width; at += LANES)
+            store(out + at, multiply_add((load(x + at) - mean) * inverse, load(weight + at), load(bias + at)));
     }
 };
 
@@ -64,17 +66,21 @@ class Input {
     }
 
   public:
-    Input(View x, int rows, const Settings& settings, bool by_block = false) : x(x), rows(rows), settings(settings), by_block(by_block) {}
+    Input(View x, int rows, const Settings& settings, bool by_block = false)
+        : x(x), rows(rows), settings(settings), by_block(by_block) {}
 
     void prepare(const Matrix& matrix) {
         if (matrix.integers() && !find(matrix))
-            rounded.emplace_back(&matrix, round_rows(x, rows, matrix, matrix.row_scale && !by_block, settings.byte_bits));
+            rounded.emplace_back(&matrix,
+                                 round_rows(x, rows, matrix, matrix.row_scale && !by_block, settings.byte_bits));
     }
 
     // Of a matrix that it was prepared for, and so safe from several threads
     void panels(const Matrix& matrix, int begin, int end, View out, Finish finish) const {
-        if (matrix.integers()) multiply(*find(matrix), matrix, begin, end, out, finish);
-        else multiply(x, rows, matrix, begin, end, out, finish);
+        if (matrix.integers())
+            multiply(*find(matrix), matrix, begin, end, out, finish);
+        else
+            multiply(x, rows, matrix, begin, end, out, finish);
     }
 
     void times(const Matrix& matrix, View out, Finish finish = Finish::STORE) {
@@ -88,7 +94,8 @@ class Input {
         const int count = matrices[0]->panels(), parts = std::min(count, 2 * settings.pool->size());
         settings.pool->run(parts * int(matrices.size()), [&](int task) {
             const int part = task % parts, which = task / parts;
-            panels(*matrices[which], count * part / parts, count * (part + 1) / parts, out.at(0, which * count * PANEL), finish);
+            panels(*matrices[which], count * part / parts, count * (part + 1) / parts, out.at(0, which * count * PANEL),
+                   finish);
         });
     }
 };

@@ -21,7 +21,8 @@ struct Owned {
     virtual ~Owned() = default;
 };
 
-template <class Work> int guarded(Work work) {
+template <class Work>
+int guarded(Work work) {
     try {
         work();
         return 1;
@@ -30,18 +31,22 @@ template <class Work> int guarded(Work work) {
     }
 }
 
-template <class Value> struct Box : Owned {
+template <class Value>
+struct Box : Owned {
     Value value;
-    template <class... Arguments> explicit Box(Arguments... arguments) : value(arguments...) {}
+    template <class... Arguments>
+    explicit Box(Arguments... arguments) : value(arguments...) {}
 };
 
 // `handle` gets what `wq_free` takes.
-template <class Value, class Fill, class... Arguments> Value* make(Owned** handle, Fill fill, Arguments... arguments) {
+template <class Value, class Fill, class... Arguments>
+Value* make(Owned** handle, Fill fill, Arguments... arguments) {
     Value* made = nullptr;
     guarded([&] {
         auto box = std::make_unique<Box<Value>>(arguments...);
         fill(box->value);
-        made = &box->value, *handle = box.release();
+        made = &box->value;
+        *handle = box.release();
     });
     return made;
 }
@@ -60,7 +65,8 @@ EXPORT int wq_cpu_runs(const char* path) {
     if (is("avx2")) return avx2;
     if (is("avx-vnni")) return avx2 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
     if (is("avx512-vnni"))
-        return avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+        return avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
+               __builtin_cpu_supports("avx512vnni");
 #elif defined(__aarch64__) && defined(__linux__)
     if (is("arm-dot")) return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
 #elif defined(__aarch64__) && defined(__APPLE__)
@@ -74,27 +80,33 @@ EXPORT int wq_byte_bits() { return NARROW_SUMS ? 7 : 8; }
 EXPORT void wq_free(Owned* handle) { delete handle; }
 
 EXPORT Pool* wq_pool(Owned** handle, int threads) {
-    return make<Pool>(handle, [](Pool&) {}, threads);
+    return make<Pool>(
+        handle, [](Pool&) {}, threads);
 }
 
 // `kind` is one of the first four of `Kind`. `pack_integers` and `pack_floats` give the layouts.
-EXPORT Matrix* wq_matrix(Owned** handle, Pool* pool, int kind, int outputs, int inputs, const void* values, int transposed, const float* scales, int grouped, int row_scale, const float* bias) {
+EXPORT Matrix* wq_matrix(Owned** handle, Pool* pool, int kind, int outputs, int inputs, const void* values,
+                         int transposed, const float* scales, int grouped, int row_scale, const float* bias) {
     auto fill = [&](Matrix& matrix) {
         matrix.row_scale = row_scale;
         if (bias) std::copy_n(bias, outputs, &matrix.bias[0]);
         pool->run(matrix.panels(), [&](int panel) {
-            if (matrix.integers()) pack_integers(matrix, panel, (const uint8_t*)values, transposed, scales);
-            else pack_floats(matrix, panel, (const float*)values);
+            if (matrix.integers())
+                pack_integers(matrix, panel, (const uint8_t*)values, transposed, scales);
+            else
+                pack_floats(matrix, panel, (const float*)values);
         });
     };
     return make<Matrix>(handle, fill, Kind(kind), outputs, inputs, grouped != 0);
 }
 
 // The rows of `x` may overlap, as a convolution's do.
-EXPORT int wq_product(const Settings* settings, const Matrix* matrix, float* x, int x_stride, int rows, float* out, int out_stride, int finish) {
+EXPORT int wq_product(const Settings* settings, const Matrix* matrix, float* x, int x_stride, int rows, float* out,
+                      int out_stride, int finish) {
     return guarded([&] {
         for_strips(*settings->pool, rows, [&](int first, int count) {
-            Input(View{x, x_stride}.at(first), count, *settings).times(*matrix, View{out, out_stride}.at(first), Finish(finish));
+            Input(View{x, x_stride}.at(first), count, *settings)
+                .times(*matrix, View{out, out_stride}.at(first), Finish(finish));
         });
     });
 }
@@ -112,46 +124,66 @@ EXPORT int wq_norm(const Settings* settings, const Norm* norm, float* x, int row
 EXPORT int wq_attend(const Settings* settings, float* projected, int frames, const float* log_weights, float* out) {
     const View x{projected, 3 * HEAD};
     return guarded([&] {
-        const Memory memory = remember(x.at(0, HEAD), x.at(0, 2 * HEAD), frames, log_weights, settings->integer_attention);
+        const Memory memory =
+            remember(x.at(0, HEAD), x.at(0, 2 * HEAD), frames, log_weights, settings->integer_attention);
         attend(x, frames, memory, {out, HEAD}, settings->byte_bits);
     });
 }
 
 // `scratch` is [frames][stride], with room for three times the width.
-EXPORT int wq_encoder_layer(const Settings* settings, const Layer* layer, float* x, int frames, const float* log_weights, float* scratch, int stride) {
-    return guarded([&] { encoder_layer(*settings, *layer, {x, settings->width}, frames, log_weights, {scratch, stride}); });
+EXPORT int wq_encoder_layer(const Settings* settings, const Layer* layer, float* x, int frames,
+                            const float* log_weights, float* scratch, int stride) {
+    return guarded([&] {
+        encoder_layer(*settings, *layer, {x, settings->width}, frames, log_weights, {scratch, stride});
+    });
 }
 
-EXPORT int wq_merge(const Settings* settings, const Norm* norm, float* x, float* sizes, int frames, int speech, int count, float sink_ratio) {
-    return guarded([&] { merge_frames(*settings, *norm, {x, settings->width}, sizes, frames, speech, count, sink_ratio); });
+EXPORT int wq_merge(const Settings* settings, const Norm* norm, float* x, float* sizes, int frames, int speech,
+                    int count, float sink_ratio) {
+    return guarded([&] {
+        merge_frames(*settings, *norm, {x, settings->width}, sizes, frames, speech, count, sink_ratio);
+    });
 }
 
-EXPORT Heard* wq_listen(Owned** handle, const Settings* settings, const Layer* layers, int count, float* hidden, int frames, const float* log_weights, float* scratch, int stride) {
+EXPORT Heard* wq_listen(Owned** handle, const Settings* settings, const Layer* layers, int count, float* hidden,
+                        int frames, const float* log_weights, float* scratch, int stride) {
     return make<Heard>(handle, [&](Heard& heard) {
         for (int index = 0; index < count; index++)
-            heard.push_back(listen(*settings, layers[index].cross, {hidden, settings->width}, frames, log_weights, {scratch, stride}));
+            heard.push_back(listen(*settings, layers[index].cross, {hidden, settings->width}, frames, log_weights,
+                                   {scratch, stride}));
     });
 }
 
-EXPORT int wq_decode(const Settings* settings, const Layer* layers, int count, const Heard* const* heard, float* const* past, int rows, float* x, int start, int fresh) {
+EXPORT int wq_decode(const Settings* settings, const Layer* layers, int count, const Heard* const* heard,
+                     float* const* past, int rows, float* x, int start, int fresh) {
     return guarded([&] {
-        for (int index = 0; index < count; index++) decoder_layer(*settings, layers[index], index, heard, past, rows, {x, settings->width}, start, fresh);
+        for (int index = 0; index < count; index++)
+            decoder_layer(*settings, layers[index], index, heard, past, rows, {x, settings->width}, start, fresh);
     });
 }
 
-EXPORT Head* wq_head(Owned** handle, const Settings* settings, int vocabulary, const void* stored, const float* scales, int block, int text, const uint8_t* barred) {
+EXPORT Head* wq_head(Owned** handle, const Settings* settings, int vocabulary, const void* stored, const float* scales,
+                     int block, int text, const uint8_t* barred) {
     return make<Head>(handle, [&](Head& head) {
-        head.vocabulary = vocabulary, head.width = settings->width, head.stored = stored, head.scales = scales;
-        head.block = block, head.text = text, head.barred = barred;
+        head.vocabulary = vocabulary;
+        head.width = settings->width;
+        head.stored = stored;
+        head.scales = scales;
+        head.block = block;
+        head.text = text;
+        head.barred = barred;
         head.prepare(*settings->pool);
     });
 }
 
 // With no `head`, the logits are a plain product with `matrix`.
-EXPORT int wq_logits(const Settings* settings, const Norm* norm, const Head* head, const Matrix* matrix, float* x, int rows, float* logits, int stride) {
+EXPORT int wq_logits(const Settings* settings, const Norm* norm, const Head* head, const Matrix* matrix, float* x,
+                     int rows, float* logits, int stride) {
     return guarded([&] {
         const Sheet plain = normed({x, settings->width}, rows, settings->width, *norm);
-        if (head) head->score(*settings, plain, rows, {logits, stride});
-        else Input(plain, rows, *settings, true).share({matrix}, {logits, stride});
+        if (head)
+            head->score(*settings, plain, rows, {logits, stride});
+        else
+            Input(plain, rows, *settings, true).share({matrix}, {logits, stride});
     });
 }

@@ -24,8 +24,14 @@ struct Matrix {
 
     Matrix() = default;
     Matrix(Kind kind, int outputs, int inputs, bool grouped = false)
-        : kind(kind), outputs(outputs), inputs(inputs), grouped(grouped), values(panels(), panel_bytes()),
-          scales(panels() * PANEL, groups()), bias(panels() * PANEL), reach(panels(), blocks()) {
+        : kind(kind),
+          outputs(outputs),
+          inputs(inputs),
+          grouped(grouped),
+          values(panels(), panel_bytes()),
+          scales(panels() * PANEL, groups()),
+          bias(panels() * PANEL),
+          reach(panels(), blocks()) {
         std::fill_n(&bias[0], panels() * PANEL, 0.f);
     }
 
@@ -35,10 +41,17 @@ struct Matrix {
     int groups() const { return grouped ? blocks() : 1; }
     int offset() const { return kind == Kind::NIBBLE ? 8 : 128; }
     size_t panel_bytes() const {
-        return size_t(inputs) * PANEL * (kind == Kind::FLOAT ? 8 : kind == Kind::HALF ? 4 : kind == Kind::NIBBLE ? 1 : 2) / 2;
+        return size_t(inputs) * PANEL *
+               (kind == Kind::FLOAT    ? 8
+                : kind == Kind::HALF   ? 4
+                : kind == Kind::NIBBLE ? 1
+                                       : 2) /
+               2;
     }
     uint8_t* panel(int index) const { return values + index * panel_bytes(); }
-    float& scale(int output, int group) const { return scales[(output / PANEL * groups() + group) * PANEL + output % PANEL]; }
+    float& scale(int output, int group) const {
+        return scales[(output / PANEL * groups() + group) * PANEL + output % PANEL];
+    }
 };
 
 // A narrow sum takes two of every four inputs of a block. By Cauchy and Schwarz it is at most the length of those 32
@@ -65,8 +78,13 @@ struct Rounded {
     Buffer<Block> blocks;
 
     Rounded(int rows, int columns)
-        : rows(rows), count(columns / BLOCK), values(round_up(rows, TILE_ROWS), columns), blocks(round_up(rows, TILE_ROWS), count) {}
-    size_t place(int row, int block) const { return (size_t(row / TILE_ROWS) * count + block) * TILE_ROWS + row % TILE_ROWS; }
+        : rows(rows),
+          count(columns / BLOCK),
+          values(round_up(rows, TILE_ROWS), columns),
+          blocks(round_up(rows, TILE_ROWS), count) {}
+    size_t place(int row, int block) const {
+        return (size_t(row / TILE_ROWS) * count + block) * TILE_ROWS + row % TILE_ROWS;
+    }
     int8_t* bytes(int row, int block) const { return values + place(row, block) * BLOCK; }
     Block& block(int row, int block) const { return blocks[place(row, block)]; }
 
@@ -75,7 +93,8 @@ struct Rounded {
         for (int first = 0; first < rows; first += TILE_ROWS)
             for (int at = 0; at < count; at++) {
                 Block* tile = &block(first, at);
-                for (int row = 1; row < std::min(TILE_ROWS, rows - first); row++) tile->reach = larger(tile[row].reach, tile->reach);
+                for (int row = 1; row < std::min(TILE_ROWS, rows - first); row++)
+                    tile->reach = larger(tile[row].reach, tile->reach);
             }
     }
 };
@@ -83,7 +102,8 @@ struct Rounded {
 INLINE float largest_magnitude(const float* x, int count) {
     Floats peaks[4] = {};
     for (int at = 0; at < count; at += 4 * LANES)
-        UNROLL for (int part = 0; part < 4; part++) peaks[part] = larger(magnitude(load(x + at + part * LANES)), peaks[part]);
+        UNROLL for (int part = 0; part < 4; part++) peaks[part] =
+            larger(magnitude(load(x + at + part * LANES)), peaks[part]);
     return peak(larger(larger(peaks[0], peaks[1]), larger(peaks[2], peaks[3])));
 }
 
@@ -95,7 +115,8 @@ INLINE Block round_block(const float* x, float scale, float limit, int offset, v
     Ints whole[VECTORS];
     UNROLL for (int at = 0; at < VECTORS; at++) {
         Floats value = nearest(smaller(larger(load(x + at * LANES) * inverse, all(-limit)), all(limit)));
-        sums += value, squares = multiply_add(value, value, squares);
+        sums += value;
+        squares = multiply_add(value, value, squares);
         whole[at] = __builtin_convertvector(value, Ints);
     }
     UNROLL for (int at = 0; at < VECTORS; at += 4) store_bytes((char*)to + at * LANES, whole + at);
@@ -111,12 +132,15 @@ inline Rounded round_rows(View x, int rows, const Matrix& matrix, bool row_scale
     rounded.row_scale = row_scale;
     float limit = matrix.kind == Kind::BYTE && byte_bits == 7 ? 63 : 127;
     // As in compressed-tensors, a row's peak lies half a step past the limit.
-    auto scale_of = [&](const float* from, int count) { return larger(largest_magnitude(from, count) / (limit + 0.5f), TINY); };
+    auto scale_of = [&](const float* from, int count) {
+        return larger(largest_magnitude(from, count) / (limit + 0.5f), TINY);
+    };
     for (int row = 0; row < rows; row++) {
         float whole_row = row_scale ? scale_of(x[row], matrix.inputs) : 0;
         for (int at = 0; at < matrix.inputs; at += BLOCK) {
             float scale = row_scale ? whole_row : scale_of(x[row] + at, BLOCK);
-            rounded.block(row, at / BLOCK) = round_block(x[row] + at, scale, limit, matrix.offset(), rounded.bytes(row, at / BLOCK));
+            rounded.block(row, at / BLOCK) =
+                round_block(x[row] + at, scale, limit, matrix.offset(), rounded.bytes(row, at / BLOCK));
         }
     }
     rounded.join_reaches();
@@ -129,7 +153,8 @@ INLINE void place_block(Matrix& matrix, int output, int block, const uint8_t* va
     bool nibbles = matrix.kind == Kind::NIBBLE;
     int width = nibbles ? LANES : PANEL;
     uint32_t* to = (uint32_t*)matrix.panel(output / PANEL) + size_t(block) * (BLOCK / 4) * width + lane % width;
-    for (int group = 0; group < BLOCK / 4; group++) to[group * width] |= load<uint32_t>(values + 4 * group) << lane / width * 4;
+    for (int group = 0; group < BLOCK / 4; group++)
+        to[group * width] |= load<uint32_t>(values + 4 * group) << lane / width * 4;
 }
 
 inline void clear_panel(Matrix& matrix, int panel) {
@@ -143,17 +168,22 @@ inline void clear_panel(Matrix& matrix, int panel) {
 inline void pack_integers(Matrix& matrix, int panel, const uint8_t* values, bool transposed, const float* scales) {
     clear_panel(matrix, panel);
     for (int output = panel * PANEL; output < std::min(matrix.outputs, (panel + 1) * PANEL); output++) {
-        for (int group = 0; group < matrix.groups(); group++) matrix.scale(output, group) = scales[output * matrix.groups() + group];
+        for (int group = 0; group < matrix.groups(); group++)
+            matrix.scale(output, group) = scales[output * matrix.groups() + group];
         for (int block = 0; block < matrix.blocks(); block++) {
             size_t first = size_t(output) * matrix.inputs + block * BLOCK;
             uint8_t own[BLOCK];
             float& reach = matrix.reach[panel * matrix.blocks() + block];
             if (matrix.kind == Kind::NIBBLE) {
-                for (int at = 0; at < BLOCK / 2; at++) own[2 * at] = values[first / 2 + at] & 15, own[2 * at + 1] = values[first / 2 + at] >> 4;
+                for (int at = 0; at < BLOCK / 2; at++)
+                    own[2 * at] = values[first / 2 + at] & 15, own[2 * at + 1] = values[first / 2 + at] >> 4;
                 reach = BLOCK / 2 * 8 * 8;
             } else {
-                if (!transposed) std::memcpy(own, values + first, BLOCK);
-                else for (size_t at = 0; at < BLOCK; at++) own[at] = values[(block * BLOCK + at) * matrix.outputs + output] ^ 128;
+                if (!transposed)
+                    std::memcpy(own, values + first, BLOCK);
+                else
+                    for (size_t at = 0; at < BLOCK; at++)
+                        own[at] = values[(block * BLOCK + at) * matrix.outputs + output] ^ 128;
                 Floats squares = {};
                 for (int at = 0; at < BLOCK; at += LANES) {
                     Floats value = to_floats(load_bytes(own + at) - 128);
@@ -179,7 +209,9 @@ inline void pack_floats(Matrix& matrix, int panel, const float* values) {
     for (size_t input = 0; input < size_t(matrix.inputs); input++)
         for (int at = 0; at < PANEL; at++) {
             const float value = at < count ? values[input * matrix.outputs + first + at] : 0;
-            if (matrix.kind == Kind::HALF) ((uint16_t*)matrix.panel(panel))[input * PANEL + at] = to_half(value);
-            else ((float*)matrix.panel(panel))[input * PANEL + at] = value;
+            if (matrix.kind == Kind::HALF)
+                ((uint16_t*)matrix.panel(panel))[input * PANEL + at] = to_half(value);
+            else
+                ((float*)matrix.panel(panel))[input * PANEL + at] = value;
         }
 }

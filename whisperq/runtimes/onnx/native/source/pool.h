@@ -29,8 +29,11 @@ class Pool {
             for (int task = 0; task < count; task++) work(task);
             return;
         }
-        job = &work, tasks = count, failed = false;
-        unfinished = count, unclaimed = count;
+        job = &work;
+        tasks = count;
+        failed = false;
+        unfinished = count;
+        unclaimed = count;
         if (sleepers && getpid() == process) wake();
         work_off();
         for (int spins = 0; unfinished; spins++) relax(spins);

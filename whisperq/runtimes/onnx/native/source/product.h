@@ -10,14 +10,19 @@ enum class Finish { STORE, ADD, GELU };
 // erfc as in Abramowitz and Stegun, 7.1.26, which is within 1.5e-7
 INLINE Floats gelu(Floats x) {
     constexpr float terms[] = {1.061405429f, -1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f};
-    Floats size = magnitude(x), t = 1.f / multiply_add(size, all(0.3275911f * 0.70710678f), all(1.f)), sum = all(terms[0] / 2);
+    Floats size = magnitude(x), t = 1.f / multiply_add(size, all(0.3275911f * 0.70710678f), all(1.f)),
+           sum = all(terms[0] / 2);
     UNROLL for (int term = 1; term < 5; term++) sum = multiply_add(sum, t, all(terms[term] / 2));
     return larger(all(0.f), x) - size * t * sum * exp2(x * x * (-LOG2_E / 2));
 }
 
-template <int ROWS> INLINE void write_tile(Floats (&tile)[ROWS][2], View out, Finish finish) {
+template <int ROWS>
+INLINE void write_tile(Floats (&tile)[ROWS][2], View out, Finish finish) {
     if (finish == Finish::GELU)
-        for (auto& row : tile) row[0] = gelu(row[0]), row[1] = gelu(row[1]);
+        for (auto& row : tile) {
+            row[0] = gelu(row[0]);
+            row[1] = gelu(row[1]);
+        }
     UNROLL for (int row = 0; row < ROWS; row++) UNROLL for (int half = 0; half < 2; half++) {
         float* to = out[row] + half * LANES;
         store(to, finish == Finish::ADD ? tile[row][half] + load(to) : tile[row][half]);
@@ -25,7 +30,8 @@ template <int ROWS> INLINE void write_tile(Floats (&tile)[ROWS][2], View out, Fi
 }
 
 // Calls `tile(first row, rows as a constant)` until the rows are covered.
-template <int MOST = TILE_ROWS, class Tile> INLINE void for_tiles(int row, int end, Tile tile) {
+template <int MOST = TILE_ROWS, class Tile>
+INLINE void for_tiles(int row, int end, Tile tile) {
     for (; row + MOST <= end; row += MOST) tile(row, std::integral_constant<int, MOST>());
     if constexpr (MOST > 1)
         if (row < end) for_tiles<(MOST > 6 ? 6 : MOST - 1)>(row, end, tile);
@@ -40,7 +46,10 @@ INLINE void add_block(Ints (&sums)[ROWS][2], const int8_t* rows, const uint8_t* 
     _Pragma("GCC unroll 4") for (int at = 0; at < BLOCK; at += 4, weights += step) {
         if (ROWS <= 4) __builtin_prefetch((const void*)(uintptr_t(weights) + AHEAD));
         Ints own[2] = {load<Ints>(weights), load<Ints>(weights + step - sizeof(Ints))};
-        if (KIND == Kind::NIBBLE) own[0] &= 0x0f0f0f0f, own[1] = own[1] >> 4 & 0x0f0f0f0f;
+        if (KIND == Kind::NIBBLE) {
+            own[0] &= 0x0f0f0f0f;
+            own[1] = own[1] >> 4 & 0x0f0f0f0f;
+        }
         UNROLL for (int row = 0; row < ROWS; row++) {
             Ints four = all(load<int32_t>(rows + row * BLOCK + at));
             UNROLL for (int half = 0; half < 2; half++) {
@@ -56,24 +65,32 @@ INLINE void add_block(Ints (&sums)[ROWS][2], const int8_t* rows, const uint8_t* 
 
 // Calls `take(row, half, sums)` with the exact integer sums of one block. `blocks` is the first row's.
 template <Kind KIND, int ROWS, class Take>
-INLINE void sum_block(const int8_t* rows, const Block* blocks, const uint8_t* weights, [[maybe_unused]] bool narrow, Take take) {
+INLINE void sum_block(const int8_t* rows, const Block* blocks, const uint8_t* weights, [[maybe_unused]] bool narrow,
+                      Take take) {
     Ints sums[ROWS][2];
 #if NARROW_SUMS
     if (KIND == Kind::NIBBLE || (KIND == Kind::BYTE && narrow)) {
         UNROLL for (int row = 0; row < ROWS; row++) sums[row][0] = sums[row][1] = all(blocks[row].narrow_start);
         add_block<KIND, true>(sums, rows, weights);
-        UNROLL for (int row = 0; row < ROWS; row++) take(row, 0, widen(sums[row][0])), take(row, 1, widen(sums[row][1]));
+        UNROLL for (int row = 0; row < ROWS; row++) {
+            take(row, 0, widen(sums[row][0]));
+            take(row, 1, widen(sums[row][1]));
+        }
         return;
     }
 #endif
     UNROLL for (int row = 0; row < ROWS; row++) sums[row][0] = sums[row][1] = all(blocks[row].start);
     add_block<KIND, false>(sums, rows, weights);
-    UNROLL for (int row = 0; row < ROWS; row++) take(row, 0, sums[row][0]), take(row, 1, sums[row][1]);
+    UNROLL for (int row = 0; row < ROWS; row++) {
+        take(row, 0, sums[row][0]);
+        take(row, 1, sums[row][1]);
+    }
 }
 
 // `WHOLE`: the row and the output have one scale each, so that their sum is a single integer.
 template <Kind KIND, bool WHOLE, int ROWS>
-void integer_tile(const Rounded& x, int first, const Matrix& matrix, int panel, const uint8_t* weights, View out, Finish finish) {
+void integer_tile(const Rounded& x, int first, const Matrix& matrix, int panel, const uint8_t* weights, View out,
+                  Finish finish) {
     constexpr int block_bytes = BLOCK * PANEL / (KIND == Kind::NIBBLE ? 2 : 1);
     const int count = x.count, scale_step = matrix.grouped ? PANEL : 0;
     const int8_t* rows = x.bytes(first, 0);
@@ -83,8 +100,10 @@ void integer_tile(const Rounded& x, int first, const Matrix& matrix, int panel, 
     Floats tile[ROWS][2];
     Ints sums[ROWS][2];
     UNROLL for (int row = 0; row < ROWS; row++) UNROLL for (int half = 0; half < 2; half++) {
-        if (WHOLE) sums[row][half] = Ints{};
-        else tile[row][half] = load(bias + half * LANES);
+        if (WHOLE)
+            sums[row][half] = Ints{};
+        else
+            tile[row][half] = load(bias + half * LANES);
     }
     for (int block = 0; block < count; block++) {
         const int8_t* own = rows + block * TILE_ROWS * BLOCK;
@@ -136,18 +155,26 @@ inline void multiply(const Rounded& x, const Matrix& matrix, int begin, int end,
 }
 
 // Carries the sums in `partial` on over `inputs` more.
-template <Kind KIND, int ROWS> void float_tile(View x, const uint8_t* weights, int inputs, Floats (*partial)[2]) {
+template <Kind KIND, int ROWS>
+void float_tile(View x, const uint8_t* weights, int inputs, Floats (*partial)[2]) {
     constexpr int step = sizeof(Floats) / (KIND == Kind::HALF ? 2 : 1);
     Floats tile[ROWS][2];
-    UNROLL for (int row = 0; row < ROWS; row++) tile[row][0] = partial[row][0], tile[row][1] = partial[row][1];
+    UNROLL for (int row = 0; row < ROWS; row++) {
+        tile[row][0] = partial[row][0];
+        tile[row][1] = partial[row][1];
+    }
     _Pragma("GCC unroll 4") for (int at = 0; at < inputs; at++, weights += 2 * step) {
         if (ROWS <= 4) __builtin_prefetch((const void*)(uintptr_t(weights) + AHEAD));
         Floats own[2];
-        UNROLL for (int half = 0; half < 2; half++) own[half] = KIND == Kind::HALF ? load_halves(weights + half * step) : load(weights + half * step);
-        UNROLL for (int row = 0; row < ROWS; row++) UNROLL for (int half = 0; half < 2; half++)
-            tile[row][half] = multiply_add(all(x[row][at]), own[half], tile[row][half]);
+        UNROLL for (int half = 0; half < 2; half++) own[half] =
+            KIND == Kind::HALF ? load_halves(weights + half * step) : load(weights + half * step);
+        UNROLL for (int row = 0; row < ROWS; row++) UNROLL for (int half = 0; half < 2; half++) tile[row][half] =
+            multiply_add(all(x[row][at]), own[half], tile[row][half]);
     }
-    UNROLL for (int row = 0; row < ROWS; row++) partial[row][0] = tile[row][0], partial[row][1] = tile[row][1];
+    UNROLL for (int row = 0; row < ROWS; row++) {
+        partial[row][0] = tile[row][0];
+        partial[row][1] = tile[row][1];
+    }
 }
 
 inline void multiply(View x, int rows, const Matrix& matrix, int begin, int end, View out, Finish finish) {
@@ -157,7 +184,8 @@ inline void multiply(View x, int rows, const Matrix& matrix, int begin, int end,
     Buffer<Floats[2]> partial(rows);
     alignas(64) float wide[SLAB * PANEL];
     for (int panel = begin; panel < end; panel++) {
-        for (int row = 0; row < rows; row++) std::memcpy(partial[row], matrix.bias + panel * PANEL, sizeof partial[row]);
+        for (int row = 0; row < rows; row++)
+            std::memcpy(partial[row], matrix.bias + panel * PANEL, sizeof partial[row]);
         for (int at = 0; at < matrix.inputs; at += slab) {
             const int inputs = std::min(slab, matrix.inputs - at);
             const uint8_t* weights = matrix.panel(panel) + size_t(at) * PANEL * (halves ? 2 : 4);
@@ -170,6 +198,7 @@ inline void multiply(View x, int rows, const Matrix& matrix, int begin, int end,
                 tile(x.at(first, at), widened ? (const uint8_t*)wide : weights, inputs, partial + first);
             });
         }
-        for (int row = 0; row < rows; row++) write_tile(*(Floats(*)[1][2])(partial + row), out.at(row, panel * PANEL), finish);
+        for (int row = 0; row < rows; row++)
+            write_tile(*(Floats(*)[1][2])(partial + row), out.at(row, panel * PANEL), finish);
     }
 }

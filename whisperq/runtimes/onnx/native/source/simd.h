@@ -35,12 +35,16 @@ typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 typedef float Quad __attribute__((vector_size(16)));
 
-template <class Vector = Floats> INLINE Vector load(const void* from) {
+template <class Vector = Floats>
+INLINE Vector load(const void* from) {
     Vector value;
     std::memcpy(&value, from, sizeof value);
     return value;
 }
-template <class Vector> INLINE void store(void* to, Vector value) { std::memcpy(to, &value, sizeof value); }
+template <class Vector>
+INLINE void store(void* to, Vector value) {
+    std::memcpy(to, &value, sizeof value);
+}
 
 // Keeps an array out of the registers, which the inner loop needs.
 INLINE void keep_in_memory(void* array) { asm volatile("" : : "r"(array) : "memory"); }
@@ -51,8 +55,14 @@ INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Fl
 INLINE Floats magnitude(Floats values) { return (Floats)((Ints)values & 0x7fffffff); }
 
 // These two give `b` where either is NaN.
-template <class Vector> INLINE Vector larger(Vector a, Vector b) { return a > b ? a : b; }
-template <class Vector> INLINE Vector smaller(Vector a, Vector b) { return a < b ? a : b; }
+template <class Vector>
+INLINE Vector larger(Vector a, Vector b) {
+    return a > b ? a : b;
+}
+template <class Vector>
+INLINE Vector smaller(Vector a, Vector b) {
+    return a < b ? a : b;
+}
 
 // a * b + c. The compiler may fuse nothing by itself, or a row's result would depend on the size of its tile.
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
@@ -72,7 +82,8 @@ constexpr float ROUNDER = 12582912.f;
 INLINE Floats nearest(Floats values) { return values + ROUNDER - ROUNDER; }
 INLINE Ints to_ints(Floats values) { return (Ints)((Words)(values + ROUNDER) - (Words)all(ROUNDER)); }
 
-template <class Join> INLINE Quad to_quad(Floats values, Join join) {
+template <class Join>
+INLINE Quad to_quad(Floats values, Join join) {
     Quad parts[LANES / 4];
     std::memcpy(parts, &values, sizeof values);
     UNROLL for (int part = 1; part < LANES / 4; part++) parts[0] = join(parts[0], parts[part]);
@@ -93,10 +104,12 @@ INLINE float peak(Floats values) {
 // Four vectors of integers from -128 to 255, in order, as bytes
 INLINE void store_bytes(void* to, const Ints values[4]) {
 #if defined(__AVX512VNNI__)
-    UNROLL for (int part = 0; part < 4; part++) store((char*)to + 16 * part, _mm512_cvtepi32_epi8((__m512i)values[part]));
+    UNROLL for (int part = 0; part < 4; part++)
+        store((char*)to + 16 * part, _mm512_cvtepi32_epi8((__m512i)values[part]));
 #elif defined(__AVX2__)
     auto pair = [&](int at) {
-        return _mm256_and_si256(_mm256_packs_epi32((__m256i)values[at], (__m256i)values[at + 1]), _mm256_set1_epi16(255));
+        return _mm256_and_si256(_mm256_packs_epi32((__m256i)values[at], (__m256i)values[at + 1]),
+                                _mm256_set1_epi16(255));
     };
     __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
     store(to, _mm256_permutevar8x32_epi32(_mm256_packus_epi16(pair(0), pair(2)), order));
@@ -149,8 +162,8 @@ INLINE Ints dot(Ints sums, Ints unsigned_bytes, Ints signed_bytes) {
 #elif defined(__ARM_FEATURE_DOTPROD)
     return vdotq_s32(sums, (int8x16_t)((Words)unsigned_bytes ^ 0x80808080), (int8x16_t)signed_bytes);
 #else
-    UNROLL for (int shift = 0; shift < 32; shift += 8)
-        sums += (unsigned_bytes >> shift & 255) * ((Ints)((Words)signed_bytes << (24 - shift)) >> 24);
+    UNROLL for (int shift = 0; shift < 32; shift += 8) sums +=
+        (unsigned_bytes >> shift & 255) * ((Ints)((Words)signed_bytes << (24 - shift)) >> 24);
     return sums;
 #endif
 }
@@ -166,14 +179,17 @@ constexpr int DOT_SHIFT = 0;
 // As `dot` in half the multiplications, with each lane as two 16-bit sums that wrap around
 INLINE Ints narrow_dot(Ints sums, Ints unsigned_bytes, Ints signed_bytes) {
     Ints pairs;
-    asm("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+x"(sums), "=x"(pairs) : "x"(unsigned_bytes), "x"(signed_bytes));
+    asm("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
+        : "+x"(sums), "=x"(pairs)
+        : "x"(unsigned_bytes), "x"(signed_bytes));
     return sums;
 }
 INLINE Ints widen(Ints sums) { return (Ints)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1)); }
 #endif
 
 // 2 to the power of x, for x up to 127. Six terms reach float32's precision, and three are within 0.2%.
-template <int TERMS = 6> INLINE Floats exp2(Floats x) {
+template <int TERMS = 6>
+INLINE Floats exp2(Floats x) {
     constexpr float fine[] = {1.32764719e-3f, 9.67554133e-3f, 5.55071327e-2f, 0.240221197f, 0.693146967f, 1.00000007f};
     constexpr float rough[] = {0.238428936f, 0.703448006f, 1.00044314f};
     const float* terms = TERMS == 6 ? fine : rough;

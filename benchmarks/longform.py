@@ -22,7 +22,7 @@ import whisperq
 from benchmarks.accuracy import error_change
 from benchmarks.peer_models import ctranslate2_model
 from benchmarks.race import race
-from benchmarks.speed import MERGED, PEER, UNFOLDED, gain
+from benchmarks.speed import MERGED, PEER, UNFOLDED, Programs, gain
 from whisperq.audio.waveform import SAMPLE_RATE
 from whisperq.checkpoint import open_checkpoint
 from whisperq.data.clip import Clip
@@ -48,7 +48,7 @@ _PEAK = (
 def race_recordings(clips: Sequence[Clip], arguments: argparse.Namespace) -> str:
     peer = {"program": "faster_whisper", "model": str(ctranslate2_model(open_checkpoint(arguments.float_model)))}
     chosen = list(PEER_SETTINGS) if arguments.mode == "settings" else [arguments.peer]
-    programs = {f"{PEER}, {name}": peer | {"options": PEER_SETTINGS[name]} for name in chosen}
+    programs: Programs = {f"{PEER}, {name}": peer | {"options": PEER_SETTINGS[name]} for name in chosen}
     if arguments.mode == "race":
         programs[UNFOLDED] = {"program": "ours", "model": arguments.w8a8_model}
         programs[MERGED] = programs[UNFOLDED] | {"fold": DEFAULT_FOLD, "merge": DEFAULT_MERGE}

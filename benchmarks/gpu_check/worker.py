@@ -30,7 +30,7 @@ def load(request: Message) -> tuple[Message, Handler]:
     assert isinstance(steps, TorchSteps)
     rehearsed = call if steps.execution.kernels == "emulated" else Compiler(request["backend"])
     compiler = built.run if isinstance(built, DeviceEngine) else rehearsed
-    engine = DeviceEngine(steps, never_ending(vocabulary), None, compiler)
+    engine = DeviceEngine(steps, never_ending(vocabulary), compiler)
 
     def handle(asked: Message, audios: Audios) -> Message:
         match asked["job"], asked.get("detail"):

@@ -21,7 +21,7 @@ def test_compare_gives_auto_a_row(small_model, tmp_path):
     assert [row.name for row in report.variants] == ["float", "auto"]
 
 
-def test_compare_has_a_row_for_each_recipe_and_for_folding(tiny_run):
+def test_compare_has_a_row_for_each_recipe_and_for_folding_and_merging(tiny_run):
     rows = {row["name"]: row for row in tiny_run[2]["variants"]}
     assert [(name, row["baseline"], row["kernels"]) for name, row in rows.items()] == [
         ("float", None, "native"),
@@ -31,6 +31,8 @@ def test_compare_has_a_row_for_each_recipe_and_for_folding(tiny_run):
         ("float+fold16", "float", "native"),
         ("w8a8+fold16", "float+fold16", "native"),
         ("w4a16+fold16", "float+fold16", "native"),
+        ("float+fold16+merge50", "float", "native"),
+        ("w8a8+fold16+merge50", "float+fold16+merge50", "native"),
     ]
     assert all(set(ROW_FIELDS) <= set(row) and row["error_rate"] < 20 for row in rows.values())
     assert rows["fp8"]["speedup"] is None and "int8 head" in rows["w8a8"]["deviations"]

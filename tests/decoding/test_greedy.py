@@ -3,6 +3,7 @@ import pytest
 from helpers import babble
 
 from whisperq.checkpoint import open_checkpoint
+from whisperq.decoding.folding import Thinning
 from whisperq.decoding.greedy import GreedyEngine
 from whisperq.decoding.model import Model
 from whisperq.decoding.rules import loops
@@ -53,7 +54,9 @@ class Script:
 def scripted(folder, write, fold):
     checkpoint = open_checkpoint(folder)
     steps = Script(checkpoint.vocabulary, write)
-    return Model(GreedyEngine(steps, checkpoint.shape, checkpoint.vocabulary, fold), checkpoint), steps
+    engine = GreedyEngine(steps, checkpoint.shape, checkpoint.vocabulary)
+    engine.thinning = Thinning(fold)
+    return Model(engine, checkpoint), steps
 
 
 @pytest.mark.parametrize("folded_text", [[70] * 40, list(range(40, 100)), [300]], ids=["loop", "limit", "empty"])

@@ -91,7 +91,7 @@ def roomy(tmp_path_factory):
 
 def hashed_pair(checkpoint, seed, ending, wrong):
     target, draft = (
-        GreedyEngine(Hashed(checkpoint, seed, ending, errors), checkpoint.shape, checkpoint.vocabulary, None)
+        GreedyEngine(Hashed(checkpoint, seed, ending, errors), checkpoint.shape, checkpoint.vocabulary)
         for errors in (0, wrong)
     )
     pairing = replace(Pairing.of(checkpoint, checkpoint), shares_encoder=False)

@@ -1,6 +1,7 @@
 import pytest
 from made_up import TEXT, baseline, errors_every, judged, variant, wrong
 
+from whisperq.evaluation.notes import kernel_notes
 from whisperq.scoring.rows import Failures
 
 
@@ -85,3 +86,10 @@ def test_references_with_no_words_give_no_error_rate():
     report = judged(baseline(), variant("q", encoder=150), reference="[no speech]")
     assert (report["q"].error_rate, report["q"].accuracy) == (None, "unknown")
     assert "too little text" in report["q"].reason
+
+
+def test_a_report_says_when_float_leaves_the_cpus_bfloat16_unused():
+    rows = judged(baseline(), variant("q", encoder=100)).variants
+    [note] = kernel_notes(rows, {"cpu_features": ["avx2", "avx512_bf16"]})
+    assert "bfloat16" in note and not kernel_notes(rows, {"cpu_features": ["avx2"]})
+    assert not kernel_notes(rows[:1], {"cpu_features": ["avx512_bf16"]})

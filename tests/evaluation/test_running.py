@@ -18,7 +18,7 @@ def read_lines(folder):
 def test_figures_derive_from_the_lines(tiny_run):
     out, _, report = tiny_run
     lines, row = read_lines(out), report["variants"][2]
-    assert len(lines) == len({(line["variant"], line["clip"]) for line in lines}) == 7 * 3
+    assert len(lines) == len({(line["variant"], line["clip"]) for line in lines}) == 9 * 3
     ours, floats = ([line for line in lines if line["variant"] == name] for name in ("w4a16", "float"))
     counts = [count_errors(line["reference"], line["text"], "en") for line in ours]
     assert row["error_rate"] == pytest.approx(100 * sum(c.errors for c in counts) / sum(c.words for c in counts))

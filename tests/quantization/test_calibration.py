@@ -8,6 +8,7 @@ from helpers import TINY, babble, demo_rows, step_logits, write_table
 import whisperq
 from whisperq.checkpoint import open_checkpoint
 from whisperq.data.selection import selecting
+from whisperq.decoding import lay_out
 from whisperq.quantization.calibration import prepare_calibration
 from whisperq.quantization.folded import folded_inputs, forward
 from whisperq.runtimes.transformers.engine import load_pretrained
@@ -39,10 +40,12 @@ def test_a_transcript_too_long_for_the_decoder_is_cut_aloud(small_model, tmp_pat
 def test_calibration_computes_what_the_runtime_does(small_model, fold):
     checkpoint, audio = open_checkpoint(small_model), babble(1, 3)
     model, tokens = load_pretrained(checkpoint, torch.float32), [*checkpoint.vocabulary.prefix("en"), 70, 71]
-    inputs = {name: tensor[None] for name, tensor in folded_inputs(audio, tokens, 80, fold).items()}
+    inputs = {
+        name: tensor[None] for name, tensor in folded_inputs(audio, tokens, 80, lay_out(len(audio), fold)).items()
+    }
     with torch.no_grad():
         logits = model.proj_out(forward(model, **inputs))[0]
-    np.testing.assert_allclose(logits, step_logits(whisperq.load(small_model), audio, tokens, fold), atol=0.01)
+    np.testing.assert_allclose(logits, step_logits(whisperq.load(small_model, "torch"), audio, tokens, fold), atol=0.01)
 
 
 def test_a_stock_recipe_takes_the_datas_text(small_model, tmp_path):

@@ -60,10 +60,9 @@ def attention_shares(weights: Weights, audio: Floats) -> Floats:
 
     It is plain NumPy, so that every runtime gets the same sinks.
     """
-    from scipy.special import ndtr, softmax
 
     def gelu(x: Floats) -> Floats:
-        return x * ndtr(x)
+        return x / 2 * (1 + np.tanh(0.7978846 * x * (1 + 0.044715 * x * x)))  # within 0.0005, and far quicker
 
     def linear(x: Floats, name: str) -> Floats:
         layer = weights.linear(name)
@@ -88,7 +87,11 @@ def attention_shares(weights: Weights, audio: Floats) -> Floats:
             query, key, value = (linear(normed, f"{layer}.self_attn.{part}_proj") for part in "qkv")
             received = np.zeros((2, ENCODER_POSITIONS), np.float32)
             for head in (slice(first, first + size) for first in range(0, shape.width, size)):
-                attention = softmax((query[:, head] * size**-0.5) @ key[:, head].T, axis=1)
+                attention = (query[:, head] * size**-0.5) @ key[:, head].T
+                attention -= attention.max(axis=1, keepdims=True)
+                # The floor keeps clear of float32's smallest numbers, which are slow.
+                np.exp(np.maximum(attention, -60, out=attention), out=attention)
+                attention /= attention.sum(axis=1, keepdims=True)
                 received += [attention[:_SOUNDING].mean(axis=0), attention[_SOUNDING:].mean(axis=0)]
                 value[:, head] = attention @ value[:, head]
             most = np.fmax(most, received.max(axis=0) * ENCODER_POSITIONS / shape.encoder_heads)

@@ -38,7 +38,7 @@ class Merge(ReportedTechnique):
         return replace(self, merge=DEFAULT_MERGE) if self.merge is None else self
 
     def apply(self, engine: GreedyEngine, variant: Variant) -> GreedyEngine:
-        engine.thinning = replace(engine.thinning, merge=self.setting and self.merge)
+        engine.thinning = replace(engine.thinning, merge=self.merge or None)
         return engine
 
     @staticmethod

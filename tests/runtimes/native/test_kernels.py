@@ -1,4 +1,4 @@
-"""Each kernel against a plain reference, on every path that this CPU can run. It needs only NumPy and pytest."""
+"""Each kernel against a plain reference, on every path that this CPU can run."""
 
 import math
 import shutil

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from whisperq.checkpoint import Checkpoint
-from whisperq.decoding import DEFAULT_FOLD
+from whisperq.decoding import DEFAULT_FOLD, lay_out
+from whisperq.decoding.sinks import sinks_of
 from whisperq.quantization.calibration import Example
 from whisperq.quantization.folded import folded_inputs, forward
 from whisperq.quantization.search.blocks import GROUP_SIZE, Block, blocks_of
@@ -23,13 +24,14 @@ def measure_sensitivity(
     base: Checkpoint, examples: Sequence[Example], device: str = "cpu"
 ) -> dict[Block, dict[int, float]]:
     """Block -> bits -> KL divergence in millinats a token, with plain rounding. GPTQ then does better than this."""
-    blocks = blocks_of(base.shape)
+    blocks, sinks = blocks_of(base.shape), sinks_of(base)
     model = load_pretrained(base, torch.float32).to(device)
     nats: dict[tuple[Block, int], float] = defaultdict(float)
     tokens = 0
     with progress("Measuring each block's sensitivity", len(examples) * len(blocks)) as advance:
         for example in examples:
-            inputs = folded_inputs(example.clip.audio(), example.tokens, base.shape.mels, DEFAULT_FOLD)
+            audio = example.clip.audio()
+            inputs = folded_inputs(audio, example.tokens, base.shape.mels, lay_out(len(audio), DEFAULT_FOLD, sinks))
             kept = len(example.tokens) - len(base.vocabulary.prefix(example.language)) + 1
             run = _Run(model, {name: tensor[None].to(device) for name, tensor in inputs.items()}, kept)
             tokens += kept

@@ -154,51 +154,55 @@ inline void multiply(const Rounded& x, const Matrix& matrix, int begin, int end,
     }
 }
 
-// Carries the sums in `partial` on over `inputs` more.
+// A deep product is cut into slabs of inputs. The sums start as `bias` in the first, and wait in `partial` between two.
+struct Slab {
+    const uint8_t* weights;
+    int inputs;
+    const float* bias;  // of the first slab only
+    bool last;
+};
+
 template <Kind KIND, int ROWS>
-void float_tile(View x, const uint8_t* weights, int inputs, Floats (*partial)[2]) {
+void float_tile(View x, const Slab& slab, Floats (*partial)[2], View out, Finish finish) {
     constexpr int step = sizeof(Floats) / (KIND == Kind::HALF ? 2 : 1);
-    Floats tile[ROWS][2];
-    UNROLL for (int row = 0; row < ROWS; row++) {
-        tile[row][0] = partial[row][0];
-        tile[row][1] = partial[row][1];
-    }
-    _Pragma("GCC unroll 4") for (int at = 0; at < inputs; at++, weights += 2 * step) {
+    Floats sums[ROWS][2], tile[ROWS][2];
+    UNROLL for (int row = 0; row < ROWS; row++) UNROLL for (int half = 0; half < 2; half++) sums[row][half] =
+        slab.bias ? load(slab.bias + half * LANES) : partial[row][half];
+    const uint8_t* weights = slab.weights;
+    _Pragma("GCC unroll 4") for (int at = 0, inputs = slab.inputs; at < inputs; at++, weights += 2 * step) {
         if (ROWS <= 4) __builtin_prefetch((const void*)(uintptr_t(weights) + AHEAD));
         Floats own[2];
         UNROLL for (int half = 0; half < 2; half++) own[half] =
             KIND == Kind::HALF ? load_halves(weights + half * step) : load(weights + half * step);
-        UNROLL for (int row = 0; row < ROWS; row++) UNROLL for (int half = 0; half < 2; half++) tile[row][half] =
-            multiply_add(all(x[row][at]), own[half], tile[row][half]);
+        UNROLL for (int row = 0; row < ROWS; row++) UNROLL for (int half = 0; half < 2; half++) sums[row][half] =
+            multiply_add(all(x[row][at]), own[half], sums[row][half]);
     }
-    UNROLL for (int row = 0; row < ROWS; row++) {
-        partial[row][0] = tile[row][0];
-        partial[row][1] = tile[row][1];
-    }
+    Floats(*to)[2] = slab.last ? tile : partial;
+    UNROLL for (int row = 0; row < ROWS; row++) UNROLL for (int half = 0; half < 2; half++) to[row][half] =
+        sums[row][half];
+    if (slab.last) write_tile(tile, out, finish);
 }
 
 inline void multiply(View x, int rows, const Matrix& matrix, int begin, int end, View out, Finish finish) {
     constexpr int SLAB = 4096 / PANEL;  // inputs whose weights stay in the first cache
     const bool halves = matrix.kind == Kind::HALF, widened = halves && rows > 2 * TILE_ROWS;
-    const int slab = rows > TILE_ROWS ? SLAB : matrix.inputs;
+    const int depth = rows > TILE_ROWS ? SLAB : matrix.inputs;
     Buffer<Floats[2]> partial(rows);
     alignas(64) float wide[SLAB * PANEL];
     for (int panel = begin; panel < end; panel++) {
-        for (int row = 0; row < rows; row++)
-            std::memcpy(partial[row], matrix.bias + panel * PANEL, sizeof partial[row]);
-        for (int at = 0; at < matrix.inputs; at += slab) {
-            const int inputs = std::min(slab, matrix.inputs - at);
-            const uint8_t* weights = matrix.panel(panel) + size_t(at) * PANEL * (halves ? 2 : 4);
-            for (int value = 0; widened && value < inputs * PANEL; value += LANES) {
-                store(wide + value, load_halves(weights + 2 * value));
-                __builtin_prefetch((const void*)(uintptr_t(weights) + 2 * (value + SLAB * PANEL)), 0, 2);
-            }
+        for (int at = 0; at < matrix.inputs; at += depth) {
+            const uint8_t* stored = matrix.panel(panel) + size_t(at) * PANEL * (halves ? 2 : 4);
+            const Slab slab{widened ? (const uint8_t*)wide : stored, std::min(depth, matrix.inputs - at),
+                            at ? nullptr : matrix.bias + panel * PANEL, at + depth >= matrix.inputs};
+            for (int value = 0; widened && value < slab.inputs * PANEL; value += LANES)
+                store(wide + value, load_halves(stored + 2 * value));
             for_tiles(0, rows, [&](int first, auto count) {
+                // The next slab is fetched a little with each tile, while the arithmetic hides the wait.
+                for (int line = first * 2; widened && line < std::min((first + count) * 2, SLAB * PANEL / 32); line++)
+                    __builtin_prefetch((const void*)(uintptr_t(stored) + 2 * slab.inputs * PANEL + 64 * line), 0, 2);
                 auto tile = halves && !widened ? float_tile<Kind::HALF, count> : float_tile<Kind::FLOAT, count>;
-                tile(x.at(first, at), widened ? (const uint8_t*)wide : weights, inputs, partial + first);
+                tile(x.at(first, at), slab, partial + first, out.at(first, panel * PANEL), finish);
             });
         }
-        for (int row = 0; row < rows; row++)
-            write_tile(*(Floats(*)[1][2])(partial + row), out.at(row, panel * PANEL), finish);
     }
 }

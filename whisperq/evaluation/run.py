@@ -32,6 +32,8 @@ from whisperq.system.cache import digest_of
 from whisperq.system.machine import cpu_features, cpu_name, gpu_name, package_versions
 from whisperq.system.progress import log
 
+_KERNEL_VARIABLES = ("WHISPERQ_ACTIVATION_BITS", "WHISPERQ_KERNELS")
+
 
 def run_evaluation(models: Sequence[Variant], workload: Workload, job: Job) -> Report:
     """The lines stay in `job.out`, marked as unfinished until the report is saved."""
@@ -141,7 +143,7 @@ def _inputs(
             conditions,
             until_decided,
         ),
-        "the machine or its packages": (environment, os.environ.get("WHISPERQ_ACTIVATION_BITS")),
+        "the machine or its packages": (environment, *map(os.environ.get, _KERNEL_VARIABLES)),
     }
     return {name: digest_of(part)[:16] for name, part in parts.items()}
 

@@ -106,7 +106,7 @@ class Quantizer:
             record.calibration and (record.calibration.fingerprint, record.calibration.text) == wanted
         ):
             return False
-        if record.sinks is None:  # an earlier release calibrated it with the sinks folded away
+        if recipe.needs_data and record.sinks is None:  # an earlier release calibrated it with the sinks folded away
             return False
         made_from = record.base_digest, record.recipe and record.recipe.yaml, record.seed, record.versions
         with suppress(InputError):

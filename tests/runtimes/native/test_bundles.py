@@ -42,6 +42,14 @@ def test_what_goes_beyond_the_scheme_is_listed_and_can_be_asked_of_another_machi
     assert RUNTIMES["onnx"].environment_like(deviations)["WHISPERQ_KERNELS"] == runnable_paths()[0]
 
 
+def test_another_machine_is_made_to_give_the_same_reason_for_the_stock_graphs(small_w8a8, monkeypatch):
+    released = whisperq.load(ROOT / "tests/release/stored/onnx").execution.deviations
+    assert "WHISPERQ_KERNELS" not in RUNTIMES["onnx"].environment_like(released)
+    monkeypatch.setenv("WHISPERQ_KERNELS", "stock")
+    asked = whisperq.load(small_w8a8).execution.deviations
+    assert RUNTIMES["onnx"].environment_like(asked)["WHISPERQ_KERNELS"] == "stock"
+
+
 def test_a_batch_and_several_callers_change_no_token(small_w8a8):
     model, audios = whisperq.load(small_w8a8, fold=16, threads=2), [babble(at, 1 + at / 3) for at in range(14)]
     alone = [model.transcribe(audio).tokens for audio in audios]

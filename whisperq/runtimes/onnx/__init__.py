@@ -8,8 +8,8 @@ from whisperq.decoding import Engine, GreedyEngine
 from whisperq.errors import InputError
 from whisperq.options import ExportOptions
 from whisperq.runtimes.bundles import Exporter, write_export_record
-from whisperq.runtimes.onnx.deviations import BITS_VARIABLE, OWN_KERNELS, SEVEN_BITS, STOCK_KERNELS
-from whisperq.runtimes.onnx.native.library import KERNELS_VARIABLE
+from whisperq.runtimes.onnx.deviations import BITS_VARIABLE, OWN_KERNELS, SEVEN_BITS
+from whisperq.runtimes.onnx.native.library import KERNELS_VARIABLE, STOCK
 from whisperq.runtimes.onnx.native.weights import INDEX
 from whisperq.runtimes.onnx.opening import FIRST_THAT_MERGES, GRAPH_VERSION, open_steps
 from whisperq.runtimes.variant import Variant
@@ -50,8 +50,10 @@ class OnnxRuntime(Exporter):
     def environment_like(self, deviations: Sequence[str]) -> dict[str, str]:
         variables = {BITS_VARIABLE: "7"} if SEVEN_BITS in deviations else {}
         for deviation in deviations:
-            if deviation.startswith((OWN_KERNELS, STOCK_KERNELS)):
-                variables[KERNELS_VARIABLE] = deviation.removeprefix(OWN_KERNELS).split()[0]
+            if deviation.startswith(OWN_KERNELS):
+                variables[KERNELS_VARIABLE] = deviation.removeprefix(OWN_KERNELS)
+            elif KERNELS_VARIABLE in deviation:  # any other reason for the stock graphs has to hold there by itself
+                variables[KERNELS_VARIABLE] = STOCK
         return variables
 
     def export(self, checkpoint: Checkpoint, folder: Path, options: ExportOptions) -> None:

@@ -36,6 +36,19 @@ class CalibrationRecord:
 
 
 @dataclass(frozen=True, kw_only=True)
+class CheckRecord:
+    """The saved checkpoint against float, on clips that calibration did not see."""
+
+    runtime: str
+    clips: int
+    divergence: float | None = None  # millinats a token
+    empty: int = 0
+    runaways: int = 0
+    unrelated: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Record:
     """Empty, with no `kind`, for a folder that someone else made."""
 
@@ -51,6 +64,7 @@ class Record:
     recipe: RecipeRecord | None = None
     digest: str | None = None
     calibration: CalibrationRecord | None = None
+    check: CheckRecord | None = None
     seed: int | None = None
     device: str | None = None
     threads: int | None = None

@@ -17,6 +17,10 @@ class InputError(WhisperqError, ValueError):
     exit_status = 2
 
 
+class BrokenCheckpointError(WhisperqError):
+    """A recipe gave a model that does not work, so it was not kept. Other recipes may still do."""
+
+
 def missing_extra(extra: str, purpose: str, package: str | None) -> InputError:
     way_out = f"Install whisperq's '{extra}' extra: in a clone, pip install '.[{extra}]'."
     return InputError(f"{purpose} needs the package '{package}'. {way_out}")

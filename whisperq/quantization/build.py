@@ -1,6 +1,6 @@
 """Building checkpoints from one float model, each with its record."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,7 +12,7 @@ import numpy as np
 from whisperq.checkpoint import FLOAT, HEAD, Checkpoint, open_checkpoint
 from whisperq.checkpoint.output import staged_folder
 from whisperq.checkpoint.record import CalibrationRecord, RecipeRecord, Record
-from whisperq.data.clip import ClipSet
+from whisperq.data.clip import Clip, ClipSet
 from whisperq.decoding.sinks import sinks_of
 from whisperq.errors import InputError, WhisperqError
 from whisperq.evaluation.report import Report
@@ -77,6 +77,7 @@ class Quantizer:
     seed: int = 0
     threads: int | None = None
     asked_device: str | None = None
+    unseen: Sequence[Clip] = ()  # the user's clips that calibration does not see, to check each checkpoint on
     _prepared: dict[str, Calibration] = field(default_factory=dict)
 
     @cached_property

@@ -22,12 +22,22 @@ _CURRENT = (
 )
 _MOST = 10**9  # for a price in any currency, a budget or a time
 _MOST_THREADS = 256  # or two for each processor
+_LANGUAGES = "Detect only among these languages, as in de,en."
+_HOTTEST = 2
 SOURCES = "peoples-speech, demo, a folder, a manifest, a Parquet file or hf:NAME[:CONFIG[:SPLIT]]"
 
 
 def option(default: Any, metavar: str, help: str, **flag: Any) -> Any:
     """A field of a group. `flag` holds further settings of its command-line flag."""
     return field(default=default, metadata={"metavar": metavar, "help": help, **flag})
+
+
+def _names(given: str | Sequence[str] | None) -> tuple[str, ...] | None:
+    """From "de,en" or a list. An empty one is kept apart from None, since it turns a stored setting off."""
+    if given is None:
+        return None
+    parts = (part.strip() for item in ([given] if isinstance(given, str) else given) for part in str(item).split(","))
+    return tuple(dict.fromkeys(filter(None, parts)))
 
 
 @dataclass(frozen=True)
@@ -149,8 +159,10 @@ class TrafficOptions(Group):
     )
     terms: PathLike | None = option(None, "FILE", "Names and products, one a line, to measure the recall of.")
     prompt: str | None = option(None, "TEXT", "The prompt that every row is given.")
+    languages: str | Sequence[str] | None = option(None, "CODE[,CODE]", _LANGUAGES)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "languages", _names(self.languages))
         for name in ("by", "condition"):  # one may be given without a list
             given = getattr(self, name)
             object.__setattr__(
@@ -168,10 +180,16 @@ class DecodingOptions(AudioOptions):
     timestamps: bool = option(False, "", "Time the segments of short clips too.")
     max_tokens: int | None = option(None, "N", "Most tokens for each 30 s window.")
     timeout: float | None = option(None, "SECONDS", "Most time for each file, or batch.")
+    languages: str | Sequence[str] | None = option(None, "CODE[,CODE]", _LANGUAGES)
+    word_timestamps: bool = option(False, "", "Time each word, and cut subtitles to a readable length.")
+    temperature: float = option(0, "T", f"Above 0, and up to {_HOTTEST}, tokens are sampled.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "languages", _names(self.languages))
         check_positive(max_tokens=self.max_tokens, timeout=self.timeout)
+        check_not_negative(temperature=self.temperature)
+        check_at_most(_HOTTEST, temperature=self.temperature)
         if self.task not in (None, "transcribe", "translate"):
             raise InputError(f"--task must be transcribe or translate, not '{self.task}'.")
 

@@ -108,6 +108,9 @@ class Model:
         timeout: float | None = None,
         channel: int | None = None,
         track: int | None = None,
+        languages: str | Sequence[str] | None = None,
+        word_timestamps: bool = False,
+        temperature: float = 0,
     ) -> Iterator[Transcript | InputError]:
         """Yields a result for each recording, in order, having batched those of similar length.
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, field
 from typing import Any, Literal
@@ -30,6 +30,11 @@ class Options:
     max_tokens: int | None = None  # for each window; None: as many as the decoder has positions for
     deadline: float = float("inf")  # on time.perf_counter's clock
     task: str = "transcribe"
+    temperature: float = 0  # above 0, tokens are sampled
+    languages: tuple[str, ...] = ()  # the codes that detection may choose from; none: all
+    words: bool = False  # fill `Decoded.times` and `logprobs`
+    scores: bool = False  # fill `Decoded.no_speech` and `logprobs`
+    cancelled: Callable[[], bool] | None = None  # once it is true, nobody wants the batch; it ends as at the deadline
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,9 @@ class Decoded:
     stop_reason: StopReason
     unfolded_again: bool = False  # the folded or merged attempt ran away or was empty
     drafting: Drafting | None = None
+    logprobs: tuple[float, ...] = ()  # of each token
+    no_speech: float | None = None  # the model's probability that the window has none
+    times: tuple[tuple[float, float], ...] = ()  # each token's start and end, in seconds into the window
 
     def choices(self, end: int) -> tuple[int, ...]:
         return (*self.tokens, end) if self.stop_reason == "eos" else self.tokens

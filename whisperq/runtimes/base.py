@@ -109,7 +109,7 @@ class Runtime(Protocol):
         return package_versions(*self.packages)
 
     def supports(self, technique: Technique | type[Technique]) -> bool:
-        return self.steps or technique.name in self.own_techniques
+        return self.steps or not technique.needs_steps or technique.name in self.own_techniques
 
     def is_installed(self) -> bool:
         return self.extra_module is None or find_spec(self.extra_module) is not None

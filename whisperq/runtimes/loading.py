@@ -61,7 +61,10 @@ def open_model(variant: Variant, bare_clips: bool = False) -> Model:
         refusals["timestamps"] = f"The {runtime.name} runtime has no timestamp rules. Use --runtime {able}."
     if not runtime.timeout:
         refusals["timeout"] = f"The {runtime.name} runtime has no time limit. Drop --timeout, or use --runtime {able}."
-    return Model(engine, variant.checkpoint, bare_clips, refusals)
+    model = Model(engine, variant.checkpoint, bare_clips, refusals)
+    for technique in variant.techniques:
+        technique.attach(model)
+    return model
 
 
 def served_files(variant: Variant) -> Checkpoint:

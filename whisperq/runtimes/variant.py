@@ -1,7 +1,6 @@
 """A variant: a model, where it runs, and its techniques. It is the one description of a row until the row is stored."""
 
 import hashlib
-from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any, ClassVar, Self
 from urllib.parse import urlsplit
 
 from whisperq.checkpoint import Checkpoint
-from whisperq.decoding import GreedyEngine
+from whisperq.decoding import GreedyEngine, Model
 from whisperq.errors import InputError
 from whisperq.options import Group
 from whisperq.system.cache import digest_of, file_digest
@@ -77,6 +76,8 @@ class Technique(Group):
     lacking: ClassVar[str]  # ends the sentence "The vllm runtime ..."
     # Where `compare` tries it unasked, it does so only on top of this one, and only for float and the fastest scheme.
     suggested_with: ClassVar[str | None] = None
+    on_top: ClassVar[bool] = False  # an evaluation gives it to every row but plain float, and not to half of them
+    needs_steps: ClassVar[bool] = True  # False: it acts on the recording, so any engine will do
 
     @property
     def setting(self) -> int | str | None:
@@ -99,9 +100,12 @@ class Technique(Group):
     def prepare(self, variant: "Variant") -> None:
         """Does the slow work that processes can share."""
 
-    @abstractmethod
     def apply(self, engine: GreedyEngine, variant: "Variant") -> GreedyEngine:
         """In a runtime that offers steps. Any other runtime that has the technique reads it from the variant."""
+        return engine
+
+    def attach(self, model: Model) -> None:
+        """In any runtime, for a technique that acts on the recording."""
 
     def encoder_frames(self, samples: int) -> int | None:
         """For the hardware's floor. None: the floor cannot allow for this technique, and is left out."""
@@ -113,8 +117,9 @@ class Technique(Group):
 
 
 def suffix_of(settings: Mapping[str, int | str | None]) -> str:
-    """The end of a row's name. Only a number is shown, as in `+fold16+draft`."""
-    return "".join(f"+{name}{setting if type(setting) is int else ''}" for name, setting in settings.items())
+    """The end of a row's name. It shows each option's first word, and only a number, as in `+beam5+draft+vad`."""
+    shown = {name.partition("_")[0]: setting if type(setting) is int else "" for name, setting in settings.items()}
+    return "".join(f"+{word}{number}" for word, number in shown.items())
 
 
 @dataclass(frozen=True)

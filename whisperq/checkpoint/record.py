@@ -49,6 +49,54 @@ class CheckRecord:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Settings:
+    """How a folder runs, wherever its user does not say otherwise."""
+
+    runtime: str | None = None  # of a checkpoint; an export has its target
+    quantization: str | None = None  # done by that runtime as it loads
+    techniques: dict[str, Any] = field(default_factory=dict)  # by option; a text names a folder inside this one
+    language: str | None = None
+    languages: list[str] | None = None  # that detection is limited to
+    prompt: str | None = None
+    environment: dict[str, str] = field(default_factory=dict)  # variables that were set to choose the kernels
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """What an evaluation found about this folder with its settings. Rates are in percent, and changes in points."""
+
+    row: str
+    status: str  # proven, likely, keep, or superseded: the report was judged again, and suggests another row
+    summary: str | None = None  # the report's decision, which may name slices
+    measured: str  # the date
+    hardware: str
+    deviations: list[str]
+    batch_size: int
+    data_fingerprint: str
+    clips: int | None = None
+    metric: str
+    error_rate: float | None = None
+    error_delta: float | None = None  # this and the speed-up are against plain float
+    error_delta_ci: list[float] | None = None
+    worst_case_points: float | None = None
+    budget: float
+    speedup: float | None = None
+    speedup_ci: list[float] | None = None
+    undecided: str | None = None
+    serve_command: str | None = None  # where the runtime has a server of its own; to be run inside the folder
+
+    @property
+    def caution(self) -> str | None:
+        """Ends the sentence "The folder ...", for one that should not be served unawares."""
+        if self.status == "superseded":
+            return f"holds {self.row}, which its report no longer suggests"
+        if self.status != "likely":
+            return None
+        loss = f"{max(0, self.worst_case_points or 0):.2f} points against a budget of {self.budget:.2f}"
+        return f"holds {self.row}, which is only likely: its {self.undecided} is not settled, and it could lose {loss}"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Record:
     """Empty, with no `kind`, for a folder that someone else made."""
 
@@ -56,6 +104,8 @@ class Record:
     kind: str | None = None  # checkpoint or export
     scheme: str | None = None
     sinks: list[int] | None = None  # frames of the padding that folding keeps whole
+    settings: Settings | None = None
+    evidence: Evidence | None = None
     # Of a checkpoint
     base_model: str | None = None
     base_revision: str | None = None
@@ -74,6 +124,7 @@ class Record:
     whisperq: str | None = None
     weight_files: list[str] | None = None
     weight_bytes: int | None = None
+    file_digests: dict[str, str] | None = None  # SHA-256 of all but its text files; earlier releases have none
     checkpoint_digest: str | None = None
     checkpoint: "Record | None" = None  # the source's own record or, for a float source, the `base_` fields
     deviations: list[str] | None = None
@@ -98,6 +149,10 @@ class Record:
         except TypeError as error:
             raise InputError(f"{path} is not a whole record ({error}). Restore it from the original.") from error
         return record
+
+    @property
+    def stored(self) -> Settings:
+        return self.settings or Settings()
 
     @property
     def model_file(self) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from whisperq.errors import InputError
 
 FLOAT = "float"
+ROUNDED_PARTS = ("weights", "input_activations")  # of a group in the config
 EXPECTED_FORMATS = ("int-quantized", "pack-quantized", "float-quantized", "naive-quantized", "mixed-precision", "dense")
 
 
@@ -54,9 +55,12 @@ class Scheme:
 
     @property
     def name(self) -> str:
-        if self.weights.type == "float":
-            return f"fp{self.weights.bits}" + ("" if self.activations else "a16")
-        return f"w{self.weights.bits}a{self.activations.bits if self.activations else 16}"
+        weights, activations = self.weights, self.activations
+        if weights.type == "float":
+            inputs = "a16" if not activations else "" if activations.type == "float" else f"a{activations.bits}"
+            return f"fp{weights.bits}{inputs}"
+        inputs = f"{'fp' * (activations.type == 'float')}{activations.bits}" if activations else "16"
+        return f"w{weights.bits}a{inputs}" + ("" if weights.symmetric else "-asym")
 
 
 def matches(entry: str, name: str, kind: str = "Linear") -> bool:
@@ -80,18 +84,16 @@ def layer_schemes(config: dict[str, Any], names: Iterable[str]) -> dict[str, Sch
             f"This model's format ({quantization.get('format')}, or its sparsity or rotations) is not supported. "
             "Use integer or FP8 weights, as the recipes w8a8, w4a16 and fp8 make."
         )
-    targets: dict[str, Scheme] = {}
+    targets: dict[str, Scheme | None] = {}
     for group in (quantization.get("config_groups") or {}).values():
-        if group.get("weights"):
-            activations = group.get("input_activations")
-            scheme = Scheme(Rounding.read(group["weights"]), Rounding.read(activations) if activations else None)
-            targets |= dict.fromkeys(group["targets"], scheme)
+        weights, activations = (group.get(part) and Rounding.read(group[part]) for part in ROUNDED_PARTS)
+        targets |= dict.fromkeys(group["targets"], Scheme(weights, activations or None) if weights else None)
 
     # An exact name wins over a pattern, and a pattern over a class.
     ranked = sorted(targets, key=lambda entry: (entry == "Linear", entry.startswith("re:"), entry))
     schemes = {}
     for name in names:
         ignored = any(matches(entry, name) for entry in quantization.get("ignore") or ())
-        if not ignored and (entry := next((entry for entry in ranked if matches(entry, name)), None)):
-            schemes[name] = targets[entry]
+        if not ignored and (scheme := next((targets[entry] for entry in ranked if matches(entry, name)), None)):
+            schemes[name] = scheme
     return schemes

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from whisperq.checkpoint.schemes import FLOAT, Rounding, Scheme, layer_schemes
 from whisperq.checkpoint.shape import EMBEDDING, HEAD, Shape
+from whisperq.checkpoint.support import unsupported
 from whisperq.checkpoint.tensors import Tensors
 from whisperq.errors import InputError
 
@@ -78,6 +79,9 @@ class Weights:
 
     @classmethod
     def open(cls, folder: Path, config: dict[str, Any], shape: Shape) -> "Weights":
+        quantization = config.get("quantization_config") or {}
+        if quantization.get("quant_method") == "compressed-tensors" and (problem := unsupported(quantization)):
+            raise InputError(f"{folder} cannot be run as it was quantized: {problem}")
         tensors = Tensors(folder)
         scaled = [name.removesuffix(".weight_scale") for name in tensors if name.endswith(".weight_scale")]
         schemes = layer_schemes(config, set(scaled) & {*shape.linears(), HEAD})

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,12 @@ import yaml
 
 from whisperq.checkpoint import HEAD, Shape
 from whisperq.checkpoint.schemes import Scheme, layer_schemes, matches
+from whisperq.checkpoint.support import unsupported
 from whisperq.data.readers.text import read_lines
 from whisperq.errors import InputError, did_you_mean, first_line
 from whisperq.options import PathLike
+from whisperq.quantization.mappings import AWQ, SMOOTHING, check_mappings, whisper_mappings
+from whisperq.quantization.modifiers import QUANTIZING_OPTIONS, check_modifier_name, check_options
 from whisperq.runtimes import RUNTIMES
 from whisperq.system.files import shipped
 from whisperq.system.limits import YAML_BYTES, check_size, check_yaml
@@ -60,39 +64,80 @@ def load_recipe(recipe: PathLike, shape: Shape) -> Recipe:
         text = "".join(f"{line}\n" for _, line in read_lines(path))
         check_yaml(text, str(path))
         yaml.safe_load(text)
+        _check_no_repeats(yaml.compose(text, yaml.SafeLoader), path)
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())[:300]}") from error
     return parse_recipe(path.stem, text, shape, f"Recipe {recipe}")
 
 
+def _check_no_repeats(node: yaml.Node | None, path: Path) -> None:
+    """YAML keeps only the last of two equal keys, so a second modifier of one kind would replace the first."""
+    seen = set()
+    for key, value in node.value if isinstance(node, yaml.MappingNode) else ():
+        if key.value in seen and key.value != "<<":
+            raise InputError(
+                f"{path}, line {key.start_mark.line + 1}: `{key.value}` is given twice, and only the last would count. "
+                "Remove one or, for a second modifier of one kind, start another NAME_stage."
+            )
+        seen.add(key.value)
+        _check_no_repeats(value, path)
+
+
 def parse_recipe(name: str, text: str, shape: Shape, where: str) -> Recipe:
-    content = yaml.safe_load(text)
-    modifiers = list(_modifier_arguments(content))
-    quantizing = [arguments for arguments in modifiers if any(key in arguments for key in _QUANTIZING_KEYS)]
+    written = yaml.safe_load(text)
+    content = deepcopy(written)
+    modifiers = [pair for group in _groups(content, where) for pair in _completed(group, shape, where).items()]
+    quantizing = [arguments for _, arguments in modifiers if any(key in arguments for key in _QUANTIZING_KEYS)]
+    if any(arguments.get("kv_cache_scheme") for _, arguments in modifiers):
+        raise InputError(f"{where}: {unsupported({'kv_cache_scheme': True})}")
     if not quantizing:
         raise InputError(
             f"{where} quantizes nothing. It needs NAME_stage > NAME_modifiers > a modifier with a scheme or "
             f"config_groups, as in {shipped_recipes()['w8a8']}."
         )
-    for arguments in modifiers:
+    for _, arguments in modifiers:
         _check_names(arguments, shape, where)
-    if any([_spare_head(arguments, where) for arguments in quantizing]):  # noqa: C419 (each call has to run)
+    for arguments in quantizing:
+        _spare_head(arguments, where)
+    if content != written:
         text = yaml.safe_dump(content, sort_keys=False)
     if (style := content.get("calibration")) not in (None, "stock"):
         raise InputError(f"{where}: `calibration` can only be `stock`, not {style!r}. Data is chosen by --calibration.")
-    needs_data, saved = _check_with_llm_compressor(text, shape, where)
-    schemes = layer_schemes({"quantization_config": saved}, shape.linears())
+    needs_data, schemes = _check_with_llm_compressor(text, modifiers, shape, where)
     return Recipe(name, text, needs_data, style == "stock", schemes)
 
 
-def _modifier_arguments(content: Any) -> Iterator[dict[str, Any]]:
-    def sections(parent: Any, pattern: str) -> list[dict[str, Any]]:
-        items = parent.items() if isinstance(parent, dict) else ()
-        return [value for key, value in items if re.fullmatch(pattern, str(key)) and isinstance(value, dict)]
+def _groups(content: Any, where: str) -> Iterator[dict[str, Any]]:
+    """Each is modifier -> arguments. llm-compressor passes over a section that it does not know, in silence."""
+
+    def sections(parent: Any, pattern: str) -> Iterator[dict[str, Any]]:
+        for key, value in parent.items() if isinstance(parent, dict) else ():
+            if re.fullmatch(pattern, str(key)) and isinstance(value, dict):
+                yield value
+            elif "Modifier'" in repr({key: value}) or (key == "run_type" and value != "oneshot"):
+                raise InputError(f"{where}: `{key}` would never be run. Write NAME_stage > NAME_modifiers > modifier.")
 
     for stage in sections(content, r".*_stage(_\d+)?"):
-        for group in sections(stage, r".*_modifiers"):
-            yield from sections(group, r".*")
+        yield from sections(stage, r".*_modifiers")
+
+
+def _completed(group: dict[str, Any], shape: Shape, where: str) -> dict[str, dict[str, Any]]:
+    """Rewrites `group` with what a recipe for a language model lacks."""
+    for name in list(group):
+        check_modifier_name(str(name), where)
+        arguments = group[name] = group.pop(name) or {}
+        if not isinstance(arguments, dict):
+            raise InputError(f"{where}: {name} needs its options as `name: value` lines.")
+        if name in SMOOTHING and arguments.get("mappings"):
+            check_mappings(arguments["mappings"], shape, where)
+        elif name in SMOOTHING:
+            arguments["mappings"] = whisper_mappings(name)
+        # AWQ once did the rounding too, and most examples still say so. This is llm-compressor's own translation.
+        if name == AWQ and any(key in arguments for key in _QUANTIZING_KEYS):
+            if "QuantizationModifier" in group:
+                raise InputError(f"{where} has a scheme in both {AWQ} and QuantizationModifier. Remove the first.")
+            group["QuantizationModifier"] = {key: arguments.pop(key) for key in QUANTIZING_OPTIONS if key in arguments}
+    return group
 
 
 def _entries(value: Any) -> list[str]:
@@ -125,6 +170,13 @@ def _check_names(arguments: dict[str, Any], shape: Shape, where: str) -> None:
             raise InputError(f"{where}: '{entry}' in {key} matches {what} of this model.{_suggest(entry, linears)}")
         if key == "targets" and found == [HEAD]:
             raise InputError(f"{where} targets {HEAD}, which is the token embedding and has to stay float. Remove it.")
+    for name in sorted(name for name, kind in kinds.items() if quantizing and kind == "Embedding"):
+        taking = [entry for entry in _targets(arguments) if matches(entry, name, "Embedding")]
+        if taking and not any(matches(entry, name, "Embedding") for entry in _entries(arguments.get("ignore"))):
+            raise InputError(
+                f"{where}: '{taking[0]}' in targets also matches {name}, and only linear layers can be quantized. "
+                "Add 're:.*embed_.*' to ignore."
+            )
 
 
 def _suggest(entry: str, linears: dict[str, str]) -> str:
@@ -137,43 +189,47 @@ def _suggest(entry: str, linears: dict[str, str]) -> str:
     return did_you_mean(entry, [*linears, "Linear"]) or " Layers have names such as model.encoder.layers.0.fc1."
 
 
-def _spare_head(arguments: dict[str, Any], where: str) -> bool:
+def _spare_head(arguments: dict[str, Any], where: str) -> None:
     """Adds the head to `ignore` where a broad target would take it. vLLM discards a quantized head."""
     ignore = _entries(arguments.get("ignore"))
     if any(matches(entry, HEAD) for entry in ignore) or not any(matches(entry, HEAD) for entry in _targets(arguments)):
-        return False
+        return
     log.warning("%s would quantize %s, which has to stay tied and float. Added it to `ignore`.", where, HEAD)
     arguments["ignore"] = [*ignore, HEAD]
-    return True
 
 
-def _check_with_llm_compressor(text: str, shape: Shape, where: str) -> tuple[bool, dict[str, Any]]:
-    """Returns whether the recipe needs calibration data, and the config that its checkpoint will have."""
+def _check_with_llm_compressor(
+    text: str, written: list[tuple[str, dict[str, Any]]], shape: Shape, where: str
+) -> tuple[bool, dict[str, Scheme]]:
+    """Returns whether the recipe needs calibration data, and the schemes that its checkpoint will have."""
     from whisperq.quantization.patches import build_modifiers
 
     try:
         modifiers = build_modifiers(text)
-        configs = [modifier.resolved_config for modifier in modifiers if hasattr(modifier, "resolved_config")]
+        configs = [modifier.resolved_config for modifier in modifiers if getattr(modifier, "has_config", bool)()]
     except Exception as error:  # pydantic's, the registry's and the modifiers' own
         problems = error.errors() if hasattr(error, "errors") else []
         cause = "; ".join(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in problems[:2])
         raise InputError(f"{where} is refused by llm-compressor ({cause or first_line(error)}). Correct it.") from error
+    for (name, arguments), modifier in zip(written, modifiers, strict=True):
+        check_options(name, arguments, modifier, where)
 
-    quantized = 0
-    for config in configs:
-        for group in config.config_groups.values():
-            weights = group.weights
-            for name, (_, inputs) in shape.linears().items():
-                taken = any(matches(entry, name) for entry in group.targets)
-                if weights and taken and not any(matches(entry, name) for entry in config.ignore or ()):
-                    quantized += 1
-                    _check_weights(weights, name, inputs, where)
-    if not quantized:
-        raise InputError(f"{where} leaves every layer's weights in float. Check its targets and ignore.")
     saved = _saved_config(configs, shape)
+    if problem := unsupported(saved):
+        raise InputError(f"{where}: {problem}")
+    schemes = _schemes_of(configs, shape, where)
+    read_back = layer_schemes({"quantization_config": saved}, schemes)
+    for name, scheme in schemes.items():
+        _check_layer(scheme, name, shape.linears()[name][1], where)
+        if read_back.get(name) != scheme:
+            raise InputError(
+                f"{where}: a checkpoint keeps one `ignore` for all modifiers, so {name} would be loaded with another "
+                "modifier's scheme. Give each modifier `targets` that match only its own layers."
+            )
+    _check_order(written, modifiers, schemes, where)
     for warning in filter(None, (runtime.recipe_warning(saved, shape) for runtime in RUNTIMES.values())):
         log.warning("%s %s", where, warning)
-    return any(modifier.requires_calibration_data for modifier in modifiers), saved
+    return any(modifier.requires_calibration_data for modifier in modifiers), schemes
 
 
 def _saved_config(configs: list[Any], shape: Shape) -> dict[str, Any]:
@@ -184,11 +240,38 @@ def _saved_config(configs: list[Any], shape: Shape) -> dict[str, Any]:
     return {"quant_method": "compressed-tensors", "config_groups": dict(enumerate(groups)), "ignore": ignored}
 
 
-def _check_weights(weights: Any, name: str, inputs: int, where: str) -> None:
-    if (weights.type, weights.num_bits) not in (("int", 4), ("int", 8), ("float", 8)):
-        raise InputError(f"{where} asks for {weights.type}{weights.num_bits} weights. Use int4, int8 or FP8.")
-    if (weights.group_size or -1) > 0 and inputs % weights.group_size:
-        raise InputError(
-            f"{where}: group size {weights.group_size} does not divide the {inputs} inputs of {name}. "
-            "Use a group_size that does, such as 64 or 32."
-        )
+def _schemes_of(configs: list[Any], shape: Shape, where: str) -> dict[str, Scheme]:
+    """A modifier starts by wiping what earlier ones set on its layers."""
+    schemes: dict[str, Scheme] = {}
+    for config in configs:
+        targets = [entry for group in config.config_groups.values() for entry in group.targets]
+        for name in schemes:
+            if any(matches(entry, name) for entry in targets) and not any(matches(own, name) for own in config.ignore):
+                raise InputError(f"{where}: two modifiers quantize {name}. Add it to the `ignore` of one.")
+        schemes |= layer_schemes({"quantization_config": _saved_config([config], shape)}, shape.linears())
+    if not schemes:
+        raise InputError(f"{where} leaves every layer's weights in float. Check its targets and ignore.")
+    return {name: schemes[name] for name in shape.linears() if name in schemes}
+
+
+def _check_layer(scheme: Scheme, name: str, inputs: int, where: str) -> None:
+    if scheme.activations and scheme.activations.bits < 8:
+        raise InputError(f"{where}: 4-bit activations have no kernel in any of whisperq's runtimes. Use int8 or FP8.")
+    for rounding in filter(None, (scheme.weights, scheme.activations)):
+        if rounding.group_size and inputs % rounding.group_size:
+            raise InputError(
+                f"{where}: group size {rounding.group_size} does not divide the {inputs} inputs of {name}. "
+                "Use a group_size that does, such as 64 or 32."
+            )
+
+
+def _check_order(
+    written: list[tuple[str, dict[str, Any]]], modifiers: list[Any], schemes: dict[str, Scheme], where: str
+) -> None:
+    rounded = False
+    for (name, arguments), modifier in zip(written, modifiers, strict=True):
+        if name in SMOOTHING and rounded:
+            raise InputError(f"{where}: {name} would rescale weights that are already rounded. Put it first.")
+        if name == AWQ and modifier.duo_scaling and any(own.weights.strategy == "tensor" for own in schemes.values()):
+            raise InputError(f"{where}: {AWQ}'s `duo_scaling` cannot take `strategy: tensor`. Set it to false.")
+        rounded |= any(key in arguments for key in _QUANTIZING_KEYS)

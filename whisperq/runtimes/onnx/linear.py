@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto
 
+from whisperq.checkpoint.schemes import Rounding
 from whisperq.checkpoint.weights import Linear, join_layers
-from whisperq.errors import InputError
 from whisperq.runtimes.onnx.graph import Graph, fits_float16
 from whisperq.runtimes.onnx.native.library import BLOCK
 
@@ -30,8 +30,10 @@ def kernel_for(layer: Linear, few_rows: bool = False) -> Kernel:
     int8 = (activations.type, activations.bits, activations.symmetric) == ("int", 8, True)
     one_scale_a_row = activations.strategy == ("token" if activations.dynamic else "tensor")
     plain_weights = weights.symmetric and layer.group_size == layer.values.shape[1]
-    if not (int8 and one_scale_a_row and plain_weights):
+    if not (int8 and one_scale_a_row):
         return "emulated"
+    if not plain_weights:  # as in W4A8: only MatMulNBits takes groups and zero points
+        return "int8-fused" if activations.dynamic and block_size(layer) else "emulated"
     # MatMulNBits rounds the activations itself: one node in place of seven, but half the speed on many rows.
     return "int8-fused" if few_rows and activations.dynamic and block_size(layer) else "int8"
 
@@ -146,28 +148,38 @@ class Linears:
             return x
         graph, original = self._graph, x
         fp8 = rounding.type == "float"
-        if rounding.bits != 8 or (rounding.dynamic and not rounding.symmetric):
-            raise InputError(
-                f"The onnx runtime cannot round {layer.name}'s activations ({rounding.bits}-bit, "
-                f"{'symmetric' if rounding.symmetric else 'asymmetric'}). Use --runtime transformers for its accuracy."
-            )
         if rounding.group_size:
             x = graph.op("Reshape", x, graph.ints(-1, rounding.group_size))
+        top = 2 ** (rounding.bits - 1)
         if layer.input_scale is not None:
-            scale = graph.floats(layer.input_scale)
+            scale, zero = graph.floats(layer.input_scale), graph.floats(layer.input_zero_point)
         else:
-            peak = graph.op("ReduceMax", self._row_peaks(x)) if rounding.strategy == "tensor" else self._row_peaks(x)
-            scale = graph.op(
-                "Div", graph.op("Max", peak, graph.floats(_TINY)), graph.floats(_FP8_MAX if fp8 else 127.5)
-            )
+            scale, zero = self._dynamic_scale(x, rounding)
         x = graph.op("Div", x, scale)
         if fp8:
             x = graph.op("Cast", graph.op("Cast", x, to=TensorProto.FLOAT8E4M3FN, saturate=1), to=TensorProto.FLOAT)
+        elif rounding.symmetric:
+            x = graph.op("Clip", graph.op("Round", x), graph.floats(-top), graph.floats(top - 1))
         else:
-            limits = (graph.floats(limit - layer.input_zero_point) for limit in (-128, 127))
-            x = graph.op("Clip", graph.op("Round", x), *limits)
+            x = graph.op("Clip", graph.op("Round", graph.op("Add", x, zero)), graph.floats(-top), graph.floats(top - 1))
+            x = graph.op("Sub", x, zero)
         x = graph.op("Mul", x, scale)
         return graph.op("Reshape", x, graph.op("Shape", original)) if rounding.group_size else x
+
+    def _dynamic_scale(self, x: str, rounding: Rounding) -> tuple[str, str]:
+        """(the scale, the zero point), for each row or for the whole tensor"""
+        graph, top = self._graph, 2 ** (rounding.bits - 1)
+        axes, zero = () if rounding.strategy == "tensor" else (graph.ints(-1),), graph.floats(0)
+        if rounding.symmetric:
+            span = graph.op("ReduceMax", graph.op("Abs", x), *axes)
+            steps = _FP8_MAX if rounding.type == "float" else top - 0.5
+        else:
+            low = graph.op("Min", graph.op("ReduceMin", x, *axes), zero)
+            span, steps = graph.op("Sub", graph.op("Max", graph.op("ReduceMax", x, *axes), zero), low), 2 * top - 1
+        scale = graph.op("Div", graph.op("Max", span, graph.floats(_TINY)), graph.floats(steps))
+        if not rounding.symmetric:
+            zero = graph.op("Round", graph.op("Sub", graph.floats(-top), graph.op("Div", low, scale)))
+        return scale, zero
 
 
 def _pack(values: NDArray[np.int8], bits: int) -> NDArray[np.uint8]:

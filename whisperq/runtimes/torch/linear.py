@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from whisperq.checkpoint import Linear, Scheme
-from whisperq.errors import InputError
 
 Kernel = Literal["float", "int8", "fp8", "int4", "unpacked", "emulated"]
 
@@ -51,7 +50,7 @@ def kernel_for(scheme: Scheme | None, inputs: int, target: Target, many_rows: bo
     weights, activations = scheme.weights, scheme.activations
     cpu = target.device.type == "cpu"
     if activations is None:
-        if weights.type != "int" or inputs % (weights.group_size or 2):
+        if weights.type != "int" or inputs % (weights.group_size or (weights.block or (1, 2))[1]):
             return "emulated"
         # torch's int4 kernel is built for a few rows. On a window it is several times slower than unpacking first.
         fits = weights.bits == 4 and weights.group_size in (32, 64, 128, 256) and inputs % (16 * _INT4_TILES) == 0
@@ -130,19 +129,22 @@ class Emulated(Float):
         super().load(layer, target)
         self.rounding = layer.scheme.activations if layer.scheme else None
         self.zero_point = layer.input_zero_point
-        rounding = self.rounding
-        if rounding and (rounding.bits != 8 or (rounding.dynamic and not rounding.symmetric)):
-            raise InputError(f"The torch runtime cannot round {layer.name}'s activations. Use --runtime transformers.")
 
     def multiply(self, x: Tensor) -> Tensor:
-        if self.rounding is None:
+        if (rounding := self.rounding) is None:
             return super().multiply(x)
-        fp8 = self.rounding.type == "float"
-        groups = x.reshape(-1, self.rounding.group_size or self.inputs)
-        scales = self.row_scales(groups, _FP8_MAX if fp8 else 127.5)
-        scales = scales.amax() if self.rounding.strategy == "tensor" else scales
+        fp8, top, whole = rounding.type == "float", 2 ** (rounding.bits - 1), rounding.strategy == "tensor"
+        groups = x.reshape(-1, rounding.group_size or self.inputs)
+        zero: Tensor | int = self.zero_point
+        if rounding.dynamic and not rounding.symmetric:
+            low, high = groups.float().aminmax(dim=None if whole else -1, keepdim=True)
+            scales = (high.clamp_min(0) - low.clamp_max(0)).clamp_min(1e-12) / (2 * top - 1)
+            zero = (-top - low.clamp_max(0) / scales).round()
+        else:
+            scales = self.row_scales(groups, _FP8_MAX if fp8 else top - 0.5)
+            scales = scales.amax() if whole else scales
         steps = groups / scales
-        steps = _round_to_fp8(steps) if fp8 else steps.round().clamp(-128 - self.zero_point, 127 - self.zero_point)
+        steps = _round_to_fp8(steps) if fp8 else (steps + zero).round().clamp(-top, top - 1) - zero
         return super().multiply((steps * scales).to(x.dtype).reshape(x.shape))
 
 

@@ -4,15 +4,19 @@ from functools import partial
 from pathlib import Path
 
 from whisperq.checkpoint.output import check_output_folder
-from whisperq.data.selection import selecting
-from whisperq.data.sources import check_sources
+from whisperq.data.clip import Clip
+from whisperq.data.selection import Selector, selecting
+from whisperq.data.sources import check_sources, location_of
+from whisperq.errors import InputError
 from whisperq.evaluation.notes import check_languages
 from whisperq.options import Budget, CalibrationOptions, DataOptions, PathLike, Placement, SearchOptions, takes_keywords
 from whisperq.quantization.build import Quantized, Quantizer, open_float
+from whisperq.quantization.check import CANDIDATES
 from whisperq.quantization.recipes import is_auto, load_recipe
 from whisperq.quantization.search.auto import CONFIRMING_CLIPS, AutoRecipe, refuse_without_auto
 from whisperq.runtimes import Variant, place, runtime_of
 from whisperq.system.machine import check_card, check_torch_device
+from whisperq.system.progress import log
 
 
 @takes_keywords
@@ -31,7 +35,7 @@ def quantize(
     placement: Placement,
     overwrite: bool = False,
 ) -> Quantized:
-    """Quantizes a float checkpoint, and saves it in `out` once the saved files have transcribed a clip.
+    """Quantizes a float checkpoint, and saves it in `out` once the saved files have passed a check against float.
 
     `limit`, and the arguments from `objective` to `runtime_python` but for `device` and `threads`, are for the recipe
     `auto`. See its result's `search`.
@@ -53,7 +57,7 @@ def quantize(
             clips, unseen = select.both(source, tuning.samples, data or source, reading.limit or CONFIRMING_CLIPS)
             check_languages(base, clips)
             check_languages(base, unseen)
-            (builder := quantizer(clips)).calibration(tuning.calibration_text)
+            (builder := quantizer(clips, unseen=unseen.clips)).calibration(tuning.calibration_text)
             check()  # again, since another run may have finished meanwhile
             return auto.build_confirmed(builder, unseen, out)
         refuse_without_auto(**vars(search), data=data, limit=reading.limit, **vars(budget), runtime=runtime)
@@ -63,8 +67,20 @@ def quantize(
             check_torch_device(device)
         plan = load_recipe(recipe, base.shape)
         if not plan.needs_data:
-            return quantizer(None).build(plan, out)
-        check_languages(base, clips := select.calibration(source, tuning.samples))
-        (builder := quantizer(clips)).prepare([plan])
+            return quantizer(None, unseen=_local_clips(select, source)).build(plan, out)
+        clips, spare = select.calibration_and_spare(source, tuning.samples, CANDIDATES)
+        check_languages(base, clips)
+        (builder := quantizer(clips, unseen=spare)).prepare([plan])
         check()
         return builder.build(plan, out)
+
+
+def _local_clips(select: Selector, source: PathLike) -> list[Clip]:
+    """For the check of a recipe that needs no data, and so must need no network."""
+    try:
+        return (
+            select.spare(source, CANDIDATES) if Path(location_of(source, select.choice.encoding)).is_absolute() else []
+        )
+    except InputError as error:
+        log.warning("%s The checkpoint is checked on the built-in synthetic clips.", error)
+        return []

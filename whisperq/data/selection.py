@@ -24,6 +24,7 @@ from whisperq.system.progress import log, progress
 from whisperq.system.staging import scratch_folder
 
 _NAMED = 20
+_TRIES = 4  # recordings that are read for each spare clip, at most
 
 
 @contextmanager
@@ -59,6 +60,31 @@ class Selector:
         source = self._open(src, "calibration", samples)
         self.choice.check_met()
         return self._calibration(source, samples, apart_from=())[0]
+
+    @counting_warnings()
+    def calibration_and_spare(self, src: PathLike, samples: int, spare: int) -> tuple[ClipSet, list[Clip]]:
+        """The clips of `calibration`, and up to `spare` from recordings that it left over."""
+        source = self._open(src, "calibration", samples)
+        self.choice.check_met()
+        clips = self._calibration(source, samples, apart_from=())[0]
+        return clips, self._spare(source, spare, clips.clips)
+
+    def spare(
+        self, src: PathLike, count: int, apart_from: Sequence[Clip] = (), purpose: Purpose = "calibration"
+    ) -> list[Clip]:
+        return self._spare(self._open(src, purpose, count), count, apart_from)
+
+    def _spare(self, source: Source, count: int, apart_from: Sequence[Clip]) -> list[Clip]:
+        """From the back, since calibration takes from the front. Nobody asked for these, so bad ones are skipped."""
+        used, seen = {clip.id.partition("#")[0] for clip in apart_from}, {clip.recording for clip in apart_from}
+        entries = islice((entry for entry in reversed(source.entries) if entry.label not in used), _TRIES * count)
+        scans: list[Scan] = []
+        for found in Scanner(skip_bad=True, heard=self._heard_in(source)).scan_all(entries, None):
+            if found.speech_windows and not any(found.recording.same_as(other) for other in seen):
+                scans.append(found)
+            if sum(own.speech_windows for own in scans) >= count:
+                break
+        return take_clips(scans, count, self.seed, self.scratch, calibrating=True)
 
     @counting_warnings()
     def evaluation(self, src: PathLike, limit: int | None) -> ClipSet:

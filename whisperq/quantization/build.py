@@ -11,16 +11,16 @@ import numpy as np
 
 from whisperq.checkpoint import FLOAT, HEAD, Checkpoint, open_checkpoint
 from whisperq.checkpoint.output import staged_folder
-from whisperq.checkpoint.record import CalibrationRecord, RecipeRecord, Record
+from whisperq.checkpoint.record import CalibrationRecord, CheckRecord, RecipeRecord, Record
 from whisperq.data.clip import Clip, ClipSet
 from whisperq.decoding.sinks import sinks_of
-from whisperq.errors import InputError, WhisperqError
+from whisperq.errors import InputError
 from whisperq.evaluation.report import Report
-from whisperq.options import PathLike, Placement
+from whisperq.options import PathLike
 from whisperq.quantization.calibration import Calibration, prepare_calibration
+from whisperq.quantization.check import Checker
 from whisperq.quantization.recipes import Recipe
-from whisperq.runtimes import Variant, find_model, open_model, place
-from whisperq.system.files import sample_clip
+from whisperq.runtimes import find_model
 from whisperq.system.machine import default_threads, package_versions, torch_device
 from whisperq.system.progress import log
 
@@ -49,6 +49,7 @@ class Quantized:
     calibration_clips: int
     sample_text: str  # what the reloaded folder heard in a demo clip
     search: Search | None = None
+    check: CheckRecord | None = None  # against float, on clips that calibration did not see
 
 
 def open_float(model: PathLike, language: str | None, base_model: PathLike | None) -> Checkpoint:
@@ -88,6 +89,12 @@ class Quantizer:
             log.info("Quantizing on the CPU, since here it cannot be done on %s.", self.asked_device)
         return device
 
+    @cached_property
+    def _checker(self) -> Checker:
+        return Checker(
+            self.base, self.unseen, self.clips.clips if self.clips else (), self.threads or default_threads()
+        )
+
     def calibration(self, text: str) -> Calibration:
         assert self.clips
         if text not in self._prepared:
@@ -118,6 +125,7 @@ class Quantizer:
         return False
 
     def build(self, recipe: Recipe, out: Path) -> Quantized:
+        """Raises `BrokenCheckpointError`, and leaves `out` as it was, if the result does not work."""
         import torch
 
         from whisperq.quantization.oneshot import run_oneshot
@@ -130,7 +138,7 @@ class Quantizer:
             save_checkpoint(run_oneshot(base, recipe, examples, self.seed, self.device), base, stage)
             (stage / "recipe.yaml").write_text(recipe.text, encoding="utf-8")
             saved = open_checkpoint(stage)
-            replace(
+            record = replace(
                 base.as_base(),
                 kind="checkpoint",
                 recipe=RecipeRecord(recipe.name, recipe.text),
@@ -142,27 +150,21 @@ class Quantizer:
                 device=self.device,
                 threads=threads,
                 versions=_versions(),
-            ).write(stage)
-            size, text = saved.size_bytes, _reload_and_transcribe(open_checkpoint(stage), threads, self.device)
+            )
+            record.write(stage)  # loading it reads the sinks
+            check, text = self._checker.check(open_checkpoint(stage), recipe)
+            replace(record, check=check).write(stage)
+            size = saved.size_bytes
         torch.cuda.empty_cache()  # the workers that follow need the card
         log.info("Made %s (%.0f MB). Reloaded, it hears: %r", out.name, size / 1e6, text)
-        return Quantized(out, recipe.name, saved.scheme, size, base.shape.float16_bytes, len(examples), text)
+        if check.divergence is not None:
+            log.info("On %d unseen clip(s), it diverges from float by %.1f millinats.", check.clips, check.divergence)
+        float16 = base.shape.float16_bytes
+        return Quantized(out, recipe.name, saved.scheme, size, float16, len(examples), text, check=check)
 
 
 def _versions() -> dict[str, str]:
     return package_versions("llmcompressor", "compressed-tensors", "transformers", "torch")
-
-
-def _reload_and_transcribe(saved: Checkpoint, threads: int, device: str) -> str:
-    try:
-        model = open_model(place(Variant(saved, "onnx"), Placement("cpu", threads)))
-    except InputError as error:
-        log.warning("%s The saved folder is checked in transformers.", error)
-        model = open_model(place(Variant(saved, "transformers"), Placement(device, threads)))
-    try:
-        return model.transcribe(sample_clip(), "en", max_tokens=64).text
-    except Exception as error:
-        raise WhisperqError(f"The quantized model does not run ({error}), so it was not kept.") from error
 
 
 def _recorded(calibration: Calibration) -> CalibrationRecord:

@@ -170,12 +170,13 @@ def _check_names(arguments: dict[str, Any], shape: Shape, where: str) -> None:
             raise InputError(f"{where}: '{entry}' in {key} matches {what} of this model.{_suggest(entry, linears)}")
         if key == "targets" and found == [HEAD]:
             raise InputError(f"{where} targets {HEAD}, which is the token embedding and has to stay float. Remove it.")
-    for name in sorted(name for name, kind in kinds.items() if quantizing and kind == "Embedding"):
-        taking = [entry for entry in _targets(arguments) if matches(entry, name, "Embedding")]
-        if taking and not any(matches(entry, name, "Embedding") for entry in _entries(arguments.get("ignore"))):
+    # `ignore` would not help: a saved config keeps the pattern, and lists only linear layers as ignored.
+    embeddings = sorted(name for name, kind in kinds.items() if kind == "Embedding")
+    for entry in _targets(arguments) if quantizing else ():
+        if taken := next((name for name in embeddings if matches(entry, name, "Embedding")), None):
             raise InputError(
-                f"{where}: '{taking[0]}' in targets also matches {name}, and only linear layers can be quantized. "
-                "Add 're:.*embed_.*' to ignore."
+                f"{where}: '{entry}' in targets also matches {taken}, and only linear layers can be quantized. "
+                "End the pattern with '(_proj|fc1|fc2)$'."
             )
 
 

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from whisperq.checkpoint import FLOAT, Record, open_checkpoint
 from whisperq.checkpoint.output import staged_folder
 from whisperq.data.clip import ClipSet
-from whisperq.errors import InputError
+from whisperq.errors import BrokenCheckpointError, InputError
 from whisperq.evaluation.job import Job
 from whisperq.evaluation.loads import Workload, plan_loads
 from whisperq.evaluation.report import Report
@@ -62,7 +62,7 @@ class AutoRecipe:
         plans, baseline = self._search(quantizer), replace(self._baseline, label=FLOAT)
         # The work is done beside `out`, which has room for checkpoints where the temporary folder may not.
         with staged_folder(out) as stage, TemporaryDirectory(dir=stage) as work:
-            built = {name: quantizer.build(plan.recipe(self._shape), Path(work, name)) for name, plan in plans.items()}
+            built = self._build_working(quantizer, plans, Path(work))
             models = [replace(baseline, model=open_checkpoint(own.folder), label=name) for name, own in built.items()]
             workload = Workload(unseen, plan_loads(1), quantizer.seed)
             report = run_evaluation([baseline, *models], workload, Job(out=Path(work), budget=self._budget))
@@ -72,6 +72,21 @@ class AutoRecipe:
         widths = {block.name: bits for block, bits in plans[row.name].widths.items()}
         text = _describe(row, outcome, plans[row.name].summary, report)
         return replace(built[row.name], folder=out, search=Search(outcome, text, row.name, widths, report))
+
+    def _build_working(self, quantizer: Quantizer, plans: dict[str, Plan], work: Path) -> dict[str, Quantized]:
+        built, failures = {}, []
+        for name, plan in plans.items():
+            try:
+                built[name] = quantizer.build(plan.recipe(self._shape), work / name)
+            except BrokenCheckpointError as error:
+                log.warning("The plan with %s is dropped. %s", plan.summary, error)
+                failures.append(error)
+        if not built:
+            raise BrokenCheckpointError(
+                "No plan that the search found gives a working model, so nothing was saved. "
+                "Raise --max-size, lower --max-wer-increase, or keep float."
+            ) from failures[-1]
+        return built
 
     def _search(self, quantizer: Quantizer) -> dict[str, Plan]:
         """The best plan for the goal, and then a more cautious one where there is one."""

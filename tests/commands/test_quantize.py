@@ -45,7 +45,7 @@ def test_overwriting_takes_asking_and_spares_the_users_files(small_model, small_
 
 def test_weights_that_do_not_run_replace_nothing(small_model, small_w8a8, tmp_path, monkeypatch):
     out = shutil.copytree(small_w8a8, tmp_path / "q")
-    monkeypatch.setattr(build, "sample_clip", lambda: tmp_path / "missing.wav")
+    monkeypatch.setattr("whisperq.decoding.Model.transcribe", lambda *_, **__: 1 / 0)
     with pytest.raises(whisperq.WhisperqError, match="does not run"):
         whisperq.quantize(small_model, "fp8", out=out, overwrite=True)
     assert open_checkpoint(out).scheme == "w8a8" and list(tmp_path.iterdir()) == [out]

@@ -17,6 +17,10 @@ LAYERS = {
     "decoder.layers.1.fc1": (FP8 | ROWS, FP8 | TOKENS, "emulated"),
     "decoder.layers.1.fc2": (FP8 | {"strategy": "tensor"}, FP8 | STATIC, "emulated"),
     "decoder.layers.0.self_attn.q_proj": (INT8 | ROWS, INT8 | STATIC | {"symmetric": False}, "emulated"),
+    "encoder.layers.0.self_attn.out_proj": (INT4 | {"group_size": 64}, INT8 | TOKENS, "int8-fused"),
+    "encoder.layers.1.self_attn.out_proj": (INT4 | {"group_size": 128}, FP8 | TOKENS, "emulated"),
+    "decoder.layers.0.self_attn.out_proj": (INT8 | ROWS, INT8 | TOKENS | {"symmetric": False}, "emulated"),
+    "decoder.layers.1.self_attn.out_proj": (INT8 | {"strategy": "block", "block_structure": [48, 96]}, None, "blocks"),
     "decoder.layers.1.self_attn.v_proj": (
         FP8 | {"strategy": "block", "block_structure": [64, 64]},
         FP8 | {"strategy": "group", "group_size": 64, "dynamic": True},

@@ -32,7 +32,7 @@ CLIPS = 4  # that are judged
 CANDIDATES = 2 * CLIPS  # of the user's, among which they are sought
 _SECONDS = 3, 15  # a shorter clip turns on one word, and a longer one costs time
 _CONFIDENT = -1.0  # mean log probability of a token, below which Whisper's own decoder distrusts a transcript
-_FAR_MILLINATS = 300
+_FAR_MILLINATS = 200
 # Shares of the text that differ. A poor transcript has many wrong words, and still much of the spelling.
 _UNRELATED_WORDS, _UNRELATED_LETTERS = 0.75, 0.5
 _FAULTS = {"empty": "writes no words", "runaways": "loops", "unrelated": "writes text unrelated to float's"}
@@ -85,8 +85,10 @@ class Checker:
             warnings.append("Its text could not be judged, since float transcribes none of the clips with confidence.")
         elif divergence.millinats > _FAR_MILLINATS:
             warnings.append(f"It diverges from float by {divergence.millinats:,.0f} millinats a token, which is far.")
-        for warning in warnings:
-            log.warning("%s: %s Measure it with `whisperq evaluate` before you use it.", recipe.name, warning)
+        if warnings:
+            harmed = found or (clips and divergence.millinats > _FAR_MILLINATS)
+            said = " ".join([*warnings, *[f"The likely cause: {_likely_cause(recipe)}"] * bool(harmed)])
+            log.warning("%s: %s Measure it with `whisperq evaluate` before you use it.", recipe.name, said)
         result = CheckRecord(
             runtime=model.execution.runtime,
             clips=clips,
@@ -195,6 +197,6 @@ def _likely_cause(recipe: Recipe) -> str:
     if any(name in recipe.text for name in SMOOTHING):
         return "smoothing that moves too much into the weights. Weaken it or leave it out, or use 8-bit weights."
     if narrow and not recipe.needs_data:
-        return "4-bit weights with plain rounding, which this model does not survive. Calibrate them, as w4a16 does."
+        return "4-bit weights with plain rounding, which is too coarse here. Calibrate them, as w4a16 does."
     bits = ", or use 8-bit weights" if narrow else ", or leave the activations float, as w8a16 does"
     return f"rounding that is too coarse for this model. Calibrate on more --samples of audio like yours{bits}."

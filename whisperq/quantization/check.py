@@ -136,7 +136,7 @@ def _reference(model: Model, clip: Clip) -> _Reference | None:
         language = vocabulary.language(clip.language)
     except InputError:
         return None
-    forced = ForcedTranscript.of(model, clip.audio()[: _SECONDS[1] * SAMPLE_RATE], language)
+    forced = ForcedTranscript.of(model, clip.audio()[: _SECONDS[1] * SAMPLE_RATE].copy(), language)
     prefix = len(forced.tokens) - len(forced.expected) + 1
     language = language or next(code for code, token in vocabulary.languages.items() if token in forced.tokens[:prefix])
     tokens = forced.tokens[prefix:]

@@ -11,6 +11,7 @@ from typing import BinaryIO
 import av
 from av.container import InputContainer
 
+from whisperq.audio.source import Source
 from whisperq.errors import InputError
 from whisperq.options import PathLike
 from whisperq.system.interrupts import interruptible
@@ -32,8 +33,8 @@ _OPENING_BYTES = 4096
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[InputContainer]:
-    with path.open("rb") as file, _contents(file) as container:
+def opened(source: Source) -> Iterator[InputContainer]:
+    with source.open("rb") as file, _contents(file) as container:
         yield container
 
 

@@ -15,14 +15,15 @@ from whisperq.audio.cautions import Caution, version_of, warn
 from whisperq.audio.channels import mixed_down
 from whisperq.audio.containers import SUFFIXES, is_media, opened
 from whisperq.audio.level import gain_for, is_usual, scaled, scaling_caution
-from whisperq.audio.track import Track, check_length
+from whisperq.audio.source import Given, Source, source_of
+from whisperq.audio.track import TooLong, Track, check_length
 from whisperq.audio.truncation import lacks_bytes
 from whisperq.audio.waveform import SAMPLE_RATE, Floats
 from whisperq.errors import InputError, first_line
 from whisperq.options import PathLike
 from whisperq.system.interrupts import interruptible, interruptibly
 
-__all__ = ["SUFFIXES", "Reading", "Span", "is_media", "load_audio", "stated_seconds", "stream_audio"]
+__all__ = ["SUFFIXES", "Reading", "Span", "TooLong", "is_media", "load_audio", "stated_seconds", "stream_audio"]
 
 _SLACK_SECONDS = 1  # by which a part may overrun its file, since manifests round
 _GLANCE = 16  # pieces, whose level usually shows that no other need be looked at
@@ -38,14 +39,23 @@ class Span(NamedTuple):
 class Reading:
     """One pass over a file in short consecutive pieces, so that memory does not grow with it. It logs nothing.
 
-    With no `span` it begins at the track's first sample, which in a video may come late.
+    With no `span` it begins at the track's first sample, which in a video may come late. A file object or bytes
+    are read from their start, and by their content alone. One that states or holds more than `most_seconds` raises
+    `TooLong`.
     """
 
     def __init__(
-        self, path: Path, span: Span | None = None, *, channel: int | None = None, track: int | None = None
+        self,
+        audio: Given,
+        span: Span | None = None,
+        *,
+        channel: int | None = None,
+        track: int | None = None,
+        most_seconds: float | None = None,
     ) -> None:
-        self._path, self._span, self._channel, self._number = path, span, channel, track
-        self._track = Track(path, track, channel)
+        self._source, self._span, self._channel, self._number = source_of(audio), span, channel, track
+        self._track = Track(self._source, track, channel, most_seconds)
+        self._most_seconds = most_seconds
         self._cautions: list[Caution] = []
 
     @property
@@ -59,46 +69,51 @@ class Reading:
         return [*self._track.found(), *self._cautions]
 
     def __iter__(self) -> Iterator[Floats]:
-        path = self._path
-        if not os.path.isfile(path):  # noqa: PTH113 (it cannot raise for an absurd name)
-            problem = "is not a plain audio file" if os.path.exists(path) else "does not exist"  # noqa: PTH110
-            raise InputError(f"{path} {problem}. Check the path.")
+        source = self._source
+        if isinstance(source, Path) and not os.path.isfile(source):  # noqa: PTH113 (it cannot raise for an absurd name)
+            problem = "is not a plain audio file" if os.path.exists(source) else "does not exist"  # noqa: PTH110
+            raise InputError(f"{source} {problem}. Check the path.")
         try:
             yield from interruptibly(self._mono(self._levelled(self._checked())))
         except (av.FFmpegError, OSError) as error:
             cause = getattr(error, "strerror", None) or first_line(error)
             with suppress(OSError):
-                cause = "it is cut short" if lacks_bytes(path) else cause
-            raise InputError(f"{path} cannot be decoded as audio ({cause}). Export it again, or remove it.") from error
+                cause = "it is cut short" if lacks_bytes(source) else cause
+            raise InputError(
+                f"{source} cannot be decoded as audio ({cause}). Export it again, or remove it."
+            ) from error
 
     def whole(self) -> Floats:
         return np.concatenate(list(self))
 
     def _checked(self) -> Iterator[Floats]:
-        path, span, found = self._path, self._span, 0
+        source, span, found = self._source, self._span, 0
         wanted = round(span.length * SAMPLE_RATE) if span and span.length else None
         with closing(self._track.pieces(span.start if span else None)) as pieces:
             for piece in pieces:
                 found += len(piece := piece[: wanted and wanted - found])
                 if not np.isfinite(piece).all():
-                    raise InputError(f"{path} holds NaN or infinite samples. Export it again, or remove it.")
-                check_length(path, found / SAMPLE_RATE)
+                    raise InputError(f"{source} holds NaN or infinite samples. Export it again, or remove it.")
+                check_length(source, found / SAMPLE_RATE, self._most_seconds)
                 if found == wanted == 0:
                     break
                 yield piece
                 if found == wanted:
                     return
         if not found and (wanted == 0 or not span or span == (0, None)):
-            raise InputError(f"{path} holds no audio. Export it again, or remove it.")
+            raise InputError(f"{source} holds no audio. Export it again, or remove it.")
         if span and (not found or (wanted and wanted - found > _SLACK_SECONDS * SAMPLE_RATE)):
             end = f"{span.start + span.length:g} s" if span.length else "its end"
-            way_out = "It is cut short, so copy it again" if lacks_bytes(path) else "Correct the times, in seconds"
-            raise InputError(f"{path} ends before the part from {span.start:g} s to {end} does. {way_out}.")
+            way_out = "It is cut short, so copy it again" if lacks_bytes(source) else "Correct the times, in seconds"
+            raise InputError(f"{source} ends before the part from {span.start:g} s to {end} does. {way_out}.")
 
     def _levelled(self, pieces: Iterator[Floats]) -> Iterator[Floats]:
         glance, gain = list(islice(pieces, _GLANCE)), 1.0
         if self._track.unbounded or not is_usual(glance):
-            gain = _gain(self._path, self._number, self._track.step, version_of(self._path))
+            if isinstance(source := self._source, Path):
+                gain = _kept_gain(source, self._number, self._track.step, version_of(source))
+            else:
+                gain = _gain(source, self._number, self._track.step, self._most_seconds)
         if gain != 1:
             self._cautions.append(scaling_caution(gain))
         yield from (scaled(piece, gain) for piece in chain(glance, pieces))
@@ -110,14 +125,18 @@ class Reading:
 
 
 @lru_cache(maxsize=4096)
-def _gain(path: Path, track: int | None, step: float, _version: Hashable) -> float:
+def _kept_gain(path: Path, track: int | None, step: float, _version: Hashable) -> float:
+    return _gain(path, track, step, None)
+
+
+def _gain(source: Source, track: int | None, step: float, most_seconds: float | None) -> float:
     """Of the whole track, so that a quiet part or channel of a usual recording stays quiet."""
 
     def readable() -> Iterator[Floats]:
         seconds = 0.0
         with suppress(av.FFmpegError, InputError):  # a fault is reported by a reading that reaches it
-            for piece in Track(path, track).pieces(None):
-                check_length(path, seconds := seconds + len(piece) / SAMPLE_RATE)
+            for piece in Track(source, track, None, most_seconds).pieces(None):
+                check_length(source, seconds := seconds + len(piece) / SAMPLE_RATE, most_seconds)
                 yield np.where(np.isfinite(piece), piece, np.float32(0))
 
     return gain_for(interruptibly(readable()), step)
@@ -138,10 +157,10 @@ def load_audio(
     return np.concatenate(list(stream_audio(Path(path), span, channel=channel, track=track)))
 
 
-def stated_seconds(path: Path) -> float:
+def stated_seconds(audio: Given) -> float:
     """The length in the file's header, or 0. Good for sorting, not for reporting."""
     try:
-        with interruptible(), opened(path) as container:
+        with interruptible(), opened(source_of(audio)) as container:
             return (container.duration or 0) / av.time_base
     except (av.FFmpegError, OSError):
         return 0

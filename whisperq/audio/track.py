@@ -3,7 +3,6 @@
 import math
 from collections.abc import Generator, Iterator
 from itertools import chain
-from pathlib import Path
 
 import av
 import numpy as np
@@ -11,6 +10,7 @@ from av.container import InputContainer
 
 from whisperq.audio.cautions import Caution, Kind
 from whisperq.audio.containers import format_of, opened
+from whisperq.audio.source import Source
 from whisperq.audio.timeline import lead_in, time_of, with_gaps
 from whisperq.audio.truncation import has_its_seconds, lacks_bytes
 from whisperq.audio.waveform import SAMPLE_RATE, Floats
@@ -25,17 +25,23 @@ _UNBOUNDED = ("pcm_f", "wavpack")  # codecs that store floats as they are given
 _STEPS = {"u8": 2.0**-7, "s16": 2.0**-15}
 
 
-def check_length(path: Path, seconds: float) -> None:
-    if seconds > AUDIO_HOURS * 3600:
-        raise InputError(f"{path} is over the limit of {AUDIO_HOURS} hours. Cut it into parts.")
+class TooLong(InputError):
+    pass
+
+
+def check_length(source: Source, seconds: float, most: float | None) -> None:
+    if seconds > (most or AUDIO_HOURS * 3600):
+        limit = f"{most:,g} s" if most else f"{AUDIO_HOURS} hours"
+        raise TooLong(f"{source} is over the limit of {limit}. Cut it into parts.")
 
 
 class Track:
     """Its attributes are filled in as it is read."""
 
-    def __init__(self, path: Path, number: int | None, channel: int | None = None) -> None:
+    def __init__(self, source: Source, number: int | None, channel: int | None, most_seconds: float | None) -> None:
         """A file that lacks `channel` is refused."""
-        self._path, self._number, self._channel = path, number, channel
+        self._source, self._number, self._channel = source, number, channel
+        self._most_seconds = most_seconds
         self._failure: av.FFmpegError | None = None  # since the last good frame
         self.cautions: dict[Kind, str] = {}
         self.lead = 0.0  # seconds before its first sample
@@ -45,11 +51,12 @@ class Track:
     def pieces(self, start: float | None) -> Generator[Floats, None, None]:
         """[samples, channels], from `start` seconds or else from the first sample. Silence has one channel."""
         for run_up in _RUN_UPS:
-            with opened(self._path) as container:
+            with opened(self._source) as container:
                 if not container.streams.audio:
                     return
                 # Matroska states when it ends, by a clock that may have started long before it.
-                check_length(self._path, ((container.duration or 0) - (container.start_time or 0)) / av.time_base)
+                stated = ((container.duration or 0) - (container.start_time or 0)) / av.time_base
+                check_length(self._source, stated, self._most_seconds)
                 stream = self._chosen(container)
                 frames = self._frames(container, stream)
                 if (first := next(frames, None)) is None:
@@ -90,21 +97,21 @@ class Track:
                     f"To choose, give --track with 0 to {len(streams) - 1}."
                 )
         elif not 0 <= number < len(streams):
-            raise InputError(_lacking(self._path, "track", number, len(streams)))
+            raise InputError(_lacking(self._source, "track", number, len(streams)))
         if streams[number].codec_context is None:
-            raise InputError(f"{self._path} has a codec in track {number} that cannot be decoded. Export it again.")
+            raise InputError(f"{self._source} has a codec in track {number} that cannot be decoded. Export it again.")
         return streams[number]
 
     def _describe(self, container: InputContainer, stream: av.AudioStream, first: av.AudioFrame) -> None:
         self.lead = lead_in(container, stream, first)
         self.unbounded = stream.codec_context.name.startswith(_UNBOUNDED)
         self.step = _STEPS.get(first.format.name.removesuffix("p"), 0)
-        if lacks_bytes(self._path):
+        if lacks_bytes(self._source):
             self._cut_short("it has fewer bytes than it states")
 
     def _check_end(self, container: InputContainer, stream: av.AudioStream, seconds: float) -> None:
         stated = float((stream.duration or 0) * (stream.time_base or 0))
-        whole = has_its_seconds(self._path, format_of(container), stated, seconds)
+        whole = has_its_seconds(self._source, format_of(container), stated, seconds)
         if whole is False:
             self._cut_short(f"it states {stated:,.1f} s, and holds {seconds:,.1f} s")
         elif whole is None and self._failure:
@@ -169,11 +176,11 @@ class Track:
     def _check_shape(self, frame: av.AudioFrame) -> None:
         if frame.sample_rate not in SAMPLE_RATES:
             raise InputError(
-                f"{self._path} says that it has {frame.sample_rate:,} samples a second, outside the limits of "
+                f"{self._source} says that it has {frame.sample_rate:,} samples a second, outside the limits of "
                 f"{SAMPLE_RATES[0]:,} to {SAMPLE_RATES[-1]:,}. Export it again."
             )
         if self._channel is not None and not 0 <= self._channel < frame.layout.nb_channels:
-            raise InputError(_lacking(self._path, "channel", self._channel, frame.layout.nb_channels))
+            raise InputError(_lacking(self._source, "channel", self._channel, frame.layout.nb_channels))
 
 
 def _rank(stream: av.AudioStream) -> tuple[bool, bool]:
@@ -181,9 +188,9 @@ def _rank(stream: av.AudioStream) -> tuple[bool, bool]:
     return stream.codec_context is None, not stream.disposition & av.stream.Disposition.default
 
 
-def _lacking(path: Path, noun: str, wanted: int, count: int) -> str:
+def _lacking(source: Source, noun: str, wanted: int, count: int) -> str:
     has = f"{noun}s 0 to {count - 1}" if count > 1 else f"only {noun} 0"
-    return f"{path} has no {noun} {wanted}: it has {has}. --{noun} counts from 0."
+    return f"{source} has no {noun} {wanted}: it has {has}. --{noun} counts from 0."
 
 
 def _converted(resampler: av.AudioResampler | None, frame: av.AudioFrame | None) -> Iterator[Floats]:

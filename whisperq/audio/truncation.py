@@ -7,8 +7,9 @@ estimated one. So the size is read from the header here.
 import re
 import struct
 from collections.abc import Iterator
-from pathlib import Path
 from typing import BinaryIO
+
+from whisperq.audio.source import Source, size_of
 
 # Their headers count the samples or frames of the audio itself, and FFmpeg passes that on.
 _COUNTED = frozenset("ape flac mp3 mxf nistsphere rm tak tta wv".split())
@@ -22,23 +23,23 @@ _LONGEST_OGG_PAGE = 65_307
 _ASF, _ASF_PROPERTIES = bytes.fromhex("3026b2758e66cf11"), bytes.fromhex("a1dcab8c47a9cf11")
 
 
-def lacks_bytes(path: Path) -> bool:
-    size = path.stat().st_size
-    with path.open("rb") as file:
+def lacks_bytes(source: Source) -> bool:
+    size = size_of(source)
+    with source.open("rb") as file:
         try:
             return _stated_bytes(file, size) > size + _SLACK_BYTES
         except (struct.error, ValueError, OverflowError, OSError):  # a header that cannot be followed states nothing
             return False
 
 
-def has_its_seconds(path: Path, form: str, stated: float, decoded: float) -> bool | None:
+def has_its_seconds(source: Source, form: str, stated: float, decoded: float) -> bool | None:
     """None where `stated` is only FFmpeg's estimate, or may be that of the video."""
     if form not in _COUNTED or not stated:
         return None
     slack = _SLACK_SECONDS
     if form == "mp3":
-        with path.open("rb") as file:
-            size, found = _mp3_bytes(file), path.stat().st_size
+        with source.open("rb") as file:
+            size, found = _mp3_bytes(file), size_of(source)
         if size is None or 0 < size * _JOINED < found:
             return True  # and not None, since what fails to decode at its end is usually a tag
         slack = _SLACK_SECONDS if found < size else _MP3_SLACK_SECONDS

@@ -32,7 +32,7 @@ CLIPS = 4  # that are judged
 CANDIDATES = 2 * CLIPS  # of the user's, among which they are sought
 _SECONDS = 3, 15  # a shorter clip turns on one word, and a longer one costs time
 _CONFIDENT = -1.0  # mean log probability of a token, below which Whisper's own decoder distrusts a transcript
-_FAR_MILLINATS = 200
+_FAR_MILLINATS = {4: 200, 8: 50}  # by the narrowest weights: several times what a sound recipe gives
 # Shares of the text that differ. A poor transcript has many wrong words, and still much of the spelling.
 _UNRELATED_WORDS, _UNRELATED_LETTERS = 0.75, 0.5
 _FAULTS = {"empty": "writes no words", "runaways": "loops", "unrelated": "writes text unrelated to float's"}
@@ -79,15 +79,16 @@ class Checker:
             raise _broken(recipe, f"it {found} of {clips} clips that float transcribes")
         if not isfinite(divergence.nats):
             raise _broken(recipe, "its outputs are not finite")
+        bits = min(scheme.weights.bits for scheme in recipe.schemes.values())
+        far = clips > 0 and divergence.millinats > _FAR_MILLINATS[bits]
         if found:
             warnings.append(f"It {found} of {clips} clips that float transcribes.")
         if not clips:
             warnings.append("Its text could not be judged, since float transcribes none of the clips with confidence.")
-        elif divergence.millinats > _FAR_MILLINATS:
-            warnings.append(f"It diverges from float by {divergence.millinats:,.0f} millinats a token, which is far.")
+        if far:
+            warnings.append(f"It diverges from float by {divergence.millinats:,.0f} millinats, a lot for {bits} bits.")
         if warnings:
-            harmed = found or (clips and divergence.millinats > _FAR_MILLINATS)
-            said = " ".join([*warnings, *[f"The likely cause: {_likely_cause(recipe)}"] * bool(harmed)])
+            said = " ".join([*warnings, *[f"The likely cause: {_likely_cause(recipe)}"] * bool(found or far)])
             log.warning("%s: %s Measure it with `whisperq evaluate` before you use it.", recipe.name, said)
         result = CheckRecord(
             runtime=model.execution.runtime,

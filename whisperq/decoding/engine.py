@@ -1,7 +1,7 @@
 """What a runtime offers: whole windows (`Engine`), or single steps (`Steps`) for our own loop to drive."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -14,6 +14,7 @@ from whisperq.decoding.transcript import Decoded, Options, Stopwatch, Window
 from whisperq.system.machine import peak_memory_bytes
 
 Kernels = Literal["native", "weight-only", "emulated", "unknown"]
+Heads = Sequence[tuple[int, int]]  # (layer, head) of the decoder's cross-attention
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ class Engine(ABC):
     def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
         """Decodes the windows as one batch."""
 
+    @property
+    def refusals(self) -> Mapping[str, str]:
+        """A message for each field of `Options` that its runtime can honour, but not with these files."""
+        return {}
+
     def peak_memory_bytes(self) -> int | None:
         """On the device that does the work."""
         return peak_memory_bytes()
@@ -48,12 +54,19 @@ class Batch(Protocol):
     def rewind(self, length: int) -> None:
         """Forgets all tokens but the first `length`."""
 
-    def drop(self, row: int) -> None:
-        """Removes a sequence. The last row takes its place."""
+    def drop(self, window: int) -> None:
+        """Removes a window's rows. The last window takes its place."""
+
+    def fork(self, beams: int) -> None:
+        """Once: each window's row becomes `beams` rows in a run, which share its cross-attention cache."""
+
+    def copy(self, source: int, target: int, start: int) -> None:
+        """Makes a row the same as another of its window, with which it has the first `start` tokens in common."""
 
 
 class Steps(Protocol):
     execution: Execution
+    refusals: Mapping[str, str] = {}  # as an `Engine`'s
 
     def encode(self, features: Floats, layout: Layout) -> Any:
         """Runs the encoder on [mels, layout.mel_frames]. The result is for `start`.
@@ -66,6 +79,9 @@ class Steps(Protocol):
 
     def start(self, encoded: list[Any]) -> Batch:
         """May empty the list, to free each result as it goes."""
+
+    def attention(self, encoded: Any, tokens: Sequence[int], heads: Heads) -> Iterator[Floats]:
+        """Feeds a whole text. Yields each head's scaled products of queries and keys, with no ln(size): [tokens, n]."""
 
     def peak_memory_bytes(self) -> int | None:
         return peak_memory_bytes()

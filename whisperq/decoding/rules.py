@@ -1,6 +1,7 @@
 """Which token comes next, and when to stop."""
 
 import time
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,13 +15,14 @@ _LOOP_REPEATS = 4
 _LOOP_TOKENS = 32
 
 _LATEST_FIRST_TIMESTAMP = 50  # one second
+_COLDEST = 1e-6  # a temperature that float32 can still divide by
 
 # A lead, in nats, that a change in the order of a sum can overturn once activations are rounded to 8 bits
 NEAR_TIE = 0.25
 
 
 class Rules:
-    """Greedy decoding as the checkpoint's generation config asks for it, with a guard against loops."""
+    """Decoding as the checkpoint's generation config asks for it, with a guard against loops."""
 
     def __init__(self, vocabulary: Vocabulary, text_positions: int, options: Options, window: Window) -> None:
         """`window` is any of the batch."""
@@ -40,12 +42,20 @@ class Rules:
         self.mask(logits, tokens)
         return int(logits.argmax())
 
+    def draw(self, logits: Floats, tokens: Sequence[int], seed: int) -> int:
+        """As `pick`, at the temperature. The chance is fixed by the seed and the place, whatever was drawn before."""
+        self.mask(logits, tokens)
+        sums = np.exp((logits - logits.max()) / max(self._options.temperature, _COLDEST)).cumsum(dtype=np.float64)
+        chance = 1 - np.random.default_rng([seed, len(tokens)]).random()  # above 0, so no masked token is drawn
+        return int(sums.searchsorted(chance * sums[-1]))
+
     def pick_with_lead(self, logits: Floats, tokens: Sequence[int]) -> tuple[int, float]:
         """Also returns by how many nats the pick won."""
         lead = self.mask(logits, tokens)
         token = int(logits.argmax())
         best, logits[token] = logits[token], -np.inf
-        return token, min(lead, float(best - logits.max()))
+        second, logits[token] = logits.max(), best
+        return token, min(lead, float(best - second))
 
     def append(self, tokens: list[int], token: int) -> StopReason | None:
         """Returns why the sequence ends with this token, if it does."""
@@ -65,7 +75,7 @@ class Rules:
             return "repetition_guard"
         if len(tokens) >= self.max_tokens:
             return "max_tokens"
-        return "timeout" if time.perf_counter() > self._options.deadline else None
+        return "timeout" if time.perf_counter() > self._options.deadline or is_cancelled(self._options) else None
 
     def ending(self, tokens: Sequence[int], checked: int) -> tuple[tuple[int, ...], StopReason] | None:
         """For a loop that writes ahead of its checks: where the sequence ended, if it did after `checked` tokens."""
@@ -115,6 +125,33 @@ class Rules:
         if lead > 0:
             logits[:zero] = -np.inf
         return abs(lead)
+
+
+def is_cancelled(options: Options) -> bool:
+    return options.cancelled is not None and options.cancelled()
+
+
+def seed_of(window: Window) -> int:
+    """From its own audio, so that a sampled text does not depend on the rest of the batch."""
+    return zlib.crc32(window.audio.tobytes())
+
+
+def language_tokens(vocabulary: Vocabulary, options: Options) -> dict[int, str]:
+    """The languages that may be detected."""
+    return {vocabulary.languages[code]: code for code in options.languages or vocabulary.languages}
+
+
+def log_total(logits: Floats) -> float:
+    """What turns logits into log probabilities, when it is taken from them."""
+    peak = logits.max()
+    return float(peak + np.log(np.exp(logits - peak).sum()))
+
+
+def no_speech_probability(vocabulary: Vocabulary, logits: Floats) -> float | None:
+    """From the logits that follow the start token."""
+    found = (vocabulary.tokenizer.token_to_id(name) for name in ("<|nospeech|>", "<|nocaptions|>"))
+    token = next(filter(None, found), None)
+    return None if token is None else float(np.exp(logits[token] - log_total(logits)))
 
 
 def loops(tokens: Sequence[int] | Sequence[str]) -> bool:

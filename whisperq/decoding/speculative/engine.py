@@ -1,4 +1,4 @@
-"""Speculative greedy decoding: a draft proposes tokens, and the target checks them all in one call.
+"""Speculative decoding: a draft proposes tokens, and the target checks them all in one call.
 
 Every token that is written is the target's own pick under the usual rules, so the draft can change only the time.
 """
@@ -7,37 +7,33 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from whisperq.audio.waveform import Floats
 from whisperq.decoding.engine import Batch
-from whisperq.decoding.folding import Thinning
 from whisperq.decoding.greedy import GreedyEngine
+from whisperq.decoding.hypothesis import Hypothesis
 from whisperq.decoding.rules import NEAR_TIE, Rules
 from whisperq.decoding.speculative.pairing import Pairing
 from whisperq.decoding.speculative.scheduler import DraftScheduler
-from whisperq.decoding.transcript import Decoded, Drafting, Options, StopReason, Stopwatch, Window
+from whisperq.decoding.transcript import Decoded, Drafting, Options, Stopwatch, Window
 
 _DOUBT = 0.3  # a draft ends once its own estimate that all of it stands falls below this
 
 
 @dataclass
-class _Sequence:
-    language: str
-    prefix: list[int]
-    tokens: list[int] = field(default_factory=list)
-    stop_reason: StopReason | None = None
+class _Sequence(Hypothesis):
     proposed: int = 0
     accepted: int = 0
     calls: int = 0
     near_ties: list[int] = field(default_factory=list)
 
     def result(self) -> Decoded:
-        assert self.stop_reason
         written = len(self.tokens) + (self.stop_reason == "eos")
         drafting = Drafting(self.proposed, self.accepted, self.calls, written, tuple(self.near_ties))
-        return Decoded(tuple(self.tokens), self.language, self.stop_reason, drafting=drafting)
+        return replace(super().result(), drafting=drafting)
 
 
 class SpeculativeEngine(GreedyEngine):
@@ -51,20 +47,16 @@ class SpeculativeEngine(GreedyEngine):
             deviations = (*self.execution.deviations, "the draft's quantized layers computed in float")
             self.execution = replace(self.execution, deviations=deviations)
 
-    def decode_once(
-        self, windows: Sequence[Window], thinning: Thinning, options: Options, watch: Stopwatch
-    ) -> list[Decoded]:
-        encoded = self.encode(windows, thinning, watch)
+    def write(self, encoded: list[Any], windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
         if self.pairing.shares_encoder:
             with watch.stage("encoder"):
                 heard = [self.draft.steps.borrow(window) for window in encoded]
         else:
-            heard = self.draft.encode(windows, self.draft.thinning, watch)
+            heard = self.draft.encode(windows, self.draft.thinning, options, watch)
         with watch.stage("decoder"):
             target, draft = self.steps.start(encoded), self.draft.steps.start(heard)
-            rules = Rules(self.vocabulary, self.shape.text_positions, options, windows[0])
-            languages = self.languages(target, windows)
-            sequences = list(map(_Sequence, languages, map(rules.prefix, windows, languages)))
+            rules, texts = self.begin(target, windows, options)
+            sequences = [_Sequence(**vars(text)) for text in texts]
             _Run(self, target, draft, rules, list(sequences)).finish()
             return [sequence.result() for sequence in sequences]
 
@@ -138,10 +130,13 @@ class _Run:
         self._draft.rewind(self._draft_has)
 
     def _write(self, sequence: _Sequence, logits: Floats) -> int:
-        token, lead = self._rules.pick_with_lead(logits, sequence.tokens)
-        if lead < NEAR_TIE:
-            sequence.near_ties.append(len(sequence.tokens))
-        sequence.stop_reason = self._rules.append(sequence.tokens, token)
+        if sequence.seed is None:
+            token, lead = self._rules.pick_with_lead(logits, sequence.tokens)
+            if lead < NEAR_TIE:
+                sequence.near_ties.append(len(sequence.tokens))
+        else:
+            token = sequence.choose(logits, self._rules)
+        sequence.append(token, logits, self._rules)
         return token
 
 

@@ -32,7 +32,7 @@ class ProgramEngine(GreedyEngine):
         """One at a time: a program holds one clip's caches."""
         return [self.decode_once([window], Thinning(), options, watch)[0] for window in windows]
 
-    def encode(self, windows: Sequence[Window], thinning: Thinning, watch: Stopwatch) -> list[Any]:
+    def encode(self, windows: Sequence[Window], thinning: Thinning, options: Options, watch: Stopwatch) -> list[Any]:
         [window], steps = windows, self.steps
         with watch.stage("features"):
             if self._preprocessor:
@@ -49,7 +49,7 @@ class _Steps:
 
     def __init__(self, program: Program, record: Record, end: int) -> None:
         self._program, self._end = program, end
-        self.execution = native_execution(record)
+        self.execution, self.refusals = native_execution(record), dict[str, str]()
 
     def encode(self, features: torch.Tensor, _: None) -> torch.Tensor:
         return self._program.run("encoder", features).float() if self._program.has_two_methods else features
@@ -82,5 +82,5 @@ class _Steps:
     def rewind(self, length: int) -> None:
         self._length = length
 
-    def drop(self, row: int) -> None:
+    def drop(self, window: int) -> None:
         """The only row: nothing has to move."""

@@ -12,7 +12,7 @@ from whisperq.runtimes.onnx.native.steps import NativeSteps
 from whisperq.runtimes.onnx.native.weights import StoredWeights
 
 # Names the graphs' inputs, outputs and arithmetic. Raise it when they change, and keep the old ones running.
-GRAPH_VERSION = 2
+GRAPH_VERSION = 3
 FIRST_THAT_MERGES = 2
 
 

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from whisperq.audio.waveform import Floats
 from whisperq.checkpoint import Record, Shape
-from whisperq.decoding import Layout, Steps
+from whisperq.decoding import Heads, Layout, Steps
 from whisperq.errors import first_line
 from whisperq.runtimes.bundles import unloadable
 from whisperq.runtimes.onnx.deviations import activation_bits, describe_stock
@@ -22,6 +23,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loa
 import onnxruntime as ort
 
 _MASKED = -1e30  # an attention score that softmax turns into zero
+_FIRST_WITH_QUERIES = 3  # of the graphs' versions: the decoder groups its cross-attention's queries, and shows them
 
 
 def open_session(path: Path, threads: int) -> ort.InferenceSession:
@@ -83,6 +85,12 @@ class OnnxSteps(Steps):
         self.activations = activation_inputs(bits)
         self.decoder = open_session(folder / "decoder.onnx", threads)
         self.encoder = open_session(folder / ("cross.onnx" if borrows else "encoder.onnx"), threads)
+        self.groups_queries = record.details["graph_version"] >= _FIRST_WITH_QUERIES
+        if not self.groups_queries:
+            self.refusals = {
+                "words": "This model was exported by an earlier release, whose graphs give no word times. "
+                "Export the checkpoint again, or drop --word-timestamps."
+            }
 
     def encode(self, features: Floats, layout: Layout) -> Encoded:
         heads = self.shape.encoder_heads
@@ -116,20 +124,21 @@ class OnnxSteps(Steps):
     def start(self, encoded: list[Encoded]) -> "OnnxBatch":
         return OnnxBatch(self, encoded)
 
+    def attention(self, encoded: Encoded, tokens: Sequence[int], heads: Heads) -> Iterator[Floats]:
+        queries, size = self.start([encoded]).queries(tokens), self.shape.width // self.shape.decoder_heads
+        for layer, head in heads:
+            own = queries[layer, :, head * size : (head + 1) * size]
+            yield own * np.float32(size**-0.5) @ encoded.cross[2 * layer][0, head].T
+
 
 class OnnxBatch:
     """The caches are bound once, and stay where they are between steps."""
 
     def __init__(self, steps: OnnxSteps, encoded: list[Encoded]) -> None:
-        shape = steps.shape
         self._steps = steps
-        self._rows = len(encoded)
-        self._length = 0
+        self._windows, self._beams, self._length = len(encoded), 1, 0
         self._cross, self._bias = _stack(encoded)
-        # Mapped, so that only the positions that get written take memory. NumPy would ask for huge pages.
-        heads = shape.decoder_heads
-        size = (len(self._cross), self._rows, heads, shape.text_positions, shape.width // heads)
-        self._past = np.frombuffer(mmap.mmap(-1, 4 * prod(size)), np.float32).reshape(size)
+        self._past = self._empty_past()
         self._bindings: dict[tuple[int, int], ort.IOBinding] = {}  # by first row and end
 
     def step(self, tokens: NDArray[np.int64], keep: int = 1) -> Floats:
@@ -137,32 +146,64 @@ class OnnxBatch:
         start, self._length = self._length, self._length + new
         logits = np.empty((rows, keep, self._steps.shape.vocabulary), np.float32)
         # GroupQueryAttention appends several tokens to a filled cache for only one row at a time.
-        for span in [(row, row + 1) for row in range(rows)] if start and new > 1 else [(0, rows)]:
+        one_by_one = (start and new > 1) or (self._beams > 1 and not self._steps.groups_queries)
+        for span in [(row, row + 1) for row in range(rows)] if one_by_one else [(0, rows)]:
             own = slice(*span)
             binding = self._bindings[span] = self._bindings.get(span) or self._bind(own)
-            inputs = {
-                "embeddings": self._steps.embed(tokens[own]),
-                "positions": np.arange(start, self._length, dtype=np.int64),
-                "last_position": np.full(len(tokens[own]), self._length - 1, np.int32),
-                "length": np.array(self._length, np.int32),
-                "kept": np.arange(new - keep, new, dtype=np.int64),
-                "cross_bias": np.repeat(self._bias[own], new, axis=2),
-            }
-            for name, array in inputs.items():
-                binding.bind_cpu_input(name, array)
-            binding.bind_output("logits", "cpu", 0, np.float32, logits[own].shape, logits[own].ctypes.data)
-            self._steps.decoder.run_with_iobinding(binding)
+            self._run(binding, own, tokens[own], logits[own])
         return logits
+
+    def queries(self, tokens: Sequence[int]) -> Floats:
+        """Feeds the one row its whole text. Returns the cross-attention's queries: [layers, tokens, width]."""
+        shape, row, self._length = self._steps.shape, slice(0, 1), len(tokens)
+        binding, queries = self._bind(row), np.empty((shape.decoder_layers, 1, len(tokens), shape.width), np.float32)
+        for index, own in enumerate(queries):
+            _bind_output(binding, f"cross_query{index}", own)
+        self._run(binding, row, np.array([tokens]), np.empty((1, 1, shape.vocabulary), np.float32))
+        return queries[:, 0]
 
     def rewind(self, length: int) -> None:
         self._length = length
 
-    def drop(self, row: int) -> None:
-        last = self._rows = self._rows - 1
-        if row != last:
+    def drop(self, window: int) -> None:
+        last = self._windows = self._windows - 1
+        if window != last:
             for array in (*self._cross, self._bias):
-                array[row] = array[last]
-            self._past[:, row, :, : self._length] = self._past[:, last, :, : self._length]
+                array[window] = array[last]
+            for beam in range(self._beams):
+                self.copy(last * self._beams + beam, window * self._beams + beam, 0)
+
+    def fork(self, beams: int) -> None:
+        written, self._beams, self._bindings = self._past[:, : self._windows, :, : self._length], beams, {}
+        self._past = self._empty_past()
+        self._past[:, :, :, : self._length] = written.repeat(beams, axis=1)
+
+    def copy(self, source: int, target: int, start: int) -> None:
+        self._past[:, target, :, start : self._length] = self._past[:, source, :, start : self._length]
+
+    def _empty_past(self) -> Floats:
+        """Mapped, so that only the positions that get written take memory. NumPy would ask for huge pages."""
+        shape, heads = self._steps.shape, self._steps.shape.decoder_heads
+        size = (len(self._cross), self._windows * self._beams, heads, shape.text_positions, shape.width // heads)
+        return np.frombuffer(mmap.mmap(-1, 4 * prod(size)), np.float32).reshape(size)
+
+    def _windows_of(self, rows: slice) -> slice:
+        return slice(rows.start // self._beams, (rows.stop - 1) // self._beams + 1)
+
+    def _run(self, binding: ort.IOBinding, rows: slice, tokens: NDArray[np.int64], logits: Floats) -> None:
+        new, bias = tokens.shape[1], self._bias[self._windows_of(rows)]
+        inputs = {
+            "embeddings": self._steps.embed(tokens),
+            "positions": np.arange(self._length - new, self._length, dtype=np.int64),
+            "last_position": np.full(len(tokens), self._length - 1, np.int32),
+            "length": np.array(self._length, np.int32),
+            "kept": np.arange(new - logits.shape[1], new, dtype=np.int64),
+            "cross_bias": np.repeat(bias, tokens.size // len(bias), axis=2),
+        }
+        for name, array in inputs.items():
+            binding.bind_cpu_input(name, array)
+        _bind_output(binding, "logits", logits)
+        self._steps.decoder.run_with_iobinding(binding)
 
     def _bind(self, rows: slice) -> ort.IOBinding:
         binding = self._steps.decoder.io_binding()
@@ -170,10 +211,14 @@ class OnnxBatch:
             binding.bind_cpu_input(name, array)
         for index, (cross, past) in enumerate(zip(self._cross, self._past[:, rows], strict=True)):
             name = f"{('key', 'value')[index % 2]}{index // 2}"
-            binding.bind_cpu_input(f"cross_{name}", cross[rows])
+            binding.bind_cpu_input(f"cross_{name}", cross[self._windows_of(rows)])
             binding.bind_cpu_input(f"past_{name}", past)
-            binding.bind_output(f"present_{name}", "cpu", 0, np.float32, past.shape, past.ctypes.data)
+            _bind_output(binding, f"present_{name}", past)
         return binding
+
+
+def _bind_output(binding: ort.IOBinding, name: str, array: Floats) -> None:
+    binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
 
 
 def _stack(encoded: list[Encoded]) -> tuple[list[Floats], Floats]:

@@ -138,6 +138,9 @@ def build_decoder(weights: Weights, path: Path) -> tuple[Builder, dict[str, Any]
     """Any number of new tokens in, as embeddings; logits out. Also returns where the token embedding is stored.
 
     The caller binds each `past` and its `present` to one buffer, so a step writes its keys and values in place.
+
+    The batch may have a run of several beams for each window. Their queries meet its cross-attention cache together.
+    Each layer's `cross_query` [windows, beams * new, width] is an output too, for word times.
     """
     build = Builder(weights, path, few_rows=True)
     graph, shape = build.graph, weights.shape
@@ -147,15 +150,17 @@ def build_decoder(weights: Weights, path: Path) -> tuple[Builder, dict[str, Any]
     last = graph.input("last_position", np.int32, ["batch"])
     length = graph.input("length", np.int32, [])
     kept = graph.input("kept", np.int64, ["keep"])  # which of the new tokens need logits
-    cross_bias = graph.input("cross_bias", np.float32, ["batch", 1, "new", "n"])
+    cross_bias = graph.input("cross_bias", np.float32, ["windows", 1, "queries", "n"])
 
     graph.scope = "embedding"
     x = graph.op("Add", x, graph.op("Gather", build.tensor("model.decoder.embed_positions.weight"), positions))
+    by_row = graph.op("Shape", x)
+    by_window = graph.op("Concat", graph.op("Shape", cross_bias, end=1), graph.ints(-1, shape.width), axis=0)
     for index in range(shape.decoder_layers):
         layer = f"model.decoder.layers.{index}"
         past, cross = (
-            [graph.input(f"{kind}_{part}{index}", np.float32, ["batch", heads, n, head_size]) for part in _CACHES]
-            for kind, n in (("past", "capacity"), ("cross", "n"))
+            [graph.input(f"{kind}_{part}{index}", np.float32, [rows, heads, n, head_size]) for part in _CACHES]
+            for kind, rows, n in (("past", "batch", "capacity"), ("cross", "windows", "n"))
         )
         graph.scope = "self-attention"
         projections = [weights.linear(f"{layer}.self_attn.{part}_proj") for part in "qkv"]
@@ -169,7 +174,9 @@ def build_decoder(weights: Weights, path: Path) -> tuple[Builder, dict[str, Any]
 
         graph.scope = "cross-attention"
         query = build.linear(build.norm(x, f"{layer}.encoder_attn_layer_norm"), f"{layer}.encoder_attn.q_proj")
+        graph.output(graph.op("Reshape", query, by_window), query := f"cross_query{index}")
         attended = graph.op("MultiHeadAttention", query, *cross, "", "", cross_bias, num_heads=heads)
+        attended = graph.op("Reshape", attended, by_row)
         x = graph.op("Add", x, build.linear(attended, f"{layer}.encoder_attn.out_proj"))
         x = build.feed_forward(x, layer)
 

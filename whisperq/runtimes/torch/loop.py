@@ -12,6 +12,7 @@ import torch
 from whisperq.audio.waveform import SAMPLE_RATE, WINDOW_SAMPLES
 from whisperq.checkpoint import Vocabulary
 from whisperq.decoding import GreedyEngine, Rules, Thinning
+from whisperq.decoding.rules import language_tokens
 from whisperq.decoding.transcript import SETUP, Decoded, Options, Stopwatch, Window
 from whisperq.runtimes.torch.network import Run
 from whisperq.runtimes.torch.picking import Picker
@@ -54,6 +55,8 @@ class DeviceEngine(GreedyEngine):
     def decode_once(
         self, windows: Sequence[Window], thinning: Thinning, options: Options, watch: Stopwatch
     ) -> list[Decoded]:
+        if options.temperature or options.scores or options.words:  # these need the logits or the attention on the host
+            return super().decode_once(windows, thinning, options, watch)
         rules = Rules(self.vocabulary, self.shape.text_positions, options, windows[0])
         prefixes = torch.tensor([self._prefix(rules, window) for window in windows])
         begin, picker = prefixes.shape[1], self._pickers[options.timestamps]
@@ -80,6 +83,8 @@ class DeviceEngine(GreedyEngine):
         with watch.stage("decoder"):
             program.start(prefixes)
             for piece in detect:
+                allowed = language_tokens(self.vocabulary, options)
+                program.bar_languages([token not in allowed for token in self.vocabulary.languages.values()])
                 recorded[piece]()
             return self._write(program, [recorded[piece] for piece in writes], windows, rules, begin)
 

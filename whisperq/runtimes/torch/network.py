@@ -143,13 +143,18 @@ class DecoderBlock(_Block):
         seen: Tensor,
         cross: Tensor,
         mask: Tensor | None,
+        queries: list[Tensor] | None = None,
     ) -> tuple[Tensor, Tensor]:
         x = x + update
         projected = self.qkv(self.attention_norm(x))
         past.index_copy_(3, positions, projected[1:])
         key, value = past[:, :, :, : seen.shape[1]]
         x = x + self.out(attend(projected[0], key, value, seen))
-        x = x + self.cross_out(attend(self.cross_query(self.cross_norm(x))[0], cross[0], cross[1], mask))
+        # A window's beams are a run of rows. They meet its cache as if they were the tokens of one row.
+        query = self.cross_query(self.cross_norm(x).reshape(cross.shape[1], -1, x.shape[2]))[0]
+        if queries is not None:
+            queries.append(query)
+        x = x + self.cross_out(attend(query, cross[0], cross[1], mask)).reshape(x.shape)
         return self.feed_forward(x)
 
 
@@ -234,6 +239,15 @@ class Network(_Part):
             for block, own, theirs in zip(self.decoder, past, cross, strict=True):
                 x, update = run(DecoderBlock.forward, block, x, update, positions, own, seen, theirs, mask)
         return x, update
+
+    def cross_queries(self, inputs: Embedded, past: Cache, cross: Cache, mask: Tensor | None) -> list[Tensor]:
+        """As `decode`, for as many layers as there are caches. Returns each one's [batch, heads, n, head size]."""
+        x, update, positions, seen = inputs
+        queries: list[Tensor] = []
+        with without_cudnn_attention():
+            for block, own, theirs in zip(self.decoder, past, cross, strict=False):
+                x, update = block(x, update, positions, own, seen, theirs, mask, queries)
+        return queries
 
     def embed(self, tokens: Tensor, positions: Tensor, span: Tensor) -> Embedded:
         """`tokens` [batch, n] stand at `positions` [n], and attend to those of `span` that are not after them."""

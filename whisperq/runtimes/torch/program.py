@@ -50,6 +50,7 @@ class Program:
         self._network, self._run, self._start = network, run, vocabulary.start
         self._frames = Frames.of(layout, network.target)
         self._languages = torch.tensor(list(vocabulary.languages.values()), dtype=torch.int64, device=device)
+        self._barred = torch.zeros(len(vocabulary.languages), dtype=torch.bool, device=device)  # of those
         self._past = [_view(memory, network.cache_shape(rows, shape.text_positions)) for memory in store.past]
         cross = network.cache_shape(rows, len(layout.positions) - sum(layout.merges), layout.thinned)
         self._cross = [_view(memory, cross) for memory in store.cross]
@@ -68,6 +69,10 @@ class Program:
         self._position.fill_(length - 1)
         self._highest.zero_()
 
+    def bar_languages(self, barred: list[bool]) -> None:
+        """For each of the vocabulary's: whether `detect` must pass over it."""
+        self._barred.copy_(torch.tensor(barred))
+
     def encode(self) -> None:
         network = self._network
         hidden, log_weights = network.encode(self.features, self._frames, widens=True, run=self._run)
@@ -78,7 +83,7 @@ class Program:
         network = self._network
         inputs = network.embed(torch.full_like(self._highest, self._start), self._span(1), self._span(16))
         logits = network.logits(*network.decode(inputs, self._past, self._cross, None, self._run))
-        languages = self._languages[logits[:, :, self._languages].argmax(dim=2)]
+        languages = self._languages[logits[:, :, self._languages].masked_fill(self._barred, -torch.inf).argmax(dim=2)]
         self.tokens.copy_(torch.where(self.tokens == DETECT, languages, self.tokens))
 
     def prefill(self, picker: Picker, count: int, span: int) -> None:

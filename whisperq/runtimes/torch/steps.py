@@ -1,5 +1,6 @@
-"""The network driven one step at a time by the shared greedy loop. Nothing here is compiled."""
+"""The network driven one step at a time by the shared loops. Nothing here is compiled."""
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from whisperq.audio.waveform import Floats
-from whisperq.decoding import Execution, Layout
+from whisperq.decoding import Execution, Heads, Layout, Steps
 from whisperq.runtimes.torch.network import Frames, Network, without_cudnn_attention
 from whisperq.system.machine import peak_memory_bytes
 
@@ -24,7 +25,7 @@ class Encoded(NamedTuple):
         return self.bias.flatten().float().cpu().numpy()
 
 
-class TorchSteps:
+class TorchSteps(Steps):
     def __init__(self, network: Network, execution: Execution) -> None:
         self.network = network
         self.execution = execution
@@ -50,6 +51,16 @@ class TorchSteps:
     def start(self, encoded: list[Encoded]) -> "TorchBatch":
         return TorchBatch(self.network, encoded)
 
+    @torch.no_grad()
+    def attention(self, encoded: Encoded, tokens: Sequence[int], heads: Heads) -> Iterator[Floats]:
+        network, (cross, bias, _) = self.network, encoded
+        span = torch.arange(len(tokens), device=bias.device)
+        past = [bias.new_empty(network.cache_shape(1, len(tokens))) for _ in range(1 + max(heads)[0])]
+        inputs = network.embed(torch.tensor([tokens], device=bias.device), span, span)
+        queries = network.cross_queries(inputs, past, cross, bias if bias.any() else None)
+        for layer, head in heads:
+            yield head_scores(queries[layer][0, head], cross[layer][0, 0, head])
+
     def peak_memory_bytes(self) -> int | None:
         device = self.network.target.device
         if device.type == "cuda":
@@ -60,7 +71,7 @@ class TorchSteps:
 class TorchBatch:
     def __init__(self, network: Network, encoded: list[Encoded]) -> None:
         self._network = network
-        self._rows, self._length = len(encoded), 0
+        self._windows, self._beams, self._length = len(encoded), 1, 0
         caches, biases, _ = zip(*encoded, strict=True)
         longest = max(bias.shape[3] for bias in biases)
         self._bias = torch.cat(
@@ -71,28 +82,48 @@ class TorchBatch:
             torch.cat([functional.pad(cache, (0, 0, 0, longest - cache.shape[3])) for cache in layer], dim=1)
             for layer in zip(*caches, strict=True)
         ]
-        size = network.cache_shape(self._rows, network.shape.text_positions)
-        self._past = [self._bias.new_empty(size) for _ in network.decoder]
+        self._past = self._empty_past()
 
     @torch.no_grad()
     def step(self, tokens: NDArray[np.int64], keep: int = 1) -> Floats:
-        rows, device = self._rows, self._bias.device
+        windows, device = self._windows, self._bias.device
         start, self._length = self._length, self._length + tokens.shape[1]
-        past, cross = ([cache[:, :rows] for cache in caches] for caches in (self._past, self._cross))
+        past, cross = list(self._past[:, :, : len(tokens)]), [cache[:, :windows] for cache in self._cross]
         network, span = self._network, torch.arange(self._length, device=device)
         inputs = network.embed(torch.tensor(tokens, device=device), span[start:], span)
-        x, update = network.decode(inputs, past, cross, self._bias[:rows] if self._masked else None)
+        x, update = network.decode(inputs, past, cross, self._bias[:windows] if self._masked else None)
         return network.logits(x[:, -keep:], update[:, -keep:]).cpu().numpy()
 
     def rewind(self, length: int) -> None:
         self._length = length
 
-    def drop(self, row: int) -> None:
-        last = self._rows = self._rows - 1
-        if row != last:
-            self._bias[row] = self._bias[last]
-            for cache in (*self._cross, *self._past):
-                cache[:, row] = cache[:, last]
+    def drop(self, window: int) -> None:
+        last = self._windows = self._windows - 1
+        if window != last:
+            self._bias[window] = self._bias[last]
+            for cache in self._cross:
+                cache[:, window] = cache[:, last]
+            for beam in range(self._beams):
+                self.copy(last * self._beams + beam, window * self._beams + beam, 0)
+
+    def fork(self, beams: int) -> None:
+        written, self._beams = self._past[:, :, : self._windows, :, : self._length], beams
+        self._past = self._empty_past()
+        self._past[..., : self._length, :] = written.repeat_interleave(beams, dim=2)
+
+    def copy(self, source: int, target: int, start: int) -> None:
+        self._past[:, :, target, :, start : self._length] = self._past[:, :, source, :, start : self._length]
+
+    def _empty_past(self) -> Tensor:
+        """Every layer's in one tensor, so that a row is copied in one launch."""
+        network = self._network
+        size = network.cache_shape(self._windows * self._beams, network.shape.text_positions)
+        return self._bias.new_empty((len(network.decoder), *size))
+
+
+def head_scores(queries: Tensor, keys: Tensor) -> Floats:
+    """[tokens, n], from one head's [tokens, head size] and [n, head size]"""
+    return (queries.float() * queries.shape[1] ** -0.5 @ keys.float().T).cpu().numpy()
 
 
 def wait_for(device: torch.device) -> None:

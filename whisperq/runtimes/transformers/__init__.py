@@ -48,7 +48,7 @@ class TransformersRuntime(Runtime):
         from whisperq.runtimes.transformers.engine import TransformersEngine
 
         check_torch_device(variant.device)
-        return AssistedEngine(variant, *variant.helpers) if variant.techniques else TransformersEngine(variant)
+        return AssistedEngine(variant, *variant.helpers) if variant.helpers else TransformersEngine(variant)
 
     def usage(self, checkpoint: Checkpoint, repo_id: str, revision: str | None) -> Usage:
         lead = "With transformers and compressed-tensors. This computes in float, so it saves no time:"

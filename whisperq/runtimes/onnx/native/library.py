@@ -56,7 +56,8 @@ _SIGNATURES = {
     "encoder_layer": "ipppippi",
     "merge": "ippppiiif",
     "listen": "ppppipippi",
-    "decode": "ippippipii",
+    "decode": "ippippiipiip",
+    "scores": "ippiipiip",
     "head": "pppippiip",
     "logits": "ipppppipi",
 }

@@ -1,6 +1,7 @@
 """Whisper on the kernels: a call for each encoder layer, and two for a step of the decoder."""
 
 import mmap
+from collections.abc import Iterator, Sequence
 from ctypes import c_void_p
 from dataclasses import dataclass
 from typing import Any
@@ -10,10 +11,10 @@ from numpy.typing import NDArray
 
 from whisperq.audio.waveform import Floats
 from whisperq.checkpoint import ENCODER_POSITIONS, HEAD, Shape, Vocabulary
-from whisperq.decoding import Execution, Layout, Steps
+from whisperq.decoding import Execution, Heads, Layout, Steps
 from whisperq.decoding.merging import SINK_RATIO
 from whisperq.runtimes.onnx.embedding import Embedding
-from whisperq.runtimes.onnx.native.library import WIDEST_PANEL, Attention, Layer, Library, Norm, Owned, Settings
+from whisperq.runtimes.onnx.native.library import BLOCK, WIDEST_PANEL, Attention, Layer, Library, Norm, Owned, Settings
 from whisperq.runtimes.onnx.native.weights import StoredWeights, pack_floats
 
 _GELU = 2  # of `Finish`
@@ -113,6 +114,16 @@ class NativeSteps(Steps):
     def start(self, encoded: list[Encoded]) -> "NativeBatch":
         return NativeBatch(self, [window.heard for window in encoded])
 
+    def attention(self, encoded: Encoded, tokens: Sequence[int], heads: Heads) -> Iterator[Floats]:
+        layers, frames = 1 + max(layer for layer, _ in heads), len(encoded.log_weights)
+        assert layers <= len(self.decoder) and all(0 <= head < self.shape.decoder_heads for _, head in heads)
+        queries = np.empty((layers, len(tokens), self.shape.width), np.float32)
+        self.start([encoded]).feed(np.array([tokens]), queries)
+        for layer, head in heads:
+            out = np.empty((len(tokens), frames), np.float32)
+            self.library("scores", self.settings, encoded.heard, layer, head, queries[layer], len(tokens), frames, out)
+            yield out
+
     def _convolve(self, features: Floats) -> Floats:
         """Each is a product with three neighbouring frames, which lie side by side once a frame of zeros is added."""
         width, frames = self.shape.width, features.shape[1]
@@ -133,36 +144,59 @@ class NativeSteps(Steps):
 
 
 class NativeBatch:
-    """Each sequence has its own caches, so a batch is neither padded nor copied."""
+    """Each window and each sequence has its own caches, so a batch is neither padded nor copied."""
 
     def __init__(self, steps: NativeSteps, heard: list[Owned]) -> None:
-        shape, self._steps, self._length = steps.shape, steps, 0
-        # Mapped, so that only the positions that get written take memory
-        size = 4 * 2 * shape.decoder_layers * shape.text_positions * shape.width
-        self._rows = [(each, np.frombuffer(mmap.mmap(-1, size), np.float32)) for each in heard]
+        self._steps, self._heard, self._length, self._beams = steps, heard, 0, 1
+        self._past = [self._empty_past() for _ in heard]
         self._point()
 
     def step(self, tokens: NDArray[np.int64], keep: int = 1) -> Floats:
+        steps, (rows, new), size = self._steps, tokens.shape, self._steps.shape.vocabulary
+        if not 0 < keep <= new:
+            raise IndexError(f"{new} tokens do not have {keep} logits.")
+        kept = np.ascontiguousarray(self.feed(tokens)[:, -keep:])
+        logits = np.empty((rows, keep, size + WIDEST_PANEL), np.float32)
+        steps.library("logits", steps.settings, *steps.head, kept, rows * keep, logits, logits.shape[2])
+        return logits[:, :, :size]
+
+    def feed(self, tokens: NDArray[np.int64], queries: Floats | None = None) -> Floats:
+        """The layers' output. With `queries` [layers, rows * n, width], only so many layers run, and they fill it."""
         steps, (rows, new), start = self._steps, tokens.shape, self._length
-        if not (rows == len(self._rows) and 0 < keep <= new and 0 <= start <= steps.shape.text_positions - new):
+        if not (rows == len(self._past) and 0 <= start <= steps.shape.text_positions - new):
             raise IndexError(f"{rows} rows of {new} tokens do not fit this batch at position {start}.")
         self._length += new
         x = steps.embed(tokens) + steps.text_places[start : self._length]
-        steps.library("decode", steps.settings, steps.decoder, len(steps.decoder), *self._pointers, rows, x, start, new)
-        size = steps.shape.vocabulary
-        logits = np.empty((rows, keep, size + WIDEST_PANEL), np.float32)
-        kept = np.ascontiguousarray(x[:, -keep:])
-        steps.library("logits", steps.settings, *steps.head, kept, rows * keep, logits, logits.shape[2])
-        return logits[:, :, :size]
+        layers = steps.decoder, len(steps.decoder if queries is None else queries)
+        steps.library("decode", steps.settings, *layers, *self._pointers, rows, self._beams, x, start, new, queries)
+        return x
 
     def rewind(self, length: int) -> None:
         self._length = length
 
-    def drop(self, row: int) -> None:
-        self._rows[row] = self._rows[-1]
-        self._rows.pop()
+    def drop(self, window: int) -> None:
+        beams = self._beams
+        self._heard[window] = self._heard[-1]
+        self._past[window * beams : (window + 1) * beams] = self._past[-beams:]
+        del self._heard[-1], self._past[-beams:]
         self._point()
 
+    def fork(self, beams: int) -> None:
+        self._beams = beams
+        self._past = [self._empty_past() if beam else past for past in self._past for beam in range(beams)]
+        for row in range(len(self._past)):
+            self.copy(row - row % beams, row, 0)
+        self._point()
+
+    def copy(self, source: int, target: int, start: int) -> None:
+        self._past[target][:, start : self._length] = self._past[source][:, start : self._length]
+
+    def _empty_past(self) -> Floats:
+        """Mapped, so that only the positions that get written take memory."""
+        shape = self._steps.shape
+        size = 4 * 2 * shape.decoder_layers * shape.text_positions * shape.width
+        return np.frombuffer(mmap.mmap(-1, size), np.float32).reshape(-1, shape.text_positions, BLOCK)
+
     def _point(self) -> None:
-        addresses = [heard.address for heard, _ in self._rows], [past.ctypes.data for _, past in self._rows]
+        addresses = [heard.address for heard in self._heard], [past.ctypes.data for past in self._past]
         self._pointers = [(c_void_p * len(each))(*each) for each in addresses]

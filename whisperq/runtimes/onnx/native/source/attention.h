@@ -178,30 +178,51 @@ void score(const Rounded& queries, int first, const Matrix& keys, View scores) {
     }
 }
 
-// A tile of queries at a time, so that its scores never leave the nearest caches
-inline void attend(View queries, int rows, const Memory& memory, View out, int byte_bits) {
+// A tile of queries at a time, so that its scores never leave the nearest caches. Calls `take(first, count, scores)`.
+template <class Take>
+INLINE void for_scores(View queries, int rows, const Memory& memory, int byte_bits, Take take) {
     const int frames = memory.frames(), most = std::min(rows, TILE_ROWS);
-    const bool integers = memory.keys.integers();
     Buffer<float> score_buffer(most, frames + LANES), query_buffer(most, HEAD);
     const View scores{score_buffer, frames + LANES}, scaled{query_buffer, HEAD};
-    Rounded rounded(most, HEAD), weights(integers ? most : 0, frames);
+    Rounded rounded(most, HEAD);
     for (int first = 0; first < rows; first += TILE_ROWS) {
-        const int count = rounded.rows = weights.rows = std::min(TILE_ROWS, rows - first);
+        const int count = rounded.rows = std::min(TILE_ROWS, rows - first);
         for (int row = 0; row < count; row++)
             UNROLL for (int at = 0; at < HEAD; at += LANES)
                 store(scaled[row] + at, load(queries[first + row] + at) * load(memory.query_scales + at));
-        if (integers) {
+        if (memory.keys.integers()) {
             const float limit = byte_bits == 7 ? 63 : 127;
             for (int row = 0; row < count; row++)
                 rounded.block(row, 0) = round_block(scaled[row], bounded_scale(scaled[row], limit, QUERY_LENGTH), limit,
                                                     128, rounded.bytes(row, 0));
             for_tiles(0, count, [&](int row, auto size) { score<size>(rounded, row, memory.keys, scores); });
+        } else {
+            multiply(scaled, count, memory.keys, 0, memory.keys.panels(), scores, Finish::STORE);
+        }
+        take(first, count, scores);
+    }
+}
+
+inline void attend(View queries, int rows, const Memory& memory, View out, int byte_bits) {
+    const bool integers = memory.keys.integers();
+    Rounded weights(integers ? std::min(rows, TILE_ROWS) : 0, memory.frames());
+    for_scores(queries, rows, memory, byte_bits, [&](int first, int count, View scores) {
+        if (integers) {
+            weights.rows = count;
             soften(scores, weights);
             multiply(weights, memory.values, 0, memory.values.panels(), out.at(first), Finish::STORE);
         } else {
-            multiply(scaled, count, memory.keys, 0, memory.keys.panels(), scores, Finish::STORE);
-            for (int row = 0; row < count; row++) softmax(scores[row], frames);
+            for (int row = 0; row < count; row++) softmax(scores[row], memory.frames());
             multiply(scores, count, memory.values, 0, memory.values.panels(), out.at(first), Finish::STORE);
         }
-    }
+    });
+}
+
+// The scores for the first `frames`, in nats and with no ln(size). Each row may be off by a constant of its own.
+inline void plain_scores(View queries, int rows, const Memory& memory, int frames, View out, int byte_bits) {
+    for_scores(queries, rows, memory, byte_bits, [&](int first, int count, View scores) {
+        for (int row = 0; row < count; row++)
+            for (int frame = 0; frame < frames; frame++)
+                out[first + row][frame] = (scores[row][frame] - memory.keys.bias[frame]) * (1 / LOG2_E);
+    });
 }

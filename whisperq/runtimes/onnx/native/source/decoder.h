@@ -24,19 +24,21 @@ inline void attend_to_past(const float* query, const float* keys, const float* v
 }
 
 // `x` has `fresh` rows for each sequence, the first of them at the position `start`.
-// Each `past` is [layer][head][key and value][position][HEAD].
+// Each `past` is [layer][head][key and value][position][HEAD]. A run of `beams` sequences shares each of `heard`.
+// `queries`, if it is not null, gets the cross-attention's: [row][width].
 inline void decoder_layer(const Settings& settings, const Layer& layer, int index, const Heard* const* heard,
-                          float* const* past, int count, View x, int start, int fresh) {
+                          float* const* past, int count, int beams, View x, int start, int fresh, float* queries) {
     const int width = settings.width, heads = settings.heads(), rows = count * fresh;
     Sheet projected(rows, 3 * width), attended(rows, width), hidden(rows, layer.fc1->outputs);
     auto input = [&](View from) { return Input(from, rows, settings, true); };
-    auto for_heads = [&](auto work) {
-        settings.pool->run(count * heads, [&](int task) { work(task / heads, task / heads * fresh, task % heads); });
+    auto for_heads = [&](int groups, auto work) {
+        settings.pool->run(groups * heads,
+                           [&](int task) { work(task / heads, task / heads * (rows / groups), task % heads); });
     };
 
     input(normed(x, rows, width, layer.self.norm))
         .share({layer.self.query, layer.self.key, layer.self.value}, projected);
-    for_heads([&](int sequence, int first, int head) {
+    for_heads(count, [&](int sequence, int first, int head) {
         const size_t cache = size_t(settings.text_positions) * HEAD;
         float *keys = past[sequence] + (index * heads + head) * 2 * cache, *values = keys + cache;
         for (int token = 0; token < fresh; token++) {
@@ -49,8 +51,9 @@ inline void decoder_layer(const Settings& settings, const Layer& layer, int inde
     input(attended).share({layer.self.out}, x, Finish::ADD);
 
     input(normed(x, rows, width, layer.cross.norm)).share({layer.cross.query}, projected);
-    for_heads([&](int sequence, int first, int head) {
-        attend(projected.at(first, head * HEAD), fresh, (*heard[sequence])[index][head],
+    for (int row = 0; queries && row < rows; row++) std::copy_n(projected[row], width, queries + size_t(row) * width);
+    for_heads(count / beams, [&](int window, int first, int head) {
+        attend(projected.at(first, head * HEAD), beams * fresh, (*heard[window])[index][head],
                attended.at(first, head * HEAD), settings.byte_bits);
     });
     input(attended).share({layer.cross.out}, x, Finish::ADD);

@@ -154,11 +154,23 @@ EXPORT Heard* wq_listen(Owned** handle, const Settings* settings, const Layer* l
     });
 }
 
+// `queries` is null, or [layer][rows * fresh][width].
 EXPORT int wq_decode(const Settings* settings, const Layer* layers, int count, const Heard* const* heard,
-                     float* const* past, int rows, float* x, int start, int fresh) {
+                     float* const* past, int rows, int beams, float* x, int start, int fresh, float* queries) {
+    const size_t layer_size = size_t(rows) * fresh * settings->width;
     return guarded([&] {
         for (int index = 0; index < count; index++)
-            decoder_layer(*settings, layers[index], index, heard, past, rows, {x, settings->width}, start, fresh);
+            decoder_layer(*settings, layers[index], index, heard, past, rows, beams, {x, settings->width}, start, fresh,
+                          queries ? queries + index * layer_size : nullptr);
+    });
+}
+
+// One head's cross-attention scores [rows][frames], from its layer's `queries` [rows][width]
+EXPORT int wq_scores(const Settings* settings, const Heard* heard, int layer, int head, float* queries, int rows,
+                     int frames, float* out) {
+    return guarded([&] {
+        plain_scores({queries + head * HEAD, settings->width}, rows, (*heard)[layer][head], frames, {out, frames},
+                     settings->byte_bits);
     });
 }
 

@@ -5,6 +5,7 @@ from typing import Annotated
 from whisperq.runtimes import Technique
 from whisperq.scoring.rows import Row
 from whisperq.techniques.base import ReportedTechnique
+from whisperq.techniques.beam import Beam
 from whisperq.techniques.draft import Draft
 from whisperq.techniques.fold import Fold
 from whisperq.techniques.merge import Merge
@@ -14,6 +15,7 @@ TECHNIQUES: tuple[type[ReportedTechnique], ...] = (
     Fold,
     Merge,
     Draft,
+    Beam,
 )
 Techniques = Annotated[tuple[Technique, ...], TECHNIQUES]  # as a job's parameter, it stands for all their options
 

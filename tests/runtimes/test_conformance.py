@@ -13,6 +13,7 @@ from whisperq.checkpoint import open_checkpoint
 from whisperq.decoding.greedy import GreedyEngine
 from whisperq.options import Placement
 from whisperq.runtimes import EXPORTERS, RUNTIMES, Variant, open_model, place
+from whisperq.techniques.beam import Beam
 from whisperq.techniques.draft import Draft
 from whisperq.techniques.fold import Fold
 from whisperq.techniques.merge import Merge
@@ -62,7 +63,7 @@ def test_a_runtime_does_what_it_declares(runtime, variant, small_model, quantize
             tokens = model.transcribe(audio, "en", max_tokens=8, **asked).tokens
             assert model.checkpoint.vocabulary.is_timestamp(tokens[0])
 
-    examples = [Fold(16), Merge(50), Draft(small_model)]
+    examples = [Fold(16), Merge(50), Draft(small_model), Beam(3)]
     assert {type(example) for example in examples} == set(TECHNIQUES)
     assert isinstance(model.engine, GreedyEngine) or not runtime.steps
     for technique in examples:

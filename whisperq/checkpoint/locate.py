@@ -39,7 +39,8 @@ def locate(model: PathLike, *, config_only: bool = False) -> tuple[Path, str | N
         # Another kind of model is refused by its config, so its weights are not worth the download.
         elif b'"whisper"' in (folder / "config.json").read_bytes():
             with disable_progress_bars() if any(folder.glob("*.safetensors")) else nullcontext():
-                folder = Path(snapshot_download(model, allow_patterns=_WANTED, ignore_patterns=_UNWANTED))
+                wanted = [*_WANTED, *record.files]
+                folder = Path(snapshot_download(model, allow_patterns=wanted, ignore_patterns=_UNWANTED))
             if not any(folder.glob("*.safetensors")):
                 snapshot_download(model, allow_patterns=["pytorch_model*.bin", "*.pte"], ignore_patterns=_UNWANTED)
     except Exception as error:  # the Hub client and its HTTP library share no base class

@@ -12,6 +12,7 @@ from whisperq.errors import InputError
 from whisperq.system.files import read_json, write_json
 
 RECORD = "whisperq.json"
+EVALUATION, SERVE_SCRIPT = "evaluation.json", "serve.sh"  # beside the evidence of a record that has some
 RECORD_VERSION = 1
 _WRITTEN_AS_NULL = ("base_model", "base_revision", "calibration", "hub_id")  # other empty fields are left out
 
@@ -68,7 +69,7 @@ class Evidence:
     row: str
     status: str  # proven, likely, keep, or superseded: the report was judged again, and suggests another row
     summary: str | None = None  # the report's decision, which may name slices
-    measured: str  # the date
+    measured: str  # when
     hardware: str
     deviations: list[str]
     batch_size: int
@@ -155,6 +156,13 @@ class Record:
         return self.settings or Settings()
 
     @property
+    def model_files(self) -> list[str]:
+        """Its files, less the record itself, its evaluation, its script and the folder of a draft."""
+        helpers = [value for value in self.stored.techniques.values() if isinstance(value, str)]
+        others = RECORD, EVALUATION, SERVE_SCRIPT, *helpers
+        return [name for name in self.files if name not in others and Path(name).name == name]
+
+    @property
     def model_file(self) -> str:
         """Of an export with one weight file."""
         assert self.weight_files
@@ -164,6 +172,10 @@ class Record:
         """Lists the files that the folder holds by now."""
         names = sorted({path.name for path in folder.iterdir()} | {RECORD})
         write_json(folder / RECORD, replace(self, format_version=RECORD_VERSION, files=names).to_json())
+
+    def rewrite(self, folder: Path) -> None:
+        """Keeps its list of files, since a user may have added others."""
+        write_json(folder / RECORD, self.to_json())
 
     def to_json(self) -> dict[str, Any]:
         def written(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -107,7 +107,8 @@ def show(report: Report, out: Path, require: str | None) -> None:
     log.info("The full report is in %s\n", out / "report.html")
     say(render_terminal(report))
     if require and not (report.holds if require == "holds" else report.pays_off):
-        failing = ", ".join(f"{row.name} ({row.accuracy})" for row in report.tested if row.accuracy != "holds")
+        rows = [f"{row.name} ({row.accuracy})" for row in report.tested if row.accuracy != "holds"]
+        failing = ", ".join([*rows, *(f"{name} (broken)" for name in report.dropped)])
         cause = f": {failing or 'there is no candidate'}" if require == "holds" else ""
         log.error("--require %s was not met%s.", require, cause)
         raise Exit(3)

@@ -42,9 +42,11 @@ def flags(*groups: type[Group], only: Container[str] | None = None) -> Callable[
 
 def _flag(option: Field[Any]) -> inspect.Parameter:
     first = typed_as(option)
-    names = [f"--{option.name.replace('_', '-')}"]  # named, so that a switch has no --no- twin
+    name = option.name.replace("_", "-")
+    # Only a switch that a folder may store has a twin that turns it off.
+    flag = f"--{name}/--no-{name}" if first is bool and option.default is None else f"--{name}"
     kind: Any = first if option.default is not None else first | None
-    return keyword(option, Annotated[kind, Option(*names, **option.metadata)])
+    return keyword(option, Annotated[kind, Option(flag, **option.metadata)])
 
 
 def given(**options: Any) -> dict[str, Any]:

@@ -8,12 +8,15 @@ from typer import Argument, Option
 import whisperq
 from whisperq.cli import options as o
 from whisperq.options import Budget, ExportOptions, PublishOptions
+from whisperq.runtimes.stored import as_flags
 from whisperq.runtimes.table import EXPORTERS
 from whisperq.system.printing import say
 from whisperq.system.progress import log
+from whisperq.techniques.fold import Fold
+from whisperq.techniques.merge import Merge
 
 
-@o.flags(ExportOptions)
+@o.flags(ExportOptions, Fold, Merge)
 def export(
     model: o.Model,
     to: Annotated[str, Option(metavar="RUNTIME", help=f"{', '.join(EXPORTERS)}.")],
@@ -28,6 +31,8 @@ def export(
     log.info("Reloaded, it hears: %r", result.sample_text)
     size = f"{result.size_bytes / 1e6:.1f} MB"
     say(f"{out}: {execution.scheme} for {execution.runtime}, {size}, {execution.kernels} kernels")
+    if result.techniques:
+        say(f"It stores {as_flags(result.techniques)}.")
     if execution.deviations:
         say(f"Beyond the checkpoint: {'; '.join(execution.deviations)}")
 
@@ -56,7 +61,9 @@ def report(
 
 @o.flags(PublishOptions)
 def publish(
-    checkpoint: Annotated[Path, Argument(metavar="CHECKPOINT", help="A folder from quantize, compare or export.")],
+    checkpoint: Annotated[
+        Path, Argument(metavar="CHECKPOINT", help="DIR/best, or another folder from quantize, compare or export.")
+    ],
     repo_id: Annotated[str, Argument(metavar="REPO_ID", help="OWNER/NAME on the Hub.")],
     **options: Any,
 ) -> None:

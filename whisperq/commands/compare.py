@@ -9,7 +9,7 @@ from whisperq.checkpoint import FLOAT, Shape, open_checkpoint
 from whisperq.checkpoint.output import check_output_folder
 from whisperq.data.selection import selecting
 from whisperq.data.sources import check_sources
-from whisperq.errors import InputError
+from whisperq.errors import BrokenCheckpointError, InputError
 from whisperq.evaluation.invocation import Invocation, with_commas
 from whisperq.evaluation.job import Job, Traffic, check_workload
 from whisperq.evaluation.loads import plan_loads
@@ -22,7 +22,7 @@ from whisperq.options import PathLike, listed, takes_keywords
 from whisperq.quantization.build import Quantizer, open_float
 from whisperq.quantization.recipes import AUTO, DEFAULT_RECIPES, Recipe, is_auto, load_recipe
 from whisperq.quantization.search.auto import AutoRecipe, refuse_without_auto
-from whisperq.reporting.folder import check_report_folder, finish_run, run_folder
+from whisperq.reporting.folder import check_report_folder, check_run_folder, finish_run, run_folder
 from whisperq.roofline.hardware import GPU_BATCH_SIZES
 from whisperq.runtimes import Runtime, Variant, runtime_of
 from whisperq.runtimes.placing import load_time_schemes
@@ -51,7 +51,7 @@ def compare(
     traffic: groups.TrafficOptions,
     overwrite: bool = False,
 ) -> Report:
-    """Leaves a checkpoint for each recipe in `out/<recipe>`, and the report in `out`.
+    """Leaves a checkpoint for each recipe in `out/<recipe>`, the report in `out`, and the suggested row in `out/best`.
 
     Folding is tried where the runtime can, and merging on top of it for float and the scheme that is usually fastest.
     `fold=0` and `merge=0` leave them out. On a GPU the batch sizes are 1 and 32.
@@ -64,6 +64,7 @@ def compare(
     check_report_folder(out, overwrite)
     production = Traffic.read(traffic, reading.encoding)
     base, runtimes = open_float(model, reading.language, base_model), runtimes_named(runtime)
+    base = replace(base, record=replace(base.record, settings=None))  # this job finds settings of its own
     asked = Variant(base, techniques=techniques, label=FLOAT)
     floats = place_all([asked], runtimes, placement, suggest=True)
     loads = plan_loads((GPU_BATCH_SIZES if floats[0].on_gpu else 1) if batch_size is None else batch_size)
@@ -88,6 +89,7 @@ def compare(
     inputs = [base.folder, model, base_model, data, tuning.calibration, *given]
     inputs += [job.current.model.name] if job.current else []
     inputs += [helper.folder for variant in floats for helper in variant.helpers]
+    check_run_folder(out, overwrite, [*floats, *filter(None, [job.current])], *inputs)
 
     with run_folder(out, overwrite), selecting(reading, traffic.by or ()) as select:
         if auto or any(plan.needs_data for plan in plans):
@@ -97,7 +99,9 @@ def compare(
             calibration, clips = None, select.evaluation(data, reading.limit)
         check_workload([*floats, *filter(None, [job.current])], workload := production.on(clips, loads, reading.seed))
         text = tuning.calibration_text
-        quantizer = Quantizer(base, calibration, text, reading.seed, placement.threads, placement.device)
+        quantizer = Quantizer(
+            base, calibration, text, reading.seed, placement.threads, placement.device, unseen=clips.clips
+        )
 
         def is_missing(plan: Recipe) -> bool:
             if quantizer.already_built(plan, out / plan.name):
@@ -112,15 +116,27 @@ def compare(
             check_output_folder(out / AUTO, True, inputs)
             plans.append(auto.recipe(quantizer, out / AUTO))
             missing += filter(is_missing, plans[-1:])
-        for plan in missing:
-            quantizer.build(plan, out / plan.name)
+        job = replace(job, dropped=_build(quantizer, missing, out))
+        plans = [plan for plan in plans if plan.name not in job.dropped]
 
         asked = replace(asked, batch_size=loads[-1].batch_size)
         models = [asked, *(replace(asked, model=open_checkpoint(out / plan.name), label=plan.name) for plan in plans)]
         for scheme in runtime_of(floats[0]).load_time_schemes if floats[0].on_gpu else ():
             models.append(replace(asked, runtime=floats[0].runtime, quantization=scheme, label=""))
         placed = place_all(models, runtimes, placement, suggest=True)
-        return finish_run(run_evaluation(placed, workload, job), out)
+        return finish_run(run_evaluation(placed, workload, job), out, placed)
+
+
+def _build(quantizer: Quantizer, plans: Iterable[Recipe], out: Path) -> dict[str, str]:
+    """Returns what was wrong with each broken checkpoint, by its recipe's name."""
+    broken = {}
+    for plan in plans:
+        try:
+            quantizer.build(plan, out / plan.name)
+        except BrokenCheckpointError as error:
+            log.warning("%s The other rows go on without it.", error)
+            broken[plan.name] = str(error)
+    return broken
 
 
 def _recipes_to_build(given: list[PathLike], shape: Shape, runtimes: list[Runtime], by_default: bool) -> list[Recipe]:

@@ -14,6 +14,7 @@ from whisperq.evaluation.plan import place_all, runtimes_named
 from whisperq.evaluation.ray.cluster import Cluster
 from whisperq.evaluation.report import Report
 from whisperq.evaluation.run import run_evaluation
+from whisperq.evaluation.stored import adopt_stored
 from whisperq.options import (
     Budget,
     DataOptions,
@@ -25,7 +26,7 @@ from whisperq.options import (
     listed,
     takes_keywords,
 )
-from whisperq.reporting.folder import check_report_folder, finish_run, run_folder
+from whisperq.reporting.folder import check_report_folder, check_run_folder, finish_run, run_folder
 from whisperq.techniques.table import Techniques
 
 
@@ -50,23 +51,26 @@ def evaluate(
 ) -> Report:
     """Each model is `[NAME=]MODEL[,runtime=R][,quantization=fp8][,served-model=M]`, where MODEL may be a URL.
 
-    Candidates may be given one by one, or as a list.
+    Candidates may be given one by one, or as a list. The suggested row is left in `out/best`, ready to serve.
     """
     out, given = Path(out), [baseline, *listed(candidates)]
     job = Job(out=out, budget=budget, overwrite=overwrite, price_per_hour=run.price_per_hour, decision=decision)
     check_sources(reading.encoding, evaluation=data)
     check_report_folder(out, overwrite)
-    production = Traffic.read(traffic, reading.encoding)
     models = [parse_variant(model, base_model) for model in given]
+    reading, traffic = adopt_stored(models, reading, traffic)
+    production = Traffic.read(traffic, reading.encoding)
     loads = plan_loads(batch_size, concurrency, served=[model.served for model in models])
     models = [replace(model, techniques=techniques, batch_size=loads[-1].batch_size) for model in models]
     models = place_all(models, runtimes_named(runtime), placement)
     job = replace(job, cluster=Cluster.of(run, any(model.served for model in models)))
     job = job.with_current(placement, base_model, loads, production.prompt)
+    everyone = [*models, *filter(None, [job.current])]
+    check_run_folder(out, overwrite, everyone, data)
     groups = reading, placement, *techniques, budget, run, decision, traffic
     settings = {"base_model": base_model, "runtime": with_commas(runtime), **load_options(loads)}
     job = replace(job, invocation=Invocation.of("evaluate", given, groups, data=data, out=out, **settings))
     with run_folder(out, overwrite), selecting(reading, traffic.by or ()) as select:
         clips = select.evaluation(data, reading.limit)
-        check_workload([*models, *filter(None, [job.current])], workload := production.on(clips, loads, reading.seed))
-        return finish_run(run_evaluation(models, workload, job), out)
+        check_workload(everyone, workload := production.on(clips, loads, reading.seed))
+        return finish_run(run_evaluation(models, workload, job), out, models)

@@ -1,19 +1,26 @@
 """The `export` job."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from pathlib import Path
+from typing import Annotated, Any
 
 from whisperq.checkpoint import Checkpoint, Record, open_checkpoint
+from whisperq.checkpoint.integrity import check_intact
 from whisperq.checkpoint.output import check_output_folder, staged_folder
+from whisperq.checkpoint.record import Settings
 from whisperq.data.readers.manifests import read_manifest
 from whisperq.decoding import Execution
 from whisperq.decoding.sinks import sinks_of
 from whisperq.errors import InputError, WhisperqError, did_you_mean
 from whisperq.options import ExportOptions, PathLike, Placement, takes_keywords
-from whisperq.runtimes import EXPORTERS, Variant, find_model, open_model, place
+from whisperq.runtimes import EXPORTERS, Technique, Variant, find_model, open_model, place
+from whisperq.runtimes.stored import as_flags, with_stored
 from whisperq.system.files import sample_clip
+from whisperq.system.progress import log
 from whisperq.techniques.fold import Fold
+from whisperq.techniques.merge import Merge
+from whisperq.techniques.table import TECHNIQUES
 
 _UNLIKE, _ALIKE = 0.5, 0.8  # shares of characters in common
 
@@ -24,6 +31,7 @@ class Export:
     execution: Execution
     size_bytes: int
     sample_text: str  # what the reloaded export heard in a demo clip
+    techniques: dict[str, Any] = field(default_factory=dict)  # that it stores, by option
 
 
 @takes_keywords
@@ -34,11 +42,13 @@ def export(
     out: PathLike,
     base_model: PathLike | None = None,
     options: ExportOptions,
+    techniques: Annotated[tuple[Technique, ...], (Fold, Merge)],
     overwrite: bool = False,
 ) -> Export:
     """Saves the model for a runtime, with the checkpoint's own integers, and proves that the result runs.
 
     `model_filename` is for executorch and ggml. `calibration` is audio for the 4-bit head of a ggml q4_0 file.
+    `fold` and `merge` are stored, so that the export runs with them.
     """
     if to not in EXPORTERS:
         raise InputError(
@@ -46,13 +56,18 @@ def export(
         )
     checkpoint, out = find_model(model, base_model), Path(out)
     checkpoint.weights  # noqa: B018 (it refuses an export)
-    variant = place(Variant(checkpoint, to), Placement("cpu"))
+    check_intact(checkpoint)
+    variant = place(Variant(checkpoint, to, techniques=_carried(techniques, checkpoint, to)), Placement("cpu"))
+    inherited = checkpoint.record.stored
+    settings = Settings(
+        techniques=variant.settings, language=inherited.language, languages=inherited.languages, prompt=inherited.prompt
+    )
     EXPORTERS[to].check_export(checkpoint, options)
     check_output_folder(out, overwrite, [checkpoint.folder, model, base_model, options.calibration])
     with staged_folder(out) as stage:
         EXPORTERS[to].export(checkpoint, stage, options)
-        if EXPORTERS[to].supports(Fold):
-            replace(Record.read(stage), sinks=list(sinks_of(checkpoint))).write(stage)
+        sinks = list(sinks_of(checkpoint)) if EXPORTERS[to].supports(Fold) else None
+        replace(Record.read(stage), sinks=sinks, settings=None if settings == Settings() else settings).write(stage)
         try:
             reloaded = open_model(replace(variant, model=open_checkpoint(stage)))
             text = reloaded.transcribe(sample_clip(), "en", max_tokens=64).text
@@ -60,7 +75,24 @@ def export(
             raise WhisperqError(f"The export does not run, so it was not kept: {error}") from error
         _check_heard(text, checkpoint)
         size = reloaded.checkpoint.size_bytes
-    return Export(out, reloaded.execution, size, text)
+    return Export(out, reloaded.execution, size, text, variant.settings)
+
+
+def _carried(asked: tuple[Technique, ...], checkpoint: Checkpoint, to: str) -> tuple[Technique, ...]:
+    """One that the target cannot carry is refused if the user asked for it, and left out if the checkpoint did."""
+    target = EXPORTERS[to]
+    if lacked := next((each for each in asked if each.setting and not target.supports(each)), None):
+        able = " or ".join(name for name, other in EXPORTERS.items() if other.supports(lacked))
+        raise InputError(
+            f"A {to} export {lacked.lacking}, so it cannot carry {as_flags({lacked.name: lacked.setting})}. "
+            f"Drop that, or pass --to {able}."
+        )
+    every = tuple(next((each for each in asked if type(each) is kind), kind()) for kind in TECHNIQUES)
+    wanted = [each for each in with_stored(Variant(checkpoint, to, techniques=every)).techniques if each.setting]
+    carried = tuple(each for each in wanted if target.supports(each) and not isinstance(each.setting, str))
+    if lost := {each.name: each.setting for each in wanted if each not in carried}:
+        log.warning("%s stores %s, which this export cannot carry, and runs without.", checkpoint.name, as_flags(lost))
+    return carried
 
 
 def _check_heard(text: str, source: Checkpoint) -> None:

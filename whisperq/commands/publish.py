@@ -1,6 +1,7 @@
 """The `publish` job."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,13 +9,24 @@ from huggingface_hub.utils import validate_repo_id
 
 from whisperq.audio.containers import check_not_media
 from whisperq.checkpoint import RECORD, Checkpoint, Record, open_checkpoint
+from whisperq.checkpoint.integrity import check_intact
+from whisperq.checkpoint.record import EVALUATION
 from whisperq.errors import InputError
 from whisperq.evaluation.journal import REPORT
-from whisperq.hub.privacy import check_nothing_private, public_files, public_provenance, public_report
+from whisperq.evaluation.report import Report
+from whisperq.hub.privacy import (
+    check_nothing_private,
+    public_files,
+    public_model,
+    public_provenance,
+    public_report,
+    was_prompted,
+)
 from whisperq.hub.upload import upload
 from whisperq.options import PathLike, PublishOptions, takes_keywords
 from whisperq.reporting.folder import read_reports
 from whisperq.reporting.model_card import render_card
+from whisperq.scoring.slices import LANGUAGE
 from whisperq.system.files import check_output_file, is_signed, write_text
 from whisperq.system.progress import log
 
@@ -34,12 +46,17 @@ class Published:
 def publish(checkpoint: PathLike, repo_id: str, *, options: PublishOptions) -> Published:
     """Uploads the folder's own files and a generated card, in one commit. Running it again is safe.
 
+    A `best` folder brings its own results. Its prompt, terms and slice values are left out.
     The token is huggingface_hub's: HF_TOKEN, or the one that `hf auth login` saved.
     """
     _check_names(repo_id, options)
-    model = _open_ours(Path(checkpoint).expanduser())
+    private = _open_ours(Path(checkpoint).expanduser())
+    check_intact(private)
+    model = public_model(private)
     provenance = public_provenance(model.provenance, options.base_model, options.license)
-    runs = None if options.report is None else read_reports(Path(options.report))
+    own_report = model.folder / EVALUATION if EVALUATION in private.record.files else None
+    report = own_report if options.report is None else Path(options.report)
+    runs = read_reports(report) if report else None
     evaluation = runs and public_report(runs, model, options.dataset_name)
     card = render_card(model, provenance, evaluation, repo_id, options.revision)
     files = public_files(model, provenance) | {CARD: card.encode()}
@@ -48,13 +65,14 @@ def publish(checkpoint: PathLike, repo_id: str, *, options: PublishOptions) -> P
     own_card = model.folder / CARD
     card_path = Path(options.out) if options.out else own_card if options.dry_run else None
     if card_path:
-        inputs = [model.folder / name for name in model.record.files]
+        inputs = [model.folder / name for name in private.record.files]
         check_output_file(card_path, options.overwrite or is_signed(card_path), inputs)
         check_not_media(card_path)
         write_text(card_path, card)
     elif own_card.exists() and not is_signed(own_card):
         log.warning("%s is not uploaded: the card is generated. Edit it on the Hub afterwards.", own_card)
     _warn_of_gaps(model, provenance, evaluated=evaluation is not None)
+    _say_what_stays(private, runs or ())
 
     title = f"Add {model.scheme} weights {model.digest[:8]}" + f" for {model.export_target}" * bool(model.export_target)
     url = None if options.dry_run else upload(files, title, repo_id, options)
@@ -84,6 +102,20 @@ def _open_ours(folder: Path) -> Checkpoint:
         )
         raise InputError(f"{folder} has no {RECORD}, so there is no record to write a card from. {hint}.")
     return open_checkpoint(folder)
+
+
+def _say_what_stays(model: Checkpoint, runs: Sequence[Report]) -> None:
+    stored, rows = model.record.stored, [row for run in runs for row in run.variants]
+    private = {
+        "the prompt": stored.prompt or any(map(was_prompted, runs)),
+        "the terms": any(row.terms for row in rows),
+        "the slices' values": any(part.by != LANGUAGE for row in rows for part in row.slices),
+    }
+    if names := [name for name, is_there in private.items() if is_there]:
+        effect = " Without the prompt, the published model's text may differ." * bool(private["the prompt"])
+        log.warning("Left out, as possibly private: %s.%s", ", ".join(names), effect)
+    for name in (name for name, value in stored.techniques.items() if isinstance(value, str)):
+        log.warning("The %s is left out, since it is another model. The text is the same, and the speed is not.", name)
 
 
 def _warn_of_gaps(model: Checkpoint, provenance: Record, evaluated: bool) -> None:

@@ -9,6 +9,7 @@ from whisperq.evaluation.journal import JOURNAL, REPORT
 from whisperq.evaluation.judge import give_verdicts
 from whisperq.evaluation.report import Report
 from whisperq.options import Budget, PathLike, RunOptions, listed, takes_keywords
+from whisperq.reporting.best import follow_verdicts, locate_best
 from whisperq.reporting.folder import check_report_folder, read_reports, write_reports
 from whisperq.reporting.tables import hardware
 from whisperq.system.files import check_writable
@@ -30,19 +31,22 @@ def report(
     price_per_hour: float | Sequence[float] | None = None,
     overwrite: bool = False,
 ) -> Rendered:
-    """Judges saved runs again, and measures nothing. With no `out`, one folder is rendered where it is.
+    """Judges saved runs again, and measures nothing. With no `out`, one folder is rendered where it is,
+    and its `best` follows the new verdicts.
 
     `price_per_hour` is one price, or one for each run.
     """
     paths = list(map(Path, listed(folders)))
     if not paths:
         raise InputError("Give at least one folder that compare or evaluate wrote.")
-    saved = [run for path in paths for run in read_reports(path)]
+    saved = [locate_best(run, path.parent if path.is_file() else path) for path in paths for run in read_reports(path)]
     prices = _prices(price_per_hour, saved)
     runs = tuple(give_verdicts(run, budget, price) for run, price in zip(saved, prices, strict=True))
     folder = _destination(paths, out, overwrite)
     if folder:
         with sole_writer(folder):
+            if not runs[1:] and runs[0].best and Path(runs[0].best.folder).parent == folder:
+                runs = (follow_verdicts(runs[0]),)
             write_reports(runs, folder)
     return Rendered(runs, folder)
 

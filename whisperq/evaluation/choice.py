@@ -8,9 +8,12 @@ from whisperq.evaluation.standing import (
     holds_against_current,
     hurts_against_current,
     loses_to_current,
+    on_top_of,
+    on_top_reference,
     suspect_slices,
     unsettled_slices,
 )
+from whisperq.runtimes.stored import as_flags
 from whisperq.scoring.rows import Row
 from whisperq.scoring.verdict import Scoring, Status
 from whisperq.system.tables import money
@@ -23,13 +26,15 @@ def recommend(report: Report, plain: Row) -> Choice:
     rows, scoring = report.beside(plain), report.scoring
     standings = Standings.of(rows, scoring)
     best, runner_up = standings.suggested, standings.runner_up
+    reference = on_top_reference(best, rows) if best else None
     status: Status = "proven" if standings.proven else "likely" if best else "keep"
     opening = [_against_current(best or plain, standings.current, scoring)] if standings.current else []
     if best:
-        decision = [(_proven if standings.proven else _likely)(best, standings, scoring), *_cautions(best)]
+        decision = [(_proven if standings.proven else _likely)(best, standings, scoring)]
+        decision += [*_against_reference(best, reference), *_cautions(best)]
     else:
         decision = [_keep(standings, rows, scoring)]
-    summary, details = " ".join([*opening, *decision]), _details(best, plain) if best else []
+    summary, details = " ".join([*opening, *decision]), _details(best, plain, reference or plain) if best else []
     smaller = [row for row in rows if row.verdict == "smaller-only" and not row.current]
     if smaller and not (best or runner_up):
         runner_up = min(smaller, key=lambda row: row.size_ratio or 1)
@@ -37,6 +42,7 @@ def recommend(report: Report, plain: Row) -> Choice:
         details.append(f"If size matters, {runner_up.name} is {saved:.0%} smaller, and its accuracy holds.")
     steps = next_steps.after(standings, report)
     first, second, *_ = *steps, next_steps.Step("", "")
+    meanwhile = next_steps.meanwhile(standings, report) if first.settles else next_steps.Step("", "")
     return Choice(
         plain.batch_size,
         plain.concurrency,
@@ -52,6 +58,8 @@ def recommend(report: Report, plain: Row) -> Choice:
         next_step=first.text,
         runner_up_step=second.text,
         runner_up_command=second.command,
+        serve_step=meanwhile.text,
+        serve_command=meanwhile.command,
     )
 
 
@@ -92,6 +100,8 @@ def _keep(standings: Standings, rows: list[Row], scoring: Scoring) -> str:
     hurt = [(row, part) for row in others for part in row.slices if part.accuracy == "hurts"]
     if hidden := [(row, part) for row, part in hurt if (row.error_delta_ci or (0, 0))[0] <= scoring.budget]:
         text += " {0.name} hurts the slice {1.name}, by {1.error_delta:.2f} points.".format(*hidden[0])
+    if asked := next(filter(None, map(on_top_of, others)), None):
+        text += f" It runs without {as_flags(asked)}, unless you pass that."
     return text
 
 
@@ -127,12 +137,19 @@ def _loss(row: Row, points: float | None, bound: str) -> str:
     return f"lose {bound} {amount} {METRIC_NAMES[row.metric]} points"
 
 
-def _details(row: Row, plain: Row) -> list[str]:
+def _against_reference(row: Row, reference: Row | None) -> list[str]:
+    if not (reference and reference.total_speedup and row.total_speedup):
+        return []
+    change = "" if row.on_top_error_delta is None else f", with a change of {row.on_top_error_delta:+.2f} points"
+    return [f"Against {reference.name} it runs at {row.total_speedup / reference.total_speedup:.2f}x{change}."]
+
+
+def _details(row: Row, plain: Row, reference: Row) -> list[str]:
     found = [f"Its speed against {plain.name} is {split_gain(row)}."] if row.factors.keys() - {"quantization"} else []
     if row.other_weights:
         found.append("It was not made from the baseline, so the gain is not all quantization's.")
     elif row.scheme == plain.scheme != "unknown":
-        found.append(f"The gain comes from {cause_of_gain(row, plain)}, not from quantization.")
+        found.append(f"The gain comes from {cause_of_gain(row, reference)}, not from quantization.")
     if row.cost_per_1000_hours and plain.cost_per_1000_hours:
         costs = map(money, (row.cost_per_1000_hours, plain.cost_per_1000_hours))
         found.append("1,000 hours of audio cost {}, against {} for {}.".format(*costs, plain.name))

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Container, Sequence
+from dataclasses import replace
 
 from whisperq.data.clip import Clip
 from whisperq.decoding.teacher_forcing import Divergence, ForcedTranscript
@@ -18,7 +19,13 @@ def measure_divergence(
     """(variant, clip id) -> divergence from the first variant, on a sample of the clips that is still `waiting`."""
     teacher, *others = (variant for variant in variants if not variant.current)
     tokens = _token_ids(teacher)
-    lossy = [variant for variant in others if all(technique.lossy for technique in variant.techniques)]
+    # Those on top choose among the tokens, or the audio, and leave the probabilities as they are.
+    bare = {
+        variant.name: replace(variant, techniques=tuple(each for each in variant.techniques if not each.on_top))
+        for variant in variants
+    }
+    lossy = [variant for variant in others if all(technique.lossy for technique in bare[variant.name].techniques)]
+    lossy = [variant for variant in lossy if bare[variant.name].name != teacher.name]
     students = [variant for variant in lossy if tokens and _token_ids(variant) == tokens]
     spoken = [clip for clip in clips if not clip.silent]
     sample = random.Random(seed).sample(spoken, min(max(_FEWEST, len(spoken) // 10), _MOST, len(spoken)))
@@ -30,7 +37,7 @@ def measure_divergence(
     transcripts: dict[str, ForcedTranscript] = {}
     with progress("Comparing token probabilities", (1 + len(students)) * len(sample)) as advance:
         for variant in (teacher, *students):
-            model = open_model(variant)
+            model = open_model(bare[variant.name])
             for clip in sample:
                 if variant is teacher:
                     transcripts[clip.id] = ForcedTranscript.of(model, clip.audio(), clip.language)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from whisperq.data.clip import ClipSet
 from whisperq.data.conditions import Condition, parse_conditions
+from whisperq.data.languages import language_code
 from whisperq.errors import InputError
 from whisperq.evaluation.current import check_runs, place_current
 from whisperq.evaluation.invocation import Invocation
@@ -29,14 +30,16 @@ class Traffic:
     conditions: Sequence[Condition] = ()
     terms: Terms | None = None
     prompt: str | None = None
+    languages: Sequence[str] = ()
 
     @classmethod
     def read(cls, options: TrafficOptions, encoding: str | None) -> "Traffic":
         terms = None if options.terms is None else Terms(read_terms(options.terms, encoding))
-        return cls(parse_conditions(options.condition or ()), terms, options.prompt or None)
+        languages = tuple(dict.fromkeys(map(language_code, options.languages or ())))
+        return cls(parse_conditions(options.condition or ()), terms, options.prompt or None, languages)
 
     def on(self, clips: ClipSet, loads: Sequence[Load], seed: int) -> Workload:
-        return Workload(clips, loads, seed, self.conditions, self.prompt, self.terms)
+        return Workload(clips, loads, seed, self.conditions, self.prompt, self.terms, self.languages)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +52,7 @@ class Job:
     current: Variant | None = None
     cluster: Cluster | None = None
     invocation: Invocation | None = None
+    dropped: dict[str, str] = field(default_factory=dict)  # recipe -> how its checkpoint was broken
     started: float = field(default_factory=time.monotonic)
 
     @property
@@ -79,6 +83,8 @@ def check_workload(models: Sequence[Variant], workload: Workload) -> None:
     for model in models:
         if not model.opaque:
             check_languages(model.checkpoint, clips)
+            for language in workload.languages:
+                model.checkpoint.vocabulary.language(language)
             model.checkpoint.vocabulary.prompt(workload.prompt, most=model.checkpoint.shape.text_positions // 2)
     if models[0].served and not all(clip.language for clip in clips.clips):
         raise InputError("A server does not say which language it heard, and scoring needs it. Pass --language.")

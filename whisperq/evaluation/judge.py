@@ -6,7 +6,14 @@ from statistics import NormalDist
 from whisperq.evaluation.choice import recommend
 from whisperq.evaluation.reasons import explain, explain_baseline
 from whisperq.evaluation.report import Report
-from whisperq.evaluation.standing import could_be_picked, distinct_rows, has_enough_text, same_run, what_is_undecided
+from whisperq.evaluation.standing import (
+    could_be_picked,
+    distinct_rows,
+    has_enough_text,
+    on_top_of,
+    same_run,
+    what_is_undecided,
+)
 from whisperq.options import Budget
 from whisperq.scoring.intervals import TAIL
 from whisperq.scoring.proof import Allowance, with_unseen_runaways
@@ -67,18 +74,24 @@ def _with_verdict(row: Row, report: Report) -> Row:
 
 
 def _factors(row: Row, baseline: Row, report: Report) -> dict[str, float]:
-    """Each technique is credited with what it gains in float, on top of those before it. Quantization gets the rest."""
+    """Each technique is credited with what it gains in float, on top of those before it. Quantization gets the rest.
+
+    Those that every row has come first, and share one factor, since no row has one without the other.
+    """
     if row.current:
         return {}
-    before, factors, names = report[row.plain], {}, list(row.techniques)
+    before, factors, on_top = report[row.plain], {}, on_top_of(row)
     alike = [other for other in report.beside(row) if other.runtime == before.runtime and not other.current]
-    in_float = {tuple(other.techniques): other for other in alike if not other.candidate}
-    in_float[tuple(names)] = baseline if baseline.techniques else row
-    for count, name in enumerate(names if row.runtime == before.runtime else (), 1):
-        after = in_float.get(tuple(names[:count]))
+    in_float = [baseline if baseline.techniques == row.techniques else row]
+    in_float += [other for other in alike if not other.candidate]
+    steps = [on_top] * bool(on_top) + [{name: own} for name, own in row.techniques.items() if name not in on_top]
+    so_far: dict[str, bool | int | str] = {}
+    for step in steps if row.runtime == before.runtime else ():
+        so_far |= step
+        after = next((other for other in in_float if other.techniques == so_far), None)
         if not (after and after.total_speedup and before.total_speedup):
             break
-        factors[name], before = after.total_speedup / before.total_speedup, after
+        factors["+".join(step)], before = after.total_speedup / before.total_speedup, after
     if row.speedup and row.scheme not in (baseline.scheme, "float", "unknown") and not row.other_weights:
         factors["quantization"] = row.speedup
     return factors

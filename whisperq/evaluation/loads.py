@@ -51,6 +51,7 @@ class Workload:
     conditions: Sequence[Condition] = ()
     prompt: str | None = None
     terms: Terms | None = None
+    languages: Sequence[str] = ()  # that detection is limited to
 
 
 def plan_loads(
@@ -91,12 +92,13 @@ class Call:
     clips: Sequence[Clip]
     timed: bool = True
     prompt: str | None = None
+    among: Sequence[str] = ()  # the languages that may be detected
 
     @property
     def request(self) -> Message:
         languages = [clip.language for clip in self.clips]
         load = {"batch_size": self.load.batch_size, "concurrency": self.load.concurrency}
-        return {"languages": languages, "prompt": self.prompt, **load}
+        return {"languages": languages, "prompt": self.prompt, "among": list(self.among), **load}
 
     def keys(self, variant: Variant) -> list[tuple[str, str]]:
         return [(variant.name + self.load.suffix, clip.id) for clip in self.clips]

@@ -3,25 +3,19 @@
 from dataclasses import dataclass, replace
 from math import ceil
 from pathlib import Path
+from typing import Any
 
-from whisperq.evaluation.invocation import Invocation
+from whisperq.evaluation.invocation import Invocation, with_commas
 from whisperq.evaluation.journal import SHEET
 from whisperq.evaluation.reasons import needs_transcripts, what_would_settle
 from whisperq.evaluation.report import Report
-from whisperq.evaluation.standing import Standings, clips_needed, loses_to_current
+from whisperq.evaluation.standing import Standings, clips_needed, loses_to_current, same_run
 from whisperq.options import Placement
 from whisperq.runtimes import RUNTIMES
 from whisperq.scoring.rows import Row
 from whisperq.techniques.table import techniques_of
 
-_ALSO_IN_TRANSCRIBE = (
-    "base_model",
-    "language",
-    "prompt",
-    "channel",
-    "track",
-    *(each.name for each in Placement.options()),
-)
+_PLACEMENT = [each.name for each in Placement.options()]
 _MOST_STREAMED = 20_000  # clips
 
 
@@ -47,21 +41,44 @@ def after(standings: Standings, report: Report) -> list[Step]:
     return steps or [_to_run(kept or standings.plain, report)]
 
 
+def meanwhile(standings: Standings, report: Report) -> Step:
+    """Beside a step that settles a doubt: how to serve what the report stands by so far."""
+    row = standings.suggested or standings.plain
+    if row.runtime not in RUNTIMES or loses_to_current(row):
+        return Step("", "")
+    step = _to_run(row, report)
+    return replace(step, text=f"Until then, {step.text[0].lower()}{step.text[1:]}")
+
+
+def technique_options(row: Row) -> dict[str, Any]:
+    """What turns the row's techniques on again. A further option is a field of the row, where None is off."""
+    others = (each.name for technique in techniques_of(row) for each in technique.options())
+    return row.techniques | {name: getattr(row, name, None) or 0 for name in others if name not in row.techniques}
+
+
 def _to_run(row: Row, report: Report) -> Step:
     asked = _invocation(report, row)
-    if row.serve_command:
-        return Step(f"To serve {row.name} as it was timed:", row.serve_command)
     if row.current or row.runtime not in RUNTIMES:
         return Step("It is already running. To compare again after a change:", asked.changed(overwrite=True).command)
-    options = {"runtime": row.runtime, **asked.only(_ALSO_IN_TRANSCRIBE)}
-    for technique in techniques_of(row):
+    held = report.best and report[report.best.row]
+    folder = report.best.folder if report.best and held and (held.name == row.name or same_run(held, row)) else None
+    if row.serve_command:
+        in_folder = folder and RUNTIMES[row.runtime].published_command(row.serve_command, folder, None)
+        return Step(f"To serve {row.name} as it was timed:", in_folder or row.serve_command)
+    options = dict(asked.only(_PLACEMENT))
+    if not folder:
+        given = report.settings
         options |= {
-            **asked.only(each.name for each in technique.options()),
-            technique.name: row.techniques[technique.name],
+            "runtime": row.runtime,
+            **asked.only(["base_model", "language", "prompt"]),
+            **technique_options(row),
         }
-    options["batch_size"] = row.batch_size if row.batch_size > 1 else None
-    command = Invocation("transcribe", (row.model, report.data.example or "speech.wav"), options).command
-    return Step(f"To run {row.name} as it was measured:", command)
+        named = {"language": given.language, "languages": with_commas(given.languages), "prompt": given.prompt}
+        options |= {name: value for name, value in named.items() if value}
+    heard = asked.only(["channel", "track"])
+    part = f", given audio of only its {' and '.join(f'{name} {at}' for name, at in heard.items())}" if heard else ""
+    command = Invocation("serve", (folder or row.model,), options).command
+    return Step(f"To serve {row.name} as it was measured{part}:", command)
 
 
 def _to_settle(row: Row, report: Report) -> Step:

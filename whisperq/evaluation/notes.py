@@ -13,6 +13,7 @@ from whisperq.data.languages import UNSPACED
 from whisperq.errors import InputError
 from whisperq.evaluation.reasons import overhead_bound
 from whisperq.evaluation.report import Data
+from whisperq.evaluation.standing import on_top_of
 from whisperq.runtimes import ALL_RUNTIMES
 from whisperq.runtimes.variant import Variant
 from whisperq.scoring.accuracy import Comparison
@@ -37,7 +38,7 @@ def notes_for(data: Data, scoring: Scoring, rows: Sequence[Row], lines: Sequence
             f"Times come from {counts} of the {data.clips:,} clips, on one machine. The rest were only scored."
         )
     for row in rows:
-        if row.other_weights and not row.techniques and row.plain == rows[0].name:
+        if row.other_weights and row.techniques == on_top_of(row) and row.plain == rows[0].name:
             notes.append(
                 f"{row.name} was not made from the baseline, but from other weights. Its gain or loss is not "
                 "quantization's alone: to measure that, give the model that it came from as the baseline."

@@ -10,6 +10,7 @@ from whisperq.evaluation.naming import labelled
 from whisperq.options import Placement
 from whisperq.runtimes import Endpoint, Runtime, Variant
 from whisperq.runtimes.placing import check_holds, choose_runtime, place
+from whisperq.runtimes.stored import with_stored
 from whisperq.runtimes.table import runtime_named, runtime_of
 from whisperq.system.progress import log
 from whisperq.techniques.table import TECHNIQUES
@@ -30,7 +31,8 @@ def place_all(
 ) -> list[Variant]:
     """With several runtimes, a checkpoint that names none goes into each that can hold it.
 
-    A technique is left out where the runtime lacks it and another of them has it. `suggest` adds `compare`'s own.
+    A technique is left out where the runtime lacks it and another of them has it, unless it goes on top of every row.
+    `suggest` adds `compare`'s own.
     """
     spread = [] if runtimes else list(models)
     for runtime in runtimes:
@@ -49,10 +51,13 @@ def place_all(
     def suited(variant: Variant) -> Variant:
         own = choose_runtime(variant, placement)
         asked = [each.suggested() if suggest and own.supports(each) else each for each in variant.techniques]
-        kept = [each for each in asked if own.supports(each) or not any(other.supports(each) for other in runtimes)]
+        elsewhere = [each for each in asked if not each.on_top and any(other.supports(each) for other in runtimes)]
+        kept = [each for each in asked if own.supports(each) or each not in elsewhere]
         unasked = tuple(each.name for each in kept if each not in variant.techniques)
         return replace(variant, techniques=tuple(kept), unasked=unasked)
 
+    # A scheme that is stored for load time is part of a row's name.
+    spread = [replace(each, quantization=with_stored(each).quantization) for each in spread]
     return [place(each if each.served else suited(each), placement, timed=True) for each in labelled(spread)]
 
 
@@ -60,6 +65,8 @@ def plan_rows(models: Sequence[Variant], current: Variant | None = None) -> list
     """Each model with every subset of its techniques, and the float rows that those are judged against.
 
     The first model is the baseline, and the first row is that with no techniques. `current` comes last, as it is.
+    The techniques that go on top are in every other row, and float with those alone takes plain float's place as
+    a baseline, so that what they gain or cost is in no other verdict.
     """
     base, rows = models[0], dict[str, Variant]()
     if base.scheme not in (FLOAT, Endpoint.scheme):
@@ -77,33 +84,44 @@ def plan_rows(models: Sequence[Variant], current: Variant | None = None) -> list
             raise InputError(f"Two rows would be called '{variant.name}'. Give the variant another name: NAME=MODEL.")
         return variant.name
 
+    def reference(variant: Variant) -> str:
+        on_top = tuple(each for each in variant.techniques if each.on_top)
+        if base.served or not all(map(runtime_of(base).supports, on_top)):
+            return plain
+        return add(replace(base, techniques=on_top), plain, candidate=False)
+
     def like_baseline(variant: Variant) -> str:
         if variant.runtime == base.runtime:
-            return add(replace(base, techniques=variant.techniques), plain, candidate=False)
+            return add(replace(base, techniques=variant.techniques), reference(variant), candidate=False)
         if base.served or base.checkpoint.export_target:
             raise InputError(
                 f"A quantized row in {variant.runtime} needs the float model in that runtime too, which cannot run "
                 f"{base.model.name}. Give the float checkpoint as the baseline."
             )
         label = f"{plain}-{variant.runtime}"
-        return add(replace(variant, model=base.model, quantization=None, label=label), plain, candidate=False)
+        in_float = replace(variant, model=base.model, quantization=None, label=label)
+        return add(in_float, reference(variant), candidate=False)
 
     plain = add(replace(base, techniques=()), None, candidate=False)
     subsets: list[list[str]] = [[]]
-    for technique in TECHNIQUES:
+    for technique in (each for each in TECHNIQUES if not each.on_top):
         subsets += [[*subset, technique.name] for subset in subsets]
+    timed: list[Variant] = []  # the models whose kernels are real
     for subset, model in product(subsets, models):
-        variant = replace(model, techniques=tuple(each for each in model.techniques if each.name in subset))
-        if list(variant.settings) != subset or (subset and not rows[model.label].timed):  # it has no speed to show
+        variant = replace(
+            model, techniques=tuple(each for each in model.techniques if each.on_top or each.name in subset)
+        )
+        if not set(subset) <= variant.settings.keys() or (subset and not any(model is each for each in timed)):
             continue
-        if not _is_worth_trying(variant, [other for other in models if subset and rows[other.label].timed]):
+        if not _is_worth_trying(variant, timed):
             continue
         if model is base or not model.candidate:
-            like_baseline(variant)
-            continue
-        # No gain of a plain float row can be taken for quantization's.
-        direct = model.served or (model.scheme == FLOAT and not subset)
-        add(variant, plain if direct else like_baseline(variant), candidate=True)
+            name = like_baseline(variant)
+        else:  # no gain of a plain float row can be taken for quantization's
+            direct = model.served or (model.scheme == FLOAT and not subset)
+            name = add(variant, reference(variant) if direct else like_baseline(variant), candidate=True)
+        if not subset and rows[name].timed:
+            timed.append(model)
     if current:
         if current.name in rows:
             raise InputError(

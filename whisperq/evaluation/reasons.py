@@ -74,7 +74,7 @@ def cause_of_gain(row: Row, baseline: Row) -> str:
 
 def _speed(row: Row, baseline: Row, plain: Row) -> str:
     if row.kernels == "emulated":
-        needs = "an H100, H200 or L4" if row.scheme.startswith("fp8") else "another runtime, such as onnx or vllm"
+        needs = "an H100, H200 or L4" if "fp8" in row.scheme else "another runtime, such as onnx or vllm"
         return f"Not timed: {row.runtime} computes {row.scheme.upper()} in float here. Its speed needs {needs}."
     if same_run(row, baseline):
         return f"These are the same weights and settings as {baseline.name}, so any difference in time is noise."
@@ -96,7 +96,8 @@ def _speed(row: Row, baseline: Row, plain: Row) -> str:
 
 def _factors(row: Row) -> list[str]:
     nouns = {technique.name: technique.noun for technique in TECHNIQUES}
-    return [f"{factor:.2f}x from {nouns.get(cause, cause)}" for cause, factor in row.factors.items()]
+    causes = (" with ".join(nouns.get(name, name) for name in key.split("+")) for key in row.factors)
+    return [f"{factor:.2f}x from {cause}" for cause, factor in zip(causes, row.factors.values(), strict=True)]
 
 
 def split_gain(row: Row) -> str:
@@ -177,6 +178,10 @@ def _accuracy(row: Row, plain: Row, scoring: Scoring) -> str:
         low, high = row.runtime_error_delta_ci
         change = f"{row.runtime_error_delta:+.2f} ({low:+.2f} to {high:+.2f})"
         text += f" Against float in {row.runtime}, the change is {change}."
+    if row.on_top_error_delta is not None and row.on_top_error_delta_ci:
+        change = with_interval(row.on_top_error_delta, row.on_top_error_delta_ci, "+.2f")
+        nouns = " and ".join(each.noun for each in techniques_of(row) if each.on_top)
+        text += f" That includes the effect of {nouns}: against {plain.name} with the same, the change is {change}."
     more = [
         f"{FAILURE_NAMES[field.name]} in {now} clip(s), against {before}"
         for field in fields(Failures)

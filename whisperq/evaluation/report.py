@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from whisperq.checkpoint.record import Settings
 from whisperq.evaluation.invocation import Invocation
 from whisperq.scoring.rows import FORMAT_VERSION, Line, Row
 from whisperq.scoring.verdict import Scoring, Status
@@ -43,17 +44,27 @@ class Choice:
     next_step: str = ""  # what `command` is for
     runner_up_step: str = ""  # where a faster row than the proven one is likely: how to settle it
     runner_up_command: str = ""
+    serve_step: str = ""  # where `command` settles a doubt: how to serve the choice meanwhile
+    serve_command: str = ""
 
     @property
     def steps(self) -> list[tuple[str, str]]:
         """(what it is for, the command)"""
-        return [
-            step for step in ((self.next_step, self.command), (self.runner_up_step, self.runner_up_command)) if step[1]
-        ]
+        texts = self.next_step, self.runner_up_step, self.serve_step
+        commands = self.command, self.runner_up_command, self.serve_command
+        return [(text, command) for text, command in zip(texts, commands, strict=True) if command]
 
     @property
     def load(self) -> str:
         return f"concurrency {self.concurrency}" if self.concurrency else f"batch size {self.batch_size}"
+
+
+@dataclass(frozen=True)
+class Best:
+    """The folder that a run left, ready to serve."""
+
+    folder: str
+    row: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +78,9 @@ class Report:
     price_per_hour: float | None = None
     invocation: Invocation | None = None
     stopped: Stop | None = None  # why a run with --until-decided ended
+    settings: Settings = field(default_factory=Settings)  # that every row had: languages, prompt and kernels
+    dropped: dict[str, str] = field(default_factory=dict)  # recipe -> how its checkpoint was broken
+    best: Best | None = None
     recommendation: str = ""
     choices: tuple[Choice, ...] = ()
     notes: tuple[str, ...]
@@ -85,7 +99,7 @@ class Report:
     @property
     def holds(self) -> bool:
         """The accuracy of every model under test holds. The baseline's other rows count only if there is none."""
-        return bool(self.tested) and all(row.accuracy == "holds" for row in self.tested)
+        return bool(self.tested) and not self.dropped and all(row.accuracy == "holds" for row in self.tested)
 
     @property
     def tested(self) -> list[Row]:

@@ -21,6 +21,7 @@ from whisperq.evaluation.reasons import overhead_bound
 from whisperq.evaluation.report import Data, Report, Stop
 from whisperq.evaluation.runner import Runner
 from whisperq.evaluation.stopping import planned_looks, score_until_decided
+from whisperq.evaluation.stored import KERNEL_VARIABLES, settings_of, settings_warnings
 from whisperq.evaluation.tally import score_run
 from whisperq.evaluation.to_transcribe import worth_transcribing
 from whisperq.evaluation.worker import to_message
@@ -32,15 +33,16 @@ from whisperq.system.cache import digest_of
 from whisperq.system.machine import cpu_features, cpu_name, gpu_name, package_versions
 from whisperq.system.progress import log
 
-_KERNEL_VARIABLES = ("WHISPERQ_ACTIVATION_BITS", "WHISPERQ_KERNELS")
-
 
 def run_evaluation(models: Sequence[Variant], workload: Workload, job: Job) -> Report:
     """The lines stay in `job.out`, marked as unfinished until the report is saved."""
     clips, until_decided = workload.data, job.decision.until_decided
     given = [clip.language for clip in clips.clips if clip.language]
-    notes = [*clips.notes, *data_warnings(models, clips), *language_warnings(models, given)]
-    variants, environment = plan_rows(models, job.current), _environment([*models, *filter(None, [job.current])])
+    everyone = [*models, *filter(None, [job.current])]
+    notes = [f"{recipe} has no row, since its checkpoint was broken. {cause}" for recipe, cause in job.dropped.items()]
+    notes += [*clips.notes, *data_warnings(models, clips), *language_warnings(models, given)]
+    notes += settings_warnings(everyone, workload)
+    variants, environment = plan_rows(models, job.current), _environment(everyone)
     unrelated = {variant.label for variant in variants if has_other_weights(variant, variants[0])}
     for label in sorted(unrelated):
         log.warning("%s was not made from the baseline: its gain or loss is not all quantization's.", label)
@@ -55,9 +57,8 @@ def run_evaluation(models: Sequence[Variant], workload: Workload, job: Job) -> R
         scored = score_run(
             rows, journal.lines, _data(clips, notes), environment, workload.seed, workload.terms, planned
         )
-        return give_verdicts(
-            replace(scored, invocation=job.invocation, stopped=stopped), job.budget, job.price_per_hour
-        )
+        scored = replace(scored, invocation=job.invocation, settings=settings_of(workload), dropped=job.dropped)
+        return give_verdicts(replace(scored, stopped=stopped), job.budget, job.price_per_hour)
 
     stopped: Stop | None = None
     with Journal(job.out, _inputs(variants, workload, environment, until_decided), job.overwrite) as journal:
@@ -140,10 +141,11 @@ def _inputs(
             workload.loads,
             workload.seed,
             workload.prompt,
+            workload.languages,
             conditions,
             until_decided,
         ),
-        "the machine or its packages": (environment, *map(os.environ.get, _KERNEL_VARIABLES)),
+        "the machine or its packages": (environment, *map(os.environ.get, KERNEL_VARIABLES)),
     }
     return {name: digest_of(part)[:16] for name, part in parts.items()}
 

@@ -101,7 +101,10 @@ class Runner:
             hands = load.deal(clips, rounds, workload.seed)
             count = 0 if not timing else cluster.calls_to_time(len(clips), load.batch_size) if cluster else len(clips)
             for number, hand in enumerate(hands):  # each hand is shuffled, so its first calls are a fair sample
-                calls = [Call(load, number, first + turn, own, prompt=workload.prompt) for turn, own in hand]
+                calls = [
+                    Call(load, number, first + turn, own, True, workload.prompt, workload.languages)
+                    for turn, own in hand
+                ]
                 share = len(range(number, count, len(hands)))
                 timed += calls[:share]
                 others += [replace(call, timed=False) for call in calls[share:]]

@@ -1,6 +1,6 @@
 """Where each row stands in the choice: proven, likely, still open, or ruled out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from whisperq.scoring.proof import WorstCase, clips_to_prove
@@ -99,7 +99,7 @@ class Standings:
 
     @classmethod
     def of(cls, rows: Sequence[Row], scoring: Scoring) -> "Standings":
-        gains = [row for row in rows[1:] if (row.total_speedup or 0) > 1 and not row.current]
+        gains = [row for row in rows[1:] if _gains(row, rows) and not row.current]
         gains = [row for row in gains if all(technique.is_worth_it(row) for technique in techniques_of(row))]
         gains.sort(key=lambda row: -(row.total_speedup or 0))
         paying = [row for row in gains if row.verdict == "pays-off"]
@@ -138,3 +138,21 @@ def loses_to_current(row: Row) -> bool:
     """It is slower than what the user runs today, and not more accurate either."""
     slower = bool(row.current_speedup_ci and row.current_speedup_ci[1] < 1)
     return slower and not (row.current_error_delta_ci and row.current_error_delta_ci[1] < 0)
+
+
+def on_top_of(row: Row) -> dict[str, bool | int | str]:
+    return {each.name: row.techniques[each.name] for each in techniques_of(row) if each.on_top}
+
+
+def on_top_reference(row: Row, rows: Iterable[Row]) -> Row | None:
+    """Another row, which is plain float with only those of this row's techniques that go on top."""
+    wanted = on_top_of(row)
+    alike = (each for each in rows if each.baseline == each.plain == row.plain and not (each.candidate or each.current))
+    found = next((each for each in alike if wanted and each.techniques == wanted), None)
+    return found if found and found.name != row.name else None
+
+
+def _gains(row: Row, rows: Sequence[Row]) -> bool:
+    """One who asks for beam search has accepted its cost, so such a row need only beat float with beam search."""
+    reference = on_top_reference(row, rows)
+    return (row.total_speedup or 0) > min(1, (reference.total_speedup if reference else None) or 1)

@@ -9,7 +9,7 @@ from typing import Any
 from whisperq.decoding.teacher_forcing import Divergence
 from whisperq.evaluation.notes import kernel_notes, notes_for, transcript_notes
 from whisperq.evaluation.report import Data, Report
-from whisperq.evaluation.standing import could_be_picked, distinct_rows
+from whisperq.evaluation.standing import could_be_picked, distinct_rows, on_top_reference
 from whisperq.scoring import numbers
 from whisperq.scoring.accuracy import Comparison, Scorer
 from whisperq.scoring.proof import Allowance, share_of_risk
@@ -91,6 +91,9 @@ class _Tally:
         if own_float.name not in (row.name, row.plain) and not own_float.candidate and not row.current:
             apart = self._compare(own_float, row)
             row = replace(row, runtime_error_delta=apart.delta, runtime_error_delta_ci=apart.interval())
+        if not row.current and (reference := on_top_reference(row, self._rows)):
+            apart = self._compare(reference, row)
+            row = replace(row, on_top_error_delta=apart.delta, on_top_error_delta_ci=apart.interval())
         for technique in techniques_of(row):
             row = replace(row, **technique.measure(row, lines, self._seed))
         degraded = self._scorer.compare(self._degraded[self._rows[0].name], self._degraded[row.name])

@@ -23,11 +23,12 @@ from whisperq.evaluation.notes import notes_for
 from whisperq.evaluation.report import Report
 from whisperq.options import Budget
 from whisperq.quantization.recipes import shipped_recipes
-from whisperq.reporting.model_card import measures
+from whisperq.reporting.snippet import measures
 from whisperq.runtimes.variant import suffix_of
 from whisperq.scoring.rows import Row
 from whisperq.scoring.slices import LANGUAGE
 from whisperq.system.files import read_json
+from whisperq.techniques.table import TECHNIQUES
 
 Files = dict[str, Path | bytes]
 
@@ -35,9 +36,10 @@ Files = dict[str, Path | bytes]
 _CONFIGS = ("config.json", "generation_config.json", "tokenizer_config.json")
 _PRIVATE_KEY = re.compile(r"_?name_or_path|.*_(file|dir|path)|(use_auth_|hf_|hub_)?token")
 _PATH = re.compile(r"(~|\.{1,2}|[A-Za-z]:)?[/\\]\w")
+_NO_PROMPT = "Every row was given a prompt, which is not published. Without it, the text may differ."
 
-
-_SAFE_FIELDS = "format_version kind base_revision base_digest scheme seed device threads versions files".split()
+_SAFE_FIELDS = "format_version kind base_revision base_digest scheme sinks digest check".split()
+_SAFE_FIELDS += "seed device threads versions files".split()
 _SAFE_OF_DATA = "hub_id synthetic clips seconds languages text fingerprint".split()
 
 
@@ -60,15 +62,34 @@ def public_provenance(record: Record, base_model: str | None, license: str | Non
     return public
 
 
+def public_model(model: Checkpoint) -> Checkpoint:
+    """Without its prompt, its evaluation's file, and its draft, which is another model with a licence of its own."""
+    record, stored = model.record, model.record.stored
+    helpers = {name for name, value in stored.techniques.items() if isinstance(value, str)}
+    lost = {option.name for kind in TECHNIQUES if kind.name in helpers for option in kind.options()}
+    techniques = {name: value for name, value in stored.techniques.items() if name not in lost}
+    if evidence := record.evidence:
+        name = (stored.quantization or model.scheme) + suffix_of(techniques)
+        evidence = replace(evidence, row=name, summary=_NO_PROMPT if stored.prompt else None)
+        evidence = replace(evidence, speedup=None, speedup_ci=None) if lost else evidence
+    settings = record.settings and replace(stored, techniques=techniques, prompt=None)
+    files = sorted([*record.model_files, RECORD])
+    return replace(model, record=replace(record, settings=settings, evidence=evidence, files=files))
+
+
 def public_files(model: Checkpoint, provenance: Record) -> Files:
     """Only the files that whisperq wrote. Whatever else was put in the folder stays here."""
     files: Files = {}
     for name in model.record.files:
         path = model.folder / name
-        if path.name != name or not path.is_file():
+        if not path.is_file():
             raise InputError(f"{model.folder} lacks {name}. Copy the whole folder, or make it again.")
         files[name] = _json(_scrubbed(read_json(path))) if name in _CONFIGS else path
-    record = replace(model.record, checkpoint=provenance, head_recordings=None) if model.export_target else provenance
+    record = model.record
+    if model.export_target:
+        record = replace(record, checkpoint=provenance, head_recordings=None)
+    else:
+        record = replace(provenance, settings=record.settings, evidence=record.evidence, files=record.files)
     files[RECORD] = _json(record.to_json())
     if "recipe.yaml" in files:
         files["recipe.yaml"] = provenance.recipe.yaml.encode() if provenance.recipe else b""
@@ -109,10 +130,18 @@ def _public_run(run: Report, own: list[Row], model: Checkpoint, dataset_name: st
     unnamed = "whisperq's synthetic demo set" if run.data.synthetic else "the publisher's own audio"
     data = replace(run.data, source=dataset_name or run.data.hub_id or unnamed, notes=(), example=None)
     notes = notes_for(data, run.scoring, rows, lines=())
-    if run.invocation and run.invocation.options.get("prompt"):
-        notes += ("Every row was given a prompt, which is not published.",)
+    if was_prompted(run):
+        notes += (_NO_PROMPT,)
+    if any(row.terms or any(part.by != LANGUAGE for part in row.slices) for row in rows):
+        notes += ("The terms and the slices' values may be private, and are not published.",)
+    settings = replace(run.settings, prompt=None)
+    run = replace(run, settings=settings, dropped={}, best=None)
     public = replace(run, data=data, notes=notes, variants=tuple(rows), price_per_hour=None, invocation=None)
     return give_verdicts(public, Budget())
+
+
+def was_prompted(run: Report) -> bool:
+    return bool(run.settings.prompt or (run.invocation and run.invocation.options.get("prompt")))
 
 
 def check_nothing_private(files: Files) -> None:

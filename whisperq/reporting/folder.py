@@ -9,8 +9,11 @@ from pydantic import TypeAdapter, ValidationError
 from whisperq.errors import InputError
 from whisperq.evaluation.journal import JOURNAL, REPORT, UNFINISHED, VIEWS
 from whisperq.evaluation.report import Report
+from whisperq.options import PathLike
+from whisperq.reporting.best import check_best_folder, leave_best
 from whisperq.reporting.html import render_html
 from whisperq.reporting.markdown import render_markdown
+from whisperq.runtimes import Variant
 from whisperq.scoring.rows import FORMAT_VERSION
 from whisperq.system.files import check_writable, read_json, write_json, write_text
 from whisperq.system.staging import sole_writer
@@ -24,6 +27,15 @@ def check_report_folder(out: Path, overwrite: bool) -> None:
             raise InputError(f"{out / present[0]} was not written by whisperq. Move it, or choose another --out.")
     if (out / REPORT).exists() and not (overwrite or (out / UNFINISHED).exists()):
         raise InputError(f"{out} already holds a report. Pass --overwrite to replace it, or choose another folder.")
+
+
+def check_run_folder(out: Path, overwrite: bool, variants: Sequence[Variant], *inputs: PathLike | None) -> None:
+    """The part of the check that has to know the run's models. A run that is resumed replaces its own winner."""
+    folders = [
+        each.folder for variant in variants if not variant.opaque for each in (variant.checkpoint, *variant.helpers)
+    ]
+    names = [variant.model.name for variant in variants if not variant.served]
+    check_best_folder(out, overwrite or (out / UNFINISHED).exists(), [*folders, *names, *inputs])
 
 
 def _is_ours(path: Path) -> bool:
@@ -42,9 +54,10 @@ def write_reports(reports: Sequence[Report], out: Path) -> None:
     write_text(out / "report.html", render_html(reports))
 
 
-def finish_run(report: Report, out: Path) -> Report:
-    """Once its reports are written, a run is no longer one to resume, unless its time limit ended it."""
-    write_reports([report], out)
+def finish_run(report: Report, out: Path, variants: Sequence[Variant]) -> Report:
+    """Once its reports and its winner are written, a run is no longer one to resume, unless its time limit ended it."""
+    write_reports([report], out)  # first, so that a disk too full for the winner does not cost the results
+    write_reports([report := leave_best(report, out, variants)], out)
     if report.stopped != "time":
         (out / UNFINISHED).unlink(missing_ok=True)
     return report

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from huggingface_hub import EvalResult, ModelCardData
@@ -12,30 +13,22 @@ from whisperq.evaluation.reasons import METRIC_NAMES
 from whisperq.evaluation.report import Report
 from whisperq.reporting import tables
 from whisperq.reporting.markdown import bullets, code_block, escape, table
+from whisperq.reporting.snippet import Quote, measures, python_snippet
 from whisperq.reporting.tables import size_basis
 from whisperq.runtimes import EXPORTERS, RUNTIMES
-from whisperq.runtimes.base import DOWNLOAD, Usage, hub_arguments
+from whisperq.runtimes.base import Usage
 from whisperq.scoring.rows import Row
 from whisperq.system.files import signed
 from whisperq.system.tables import Table, megabytes
 from whisperq.techniques.table import techniques_of
 
-_SNIPPET = f"""\
-import whisperq
-{DOWNLOAD}
-
-model = whisperq.load(snapshot_download({{where}}))
-print(model.transcribe("speech.wav").text)
-"""
 _WITH_WHISPERQ = "With whisperq, on real low-precision kernels where the machine has them:"
+_OTHER_PROGRAMS = (
+    "The other ways below decode with their own loops, and read none of whisperq's stored settings, "
+    "so their text and speed may differ from those of the snippet above."
+)
 _TASK = "automatic-speech-recognition"
 _LANGUAGE_CODE = re.compile("[a-z]{2,3}|multilingual")
-
-
-def measures(row: Row, model: Checkpoint) -> bool:
-    """Whether the row ran these very weights. An export runs in one runtime only."""
-    same_weights = (row.weights_digest, row.scheme) == (model.digest, model.scheme)
-    return same_weights and not row.current and model.export_target in (None, row.runtime)
 
 
 def render_card(
@@ -43,22 +36,48 @@ def render_card(
 ) -> str:
     target = model.export_target  # a checkpoint is read by the runtimes that have no export
     readers = [own for name, own in RUNTIMES.items() if (name == target if target else name not in EXPORTERS)]
-    usages = [usage for runtime in readers if (usage := runtime.usage(model, repo_id, revision))]
+    quote = Quote.of(runs or (), model)
+    settings = quote.settings if quote else model.record.stored
+    as_quoted = replace(model, record=replace(model.record, settings=settings))
+    usages = [usage for runtime in readers if (usage := runtime.usage(as_quoted, repo_id, revision))]
     library, name = next((usage.library for usage in usages if usage.library), None), repo_id.partition("/")[2]
     header = _metadata(model, provenance, runs or (), name, library, usages).to_yaml()
-    blocks = [f"---\n{header}\n---", f"# {escape(name)}", _summary(model, provenance, library), "## Results"]
+    blocks = [f"---\n{header}\n---", f"# {escape(name)}", _summary(model, provenance, library)]
+    blocks += [*_cautions(model, provenance), "## Results"]
     for run in runs or ():
         blocks += [*_results(run, model), *_serving(run, model, repo_id, revision)]
     if not runs:
         blocks.append("**Not evaluated.** Nothing is claimed about the accuracy or the speed of these weights.")
-    ours = Usage(_WITH_WHISPERQ, _SNIPPET.format(where=hub_arguments(repo_id, revision)))
-    blocks.append("## Use it")
-    for usage in (ours, *usages):
+    blocks += ["## Use it", _lead(quote), code_block("python", python_snippet(model, settings, repo_id, revision))]
+    if usages and (quote or settings.techniques):
+        blocks.append(_OTHER_PROGRAMS)
+    for usage in usages:
         blocks += [usage.lead, usage.code and code_block(usage.language, usage.code)]
     if model.record.deviations:
         blocks.append(escape(f"Beyond the checkpoint, this format has: {'; '.join(model.record.deviations)}."))
     blocks += ["## How it was made", *_history(model, provenance)]
     return signed("\n\n".join(block for block in blocks if block) + "\n\n")
+
+
+def _lead(quote: Quote | None) -> str:
+    if quote is None:
+        return _WITH_WHISPERQ
+    row = quote.row
+    figures = [f"{row.total_speedup:.2f}x the speed of {row.plain}"] if row.baseline and row.total_speedup else []
+    if row.error_rate is not None and not tables.is_partial(row, quote.run):
+        figures.append(f"{METRIC_NAMES[row.metric]} {row.error_rate:.2f}%")
+    if row.batch_size > 1:
+        figures.append(f"in batches of {row.batch_size}")
+    return f"With whisperq, this runs the row **{escape(row.name)}** ({escape(', '.join([*figures, row.verdict]))}):"
+
+
+def _cautions(model: Checkpoint, provenance: Record) -> list[str]:
+    evidence, found = model.record.evidence, []
+    if evidence and evidence.caution:
+        found.append(f"This repository {evidence.caution}.")
+    if check := provenance.check:
+        found += [f"When it was checked against float on {check.clips} clip(s): {each}" for each in check.warnings]
+    return [f"**Watch out.** {escape(text)}" for text in found]
 
 
 def _metadata(
@@ -171,6 +190,11 @@ def _history(model: Checkpoint, provenance: Record) -> list[str]:
         facts.append(
             f"Calibration: {data.clips} clips ({data.seconds / 60:.1f} minutes) of {source}, "
             f"in {', '.join(data.languages)}, with {text}. Seed {provenance.seed}."
+        )
+    if (check := provenance.check) and check.divergence is not None:
+        facts.append(
+            f"Checked after saving, on {check.clips} clip(s) that calibration did not see: it diverges from float by "
+            f"{check.divergence:.1f} millinats a token."
         )
     if versions := provenance.versions:
         facts.append(f"Made with {', '.join(map(' '.join, versions.items()))}.")

@@ -55,6 +55,7 @@ def render_evidence(report: Report) -> str:
         + ", and current is what you run today" * current
         + ".",
         f"{report.data.skipped:,} recording(s) could not be used." * bool(report.data.skipped),
+        *(f"{name} has no row, since its checkpoint was broken." for name in report.dropped),
         tables.UNDECIDED * any(row.undecided for row in report.variants),
         *(
             f"{row.name} hurts {', '.join(hurt[:_SLICES_NAMED])}{' and more' * bool(hurt[_SLICES_NAMED:])}."

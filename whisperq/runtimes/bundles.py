@@ -4,10 +4,12 @@ import json
 import re
 from abc import abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from whisperq.checkpoint import TOKENIZER_FILES, Checkpoint, Record, Rounding, Scheme, Shape
+from whisperq.checkpoint.integrity import binary_digests
 from whisperq.decoding import Execution, Kernels
 from whisperq.errors import InputError
 from whisperq.options import ExportOptions
@@ -96,10 +98,16 @@ def write_export_record(
         scheme=checkpoint.scheme,
         weight_files=weight_files,
         weight_bytes=sum((folder / name).stat().st_size for name in weight_files),
+        file_digests=binary_digests(folder),
         checkpoint_digest=checkpoint.digest,
-        checkpoint=checkpoint.record if checkpoint.record.kind else checkpoint.as_base(),
+        checkpoint=source_record(checkpoint),
         **more,
     ).write(folder)
+
+
+def source_record(checkpoint: Checkpoint) -> Record:
+    """What an export says of its checkpoint. Evidence is about one runtime, so it stays behind."""
+    return replace(checkpoint.record, settings=None, evidence=None) if checkpoint.record.kind else checkpoint.as_base()
 
 
 def native_execution(record: Record, *more: str) -> Execution:

@@ -9,14 +9,35 @@ from whisperq.checkpoint import Scheme, Shape
 from whisperq.errors import InputError, missing_extra
 from whisperq.options import Placement
 from whisperq.runtimes.base import Runtime
+from whisperq.runtimes.stored import as_flags, with_stored
 from whisperq.runtimes.table import EXPORTERS, RUNTIMES, SERVER, runtime_named, those_that
 from whisperq.runtimes.variant import Variant
 from whisperq.system.machine import check_card, check_device_name, default_threads, gpu_name
+from whisperq.system.progress import log
+
+_TURNING_OFF = "To drop a stored setting, pass --fold 0, --merge 0, --beam-size 1, --no-vad or --draft ''."
 
 
 def place(variant: Variant, placement: Placement, timed: bool = False) -> Variant:
-    """Fills in the runtime, the device, the threads and the techniques' defaults. Those that are off are dropped."""
-    techniques = [technique for technique in variant.techniques if technique.setting is not None]
+    """Fills in what the model stores, then the runtime, the device, the threads and the techniques' defaults.
+
+    Techniques that are off are dropped.
+    """
+    filled = with_stored(variant)
+    taken = {each.name: each.setting for each in filled.techniques if each not in variant.techniques}
+    try:
+        placed = _place(filled, placement, timed)
+    except InputError as error:
+        if not any(f"--{name.replace('_', '-')}" in str(error) for name in taken):
+            raise
+        raise InputError(f"{error} {variant.model.name} stores {as_flags(taken)}. {_TURNING_OFF}") from error
+    if taken and not timed:
+        log.info("%s runs with its stored %s.", variant.model.name, as_flags(taken))
+    return placed
+
+
+def _place(variant: Variant, placement: Placement, timed: bool) -> Variant:
+    techniques = [technique for technique in variant.techniques if technique.setting]
     variant = replace(variant, threads=placement.threads or default_threads(), techniques=())
     if variant.served:
         if techniques:
@@ -31,7 +52,7 @@ def place(variant: Variant, placement: Placement, timed: bool = False) -> Varian
     python = os.fspath(placement.runtime_python) if placement.runtime_python else None
     python = str(Path(python).expanduser().absolute()) if python and os.sep in python else python
     device = _device(runtime, placement.device, timed)
-    variant = replace(variant, runtime=runtime.name, device=device, runtime_python=python)
+    variant = replace(variant, runtime=runtime.name, device=device, runtime_python=python, techniques=tuple(techniques))
     variant = replace(variant, techniques=tuple(technique.placed(variant) for technique in techniques))
     runtime.check(variant)
     return variant
@@ -39,7 +60,7 @@ def place(variant: Variant, placement: Placement, timed: bool = False) -> Varian
 
 def choose_runtime(variant: Variant, placement: Placement) -> Runtime:
     check_device_name(placement.device)
-    if name := variant.runtime or variant.checkpoint.export_target:
+    if name := variant.runtime or variant.checkpoint.export_target or variant.checkpoint.record.stored.runtime:
         return runtime_named(name)
     if placement.runtime_python:
         return next(runtime for runtime in RUNTIMES.values() if runtime.takes_python)

@@ -198,6 +198,9 @@ class Row:
     # Against the plain float row of the same runtime, where that is not the plain baseline
     runtime_error_delta: float | None = None
     runtime_error_delta_ci: Interval | None = None
+    # Against float with only those of its techniques that every row has, such as beam search
+    on_top_error_delta: float | None = None
+    on_top_error_delta_ci: Interval | None = None
     breakage_ci: Interval | None  # the part of the change that comes from new runaways and empty outputs
     kl_millinats: float | None = None  # a token, from the plain baseline
     top1_agreement: float | None = None  # percent of tokens

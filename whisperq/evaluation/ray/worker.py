@@ -29,7 +29,7 @@ class ModelFiles:
 
     @classmethod
     def of(cls, model: Checkpoint) -> "ModelFiles":
-        patterns = ("*.json", "merges.txt", *map(glob.escape, model.record.files if model.export_target else ()))
+        patterns = ("*.json", "merges.txt", *map(glob.escape, model.record.model_files))
         paths = {*model.weight_files, *(path for pattern in patterns for path in model.folder.glob(pattern))}
         return cls(str(model.folder.resolve()), {path.name: file_digest(path) for path in sorted(paths)})
 

@@ -1,6 +1,8 @@
 """ONNX bundles on a CPU, with no torch: on whisperq's own kernels, or else on ONNX Runtime's."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from whisperq.checkpoint import Checkpoint, Record
@@ -9,11 +11,23 @@ from whisperq.errors import InputError
 from whisperq.options import ExportOptions
 from whisperq.runtimes.bundles import Exporter, write_export_record
 from whisperq.runtimes.onnx.deviations import BITS_VARIABLE, OWN_KERNELS, SEVEN_BITS
-from whisperq.runtimes.onnx.native.library import KERNELS_VARIABLE, STOCK
+from whisperq.runtimes.onnx.native.library import KERNELS_VARIABLE, STOCK, Unavailable, runnable_paths
 from whisperq.runtimes.onnx.native.weights import INDEX
 from whisperq.runtimes.onnx.opening import FIRST_THAT_MERGES, GRAPH_VERSION, open_steps
 from whisperq.runtimes.variant import Variant
 from whisperq.system.files import write_json
+from whisperq.system.progress import log
+
+# Each ends below its next major release, since an export outlives the whisperq that tested it.
+_REQUIREMENTS = """\
+# All that running this export needs, beside whisperq itself installed with --no-deps.
+# `whisperq serve` also needs starlette, uvicorn, python-multipart and prometheus-client.
+av>=15,<19
+numpy>=2,<3
+onnxruntime>=1.32,<2
+tokenizers>=0.22,<2
+typer>=0.20,<1
+"""
 
 
 class OnnxRuntime(Exporter):
@@ -42,10 +56,21 @@ class OnnxRuntime(Exporter):
             )
 
     def open(self, variant: Variant, borrows: bool = False) -> Engine:
-        model = variant.checkpoint
-        return GreedyEngine(
-            open_steps(self.bundle(model), model, variant.threads, borrows), model.shape, model.vocabulary
-        )
+        model, folder = variant.checkpoint, self.bundle(variant.checkpoint)
+        with _stored_kernels(model.record.stored.environment):
+            steps = open_steps(folder, model, variant.threads, borrows)
+        engine = GreedyEngine(steps, model.shape, model.vocabulary)
+        if (evidence := model.record.evidence) and (
+            changed := set(evidence.deviations) ^ set(engine.execution.deviations)
+        ):
+            log.warning(
+                "%s was measured on other kernels (%s), so its text and its speed may differ a little here.",
+                model.name,
+                "; ".join(
+                    f"{'here' if each in engine.execution.deviations else 'there'}, {each}" for each in sorted(changed)
+                ),
+            )
+        return engine
 
     def environment_like(self, deviations: Sequence[str]) -> dict[str, str]:
         variables = {BITS_VARIABLE: "7"} if SEVEN_BITS in deviations else {}
@@ -69,8 +94,25 @@ class OnnxRuntime(Exporter):
         build_probe(folder / "probe.onnx")
         for name, content in checkpoint.side_files().items():
             (folder / name).write_bytes(content)
+        (folder / "requirements.txt").write_text(_REQUIREMENTS, encoding="utf-8")
         details = {"graph_version": GRAPH_VERSION, "kernels": sorted(encoder.linears.kernels | decoder.linears.kernels)}
         details |= {"rounded_head": embedding.pop("rounded_head"), "embedding": embedding}
         files = ["encoder.onnx", "encoder.data", "cross.onnx", "decoder.onnx", "decoder.data"]
         sample = checkpoint.encoder_sample
         write_export_record(checkpoint, folder, self.name, files, details=details, encoder_sample=sample)
+
+
+@contextmanager
+def _stored_kernels(stored: Mapping[str, str]) -> Iterator[None]:
+    """Sets the variables that a folder was measured with, where the user has not and this CPU can follow them."""
+    usable = {BITS_VARIABLE: ["7"], KERNELS_VARIABLE: [STOCK]}
+    if KERNELS_VARIABLE in stored:
+        with suppress(Unavailable):
+            usable[KERNELS_VARIABLE] += runnable_paths()
+    added = {name: value for name, value in stored.items() if value in usable.get(name, ()) and name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            del os.environ[name]

@@ -1,0 +1,32 @@
+"""Whether a folder still holds the weights that its record describes."""
+
+from pathlib import Path
+
+from whisperq.checkpoint import Checkpoint
+from whisperq.errors import InputError
+from whisperq.system.cache import file_digest
+
+_TEXT = (".json", ".txt", ".md", ".yaml", ".sh")  # a user may edit these
+
+
+def binary_digests(folder: Path) -> dict[str, str]:
+    return {path.name: file_digest(path) for path in sorted(folder.iterdir()) if path.suffix not in _TEXT}
+
+
+def check_intact(model: Checkpoint) -> None:
+    """Someone else's checkpoint, and an export of an earlier release, have no digest to be held against."""
+    record = model.record
+    digests = {model.folder / name: digest for name, digest in (record.file_digests or {}).items()}
+    changed = [path.name for path, digest in digests.items() if not (path.is_file() and file_digest(path) == digest)]
+    if not model.export_target and record.digest not in (None, model.digest):
+        changed = [path.name for path in model.weight_files]
+    if changed:
+        raise InputError(
+            f"The weights of {model.name} ({', '.join(changed)}) do not match the digest in its record: they were "
+            "damaged or changed since it was made. Copy the folder again, or make it again."
+        )
+    if model.export_target and model.provenance.digest not in (None, model.digest):
+        raise InputError(
+            f"{model.name} was exported from weights that did not match the digest in their record. "
+            "Quantize the model again, and export that."
+        )

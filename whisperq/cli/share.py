@@ -61,9 +61,7 @@ def report(
 
 @o.flags(PublishOptions)
 def publish(
-    checkpoint: Annotated[
-        Path, Argument(metavar="CHECKPOINT", help="DIR/best, or another folder from quantize, compare or export.")
-    ],
+    checkpoint: Annotated[Path, Argument(metavar="CHECKPOINT", help="DIR/best, a checkpoint or an export.")],
     repo_id: Annotated[str, Argument(metavar="REPO_ID", help="OWNER/NAME on the Hub.")],
     **options: Any,
 ) -> None:

@@ -1,7 +1,7 @@
 """The row that a model card quotes, and the Python that runs the published files as that row was run."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from whisperq.checkpoint import Checkpoint
@@ -56,10 +56,6 @@ def python_snippet(model: Checkpoint, settings: Settings, repo_id: str, revision
     decoding = {"language": settings.language, "languages": settings.languages}
     if not (settings.language or settings.languages) and (stored.language or stored.languages):
         decoding["language"] = "auto"
-    load, call = (
-        "".join(f", {name}={_source(own)}" for name, own in each.items() if own is not None and name.isidentifier())
-        for each in (loading, decoding)
-    )
     variables = [f"os.environ[{_source(name)}] = {_source(value)}" for name, value in settings.environment.items()]
     lines = [
         *["import os", ""] * bool(variables),
@@ -67,10 +63,16 @@ def python_snippet(model: Checkpoint, settings: Settings, repo_id: str, revision
         DOWNLOAD,
         "",
         *variables,
-        f"model = whisperq.load(snapshot_download({hub_arguments(repo_id, revision)}){load})",
-        f'print(model.transcribe("speech.wav"{call}).text)',
+        f"model = whisperq.load(snapshot_download({hub_arguments(repo_id, revision)}){_keywords(loading)})",
+        f'print(model.transcribe("speech.wav"{_keywords(decoding)}).text)',
     ]
     return "\n".join(lines) + "\n"
+
+
+def _keywords(options: Mapping[str, object]) -> str:
+    """A name comes from a file, and must not be able to add code."""
+    given = {name: value for name, value in options.items() if value is not None and name.isidentifier()}
+    return "".join(f", {name}={_source(value)}" for name, value in given.items())
 
 
 def _source(value: object) -> str:

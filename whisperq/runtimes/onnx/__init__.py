@@ -10,7 +10,7 @@ from whisperq.decoding import Engine, GreedyEngine
 from whisperq.errors import InputError
 from whisperq.options import ExportOptions
 from whisperq.runtimes.bundles import Exporter, write_export_record
-from whisperq.runtimes.onnx.deviations import BITS_VARIABLE, OWN_KERNELS, SEVEN_BITS
+from whisperq.runtimes.onnx.deviations import BITS_VARIABLE, OWN_KERNELS, SEVEN_BITS, STOCK_KERNELS
 from whisperq.runtimes.onnx.native.library import KERNELS_VARIABLE, STOCK, Unavailable, runnable_paths
 from whisperq.runtimes.onnx.native.weights import INDEX
 from whisperq.runtimes.onnx.opening import FIRST_THAT_MERGES, GRAPH_VERSION, open_steps
@@ -60,16 +60,8 @@ class OnnxRuntime(Exporter):
         with _stored_kernels(model.record.stored.environment):
             steps = open_steps(folder, model, variant.threads, borrows)
         engine = GreedyEngine(steps, model.shape, model.vocabulary)
-        if (evidence := model.record.evidence) and (
-            changed := set(evidence.deviations) ^ set(engine.execution.deviations)
-        ):
-            log.warning(
-                "%s was measured on other kernels (%s), so its text and its speed may differ a little here.",
-                model.name,
-                "; ".join(
-                    f"{'here' if each in engine.execution.deviations else 'there'}, {each}" for each in sorted(changed)
-                ),
-            )
+        if model.record.evidence:
+            _warn_of_other_kernels(model.name, model.record.evidence.deviations, engine.execution.deviations)
         return engine
 
     def environment_like(self, deviations: Sequence[str]) -> dict[str, str]:
@@ -116,3 +108,17 @@ def _stored_kernels(stored: Mapping[str, str]) -> Iterator[None]:
     finally:
         for name in added:
             del os.environ[name]
+
+
+def _warn_of_other_kernels(name: str, measured: Sequence[str], here: Sequence[str]) -> None:
+    def chosen(deviations: Sequence[str]) -> str:
+        own = (each for each in deviations if each.startswith((SEVEN_BITS, OWN_KERNELS, STOCK_KERNELS)))
+        return ", ".join(own) or "whisperq's own kernels"
+
+    if chosen(measured) != chosen(here):
+        log.warning(
+            "%s was measured with %s, and runs here with %s. Its speed will differ, and its text may.",
+            name,
+            chosen(measured),
+            chosen(here),
+        )

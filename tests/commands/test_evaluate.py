@@ -71,7 +71,7 @@ def test_bad_audio_is_listed_first_and_can_be_skipped(small_model, small_w8a8, t
     refused = cli(*arguments)
     assert refused.returncode == 2 and all(f"{at}.wav" in refused.stderr for at in range(4))
     assert "NaN" in refused.stderr and "--skip-bad" in refused.stderr and not (tmp_path / "out").exists()
-    assert "4 recording(s) could not be used" in cli(*arguments, "--skip-bad").stdout
+    assert "4 recording(s) could not be used" in " ".join(cli(*arguments, "--skip-bad").stdout.split())
     assert json.loads((tmp_path / "out" / "report.json").read_text())["data"]["skipped"] == 4
     assert set(scores(tmp_path / "out")) == {(name, f"{at}.wav") for name in ("float", "w8a8") for at in (4, 5)}
 

@@ -31,7 +31,7 @@ def test_enough_clips_prove_a_row_and_say_what_could_be_unseen():
     [choice] = judged(baseline(), FAST, clips=320).choices
     assert (choice.status, choice.suggested, choice.variant) == ("proven", "q", "q")
     assert 0 < choice.worst_case_points < 0.5 and "rarer than 1 in 102 clips" in choice.summary
-    assert shlex.split(choice.command) == ["whisperq", "transcribe", "q", "speech.wav", "--runtime", "onnx"]
+    assert shlex.split(choice.command) == ["whisperq", "serve", "q", "--runtime", "onnx"]
 
 
 def test_a_row_that_pays_off_on_few_clips_is_only_likely():
@@ -199,9 +199,10 @@ def test_the_terminal_has_the_decision_one_table_and_the_command_in_100_columns(
     name = "a-very-long-name-\x1b[2J-" * 4 + "+fold16"
     rows = baseline(), variant(name, 100, change=errors_every(12)), current()
     shown = render_terminal(judged(*rows, price_per_hour=1))
-    decision, table, command = shown.split("\n\n")
+    decision, table, command, meanwhile = shown.split("\n\n")
     assert decision.startswith("Against what you run today") and "...." not in table and "+fold16" in table
     assert max(map(len, table.splitlines())) <= 100 and "\x1b" not in shown and "  whisperq evaluate" in command
+    assert meanwhile.startswith("Until then") and "  whisperq serve" in meanwhile
 
 
 def test_the_next_command_keeps_users_text_as_text_and_no_token():
@@ -212,4 +213,5 @@ def test_the_next_command_keeps_users_text_as_text_and_no_token():
     expected = ["whisperq", "evaluate", "./-odd", "http://h/v1,served-model=m", "--data", "my calls", "--prompt"]
     expected += ["it's $(x) --by", "--by", "a b", "--by", "c", "--out", "o", "--until-decided", "--overwrite"]
     assert shlex.split(report.choices[0].command) == expected
-    assert shlex.split(render_terminal(report).partition("\n  whisperq")[2].replace("\\\n", "")) == expected[1:]
+    shown = render_terminal(report).partition("\n  whisperq")[2].partition("\n\n")[0]
+    assert shlex.split(shown.replace("\\\n", "")) == expected[1:]

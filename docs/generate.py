@@ -119,7 +119,7 @@ def _signature(name: str, function: Callable[..., Any]) -> str:
 def stub() -> str:
     """The jobs take groups of options, and only a stub can show an editor the keywords that those stand for."""
     lines = [f"# {_NOTICE}", "", "from collections.abc import Iterable, Sequence", ""]
-    lines += ["from whisperq.decoding.job import Audio", "from whisperq.options import PathLike"]
+    lines += ["from whisperq.decoding.recording import Audio", "from whisperq.options import PathLike"]
     lines += sorted(f"from {kind.__module__} import {name} as {name}" for name, kind in _CLASSES.items())
     lines += ["", "__version__: str", f"__all__ = {sorted(_PUBLIC)!r}", ""]
     for name, function in _FUNCTIONS.items():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from whisperq.decoding.job import Audio
+from whisperq.decoding.recording import Audio
 from whisperq.options import PathLike
 from whisperq.commands.export import Export as Export
 from whisperq.commands.inspect import Inspection as Inspection

@@ -172,7 +172,7 @@ class TrafficOptions(Group):
 
 @dataclass(frozen=True)
 class DecodingOptions(AudioOptions):
-    language: str | None = option(None, "CODE", "The language that is spoken.  [default: detect]")
+    language: str | None = option(None, "CODE", "What is spoken, or auto.  [default: the model's own, or auto]")
     task: str | None = option(
         None, "transcribe|translate", "translate writes English.  [default: the checkpoint's own, or transcribe]"
     )

@@ -2,7 +2,7 @@
 
 import csv
 import os
-from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -17,9 +17,7 @@ from whisperq.data.copies import Distinct
 from whisperq.data.scanning import scan
 from whisperq.data.selection import selecting
 from whisperq.data.sheet import write_sheet
-from whisperq.decoding.job import CutJob, Request
-from whisperq.decoding.longform import TimedJob
-from whisperq.decoding.transcript import Decoded, Options
+from whisperq.decoding import Decoded, Model
 from whisperq.options import AudioOptions, DataOptions
 
 
@@ -77,19 +75,16 @@ def test_a_folder_gets_few_warnings_and_the_report_a_note(tmp_path, caplog):
     assert "has no channel 2" in whisperq.inspect(paths[1], channel=2).problems[0]
 
 
-@pytest.mark.parametrize("kind", [CutJob, TimedJob])
-def test_a_job_hears_the_choice_and_keeps_the_timeline(tmp_path, small_model, kind):
-    checkpoint, wanted = open_checkpoint(small_model), babble(1, 2)
+@pytest.mark.parametrize("refusals", [{}, {"timestamps": "It has no timestamp rules."}])
+def test_a_job_hears_the_choice_and_keeps_the_timeline(tmp_path, small_model, refusals):
+    heard, wanted = [], babble(1, 2)
+    engine = Mock(decode=lambda windows, *_: heard.append(windows[0].audio) or [Decoded((70,), "en", "eos")])
+    model = Model(engine, open_checkpoint(small_model), refusals=refusals)
     tracks = babble(0, 2), np.stack([babble(2, 2), wanted], axis=1)
-    asked = Request(Options(), (), False, channel=1, track=1)
-    job = kind(write_media(tmp_path / "a.mkv", "pcm_f32le", *tracks, start=8), "en", checkpoint, asked)
-    [attempt] = job.attempts(1)
-    assert np.array_equal(attempt.window.audio, wanted)
-    job.add(attempt, Decoded(tokens=[70], language="en", stop_reason="eos"))
-    [segment] = job.transcript(0, {}).segments
+    video = write_media(tmp_path / "a.mkv", "pcm_f32le", *tracks, start=8)
+    [segment] = model.transcribe(video, "en", channel=1, track=1).segments
     assert (segment.start, segment.end) == (8, 10)
-
-    [attempt] = kind(wanted * 2**15, "en", checkpoint, replace(asked, channel=None, track=None)).attempts(1)
-    assert np.array_equal(attempt.window.audio, wanted)
-    job = kind(wanted, "en", checkpoint, asked)
-    assert not job.attempts(1) and "has no channel 1" in str(job.error)
+    model.transcribe(wanted * 2**15, "en")
+    assert [np.array_equal(audio, wanted) for audio in heard] == [True, True]
+    with pytest.raises(whisperq.InputError, match="has no channel 1"):
+        model.transcribe(wanted, "en", channel=1)

@@ -56,10 +56,10 @@ def _energy(audio: Floats, frames: int) -> Floats:
 class AudioBuffer:
     """A stream of audio that can be looked into, and holds only what has been looked at."""
 
-    def __init__(self, pieces: Iterable[Floats]) -> None:
+    def __init__(self, pieces: Iterable[Floats], position: int = 0) -> None:
         self._pieces = iter(pieces)
         self._held: Floats = np.zeros(0, np.float32)
-        self.position = 0  # samples
+        self.position = position  # samples
 
     def peek(self, samples: int) -> Floats:
         """Fewer only at the end."""
@@ -75,3 +75,8 @@ class AudioBuffer:
         """Over samples that `peek` has shown."""
         self._held = self._held[samples:]
         self.position += samples
+
+    def rest(self) -> Iterator[Floats]:
+        """All that is left, after which the buffer is of no more use."""
+        yield self._held
+        yield from self._pieces

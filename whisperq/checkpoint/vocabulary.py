@@ -120,6 +120,10 @@ class Vocabulary:
             raise InputError(f"This model has no language '{name}'. It knows: {' '.join(sorted(self.languages))}.")
         return code
 
+    def languages_among(self, names: Sequence[str]) -> tuple[str, ...]:
+        """The codes that detection is limited to."""
+        return tuple(dict.fromkeys(str(self.language(name)) for name in names))
+
     def prefix(self, language: str, timestamps: bool = False, task: str | None = None) -> list[int]:
         """What the decoder is given before it writes."""
         asked = [self.languages[language], self.tasks[task or self.default_task]] if self.tasks else []
@@ -130,15 +134,12 @@ class Vocabulary:
         return self.tokenizer.token_to_id("<|startofprev|>")
 
     def prompt(self, text: str | None, most: int) -> tuple[int, ...]:
-        """The tokens that present `text` as what was said before."""
+        """The tokens that present `text` as what was said before. Of too long a text, Whisper keeps the end."""
         if not (text and text.strip()):
             return ()
         if self.previous is None:
             raise InputError("This model's tokenizer has no <|startofprev|>, so it takes no prompt. Drop --prompt.")
-        tokens = (self.previous, *self.encode(f" {text.strip()}"))
-        if len(tokens) > most:
-            raise InputError(f"The prompt is {len(tokens) - 1} tokens, and at most {most - 1} fit. Shorten it.")
-        return tokens
+        return (self.previous, *self.encode(f" {text.strip()}")[1 - most :])
 
     def token_names(self, count: int) -> list[str]:
         """Equal in two models where the tokens mean the same. Not every tokenizer lists the timestamps."""
@@ -151,10 +152,12 @@ class Vocabulary:
     def is_timestamp(self, token: int) -> bool:
         return self.no_timestamps < token <= self.no_timestamps + 1501
 
+    def is_text(self, token: int) -> bool:
+        """Tokens that a fine-tune added come after the timestamps, and are text."""
+        return token < self.end or token > self.no_timestamps + 1501
+
     def decode(self, tokens: Sequence[int]) -> str:
-        # Tokens that a fine-tune added come after the timestamps, and are text.
-        text = [token for token in tokens if token < self.end or token > self.no_timestamps + 1501]
-        return str(self.tokenizer.decode(text, skip_special_tokens=False))
+        return str(self.tokenizer.decode(list(filter(self.is_text, tokens)), skip_special_tokens=False))
 
     def encode(self, text: str) -> list[int]:
         parts = re.split(r"(?<=<)(?=\|)", text)  # so that a written <|endoftext|> stays text

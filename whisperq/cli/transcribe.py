@@ -39,7 +39,7 @@ def transcribe(
     ] = None,
     base_model: o.BaseModel = None,
     runtime: o.Runtime = None,
-    batch_size: Annotated[int, Option(metavar="N", help="Decode N files of similar length together.")] = 1,
+    batch_size: Annotated[int, Option(metavar="N", help="Decode N windows together, of one file or several.")] = 1,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the files that --out names.")] = False,
     **options: Any,
 ) -> None:
@@ -75,7 +75,8 @@ def transcribe(
             elif result.stop_reason != "eos":
                 log.warning("%s %s. Its text may be incomplete.", result.file, _CUT_SHORT[result.stop_reason])
             elif not result.windows:
-                log.warning("%s holds only silence or steady noise.", result.file)
+                nothing = "no speech" if loaded.detector else "only silence or steady noise"
+                log.warning("%s holds %s.", result.file, nothing)
             done.append("\n" if isinstance(result, InputError) else _render(result, style))
             if place is None:
                 say(done[-1], end="")

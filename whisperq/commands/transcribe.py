@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from whisperq.audio.cautions import counting_warnings
 from whisperq.decoding import Transcript
-from whisperq.decoding.job import Audio
 from whisperq.decoding.model import Model, or_raise
+from whisperq.decoding.recording import Audio, recordings_in
 from whisperq.options import DecodingOptions, PathLike, Placement, takes_keywords
 from whisperq.runtimes import Variant, find_model, open_model, place
 from whisperq.techniques.table import Techniques
@@ -23,7 +23,7 @@ def load(
 ) -> Model:
     """Loads a Hub id, a checkpoint folder or an export. `batch_size` is for vLLM: the windows to make room for."""
     variant = Variant(find_model(model, base_model), runtime or "", batch_size=batch_size, techniques=techniques)
-    return open_model(place(variant, placement))
+    return open_stored(variant, placement)
 
 
 @takes_keywords
@@ -40,7 +40,15 @@ def transcribe(
 ) -> list[Transcript]:
     """Loads the model, and returns one transcript for each recording, in order."""
     variant = Variant(find_model(model, base_model), runtime or "", batch_size=batch_size, techniques=techniques)
-    audios = list(audio) if isinstance(audio, Sequence) and not isinstance(audio, str) else [audio]
-    results = open_model(place(variant, placement)).transcribe_many(audios, batch_size=batch_size, **vars(decoding))
+    results = open_stored(variant, placement).transcribe_many(
+        recordings_in(audio), batch_size=batch_size, **vars(decoding)
+    )
     with counting_warnings():
         return list(map(or_raise, results))
+
+
+def open_stored(variant: Variant, placement: Placement) -> Model:
+    """With the language and the prompt that its folder stores as defaults. `place` fills in the techniques."""
+    model = open_model(place(variant, placement))
+    model.requests.stored = model.checkpoint.record.stored
+    return model

@@ -1,160 +1,171 @@
 """One recording on its way through the decoder, and the transcript that comes of it."""
 
-import os
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from statistics import fmean
 
-from whisperq.audio.cautions import warn
-from whisperq.audio.level import in_usual_range
+from whisperq.audio.silero import Silero
+from whisperq.audio.speech import Speech
 from whisperq.audio.vad import voice_activity
-from whisperq.audio.waveform import SAMPLE_RATE, Floats, as_waveform
-from whisperq.audio.windows import split_at_pauses
+from whisperq.audio.waveform import WINDOW_SAMPLES
+from whisperq.audio.windows import AudioBuffer, split_at_pauses
 from whisperq.checkpoint import Checkpoint
 from whisperq.data.languages import UNSPACED
-from whisperq.decoding.transcript import Decoded, Drafting, Options, Segment, StopReason, Transcript, Window
-from whisperq.errors import InputError
-from whisperq.options import PathLike
-
-Audio = PathLike | Floats
-
-
-def seconds_of(audio: Audio) -> float:
-    """Roughly, and without decoding."""
-    if not isinstance(audio, str | os.PathLike):
-        return len(audio) / SAMPLE_RATE
-    from whisperq.audio.decode import stated_seconds
-
-    return stated_seconds(Path(audio))
+from whisperq.decoding.longform import TimedStretch
+from whisperq.decoding.recording import Recording
+from whisperq.decoding.stretch import Hearing, OneWindow, Passage, Request, Stretch
+from whisperq.decoding.transcript import Decoded, Drafting, Options, Segment, Transcript, Window, Word
 
 
-@dataclass(frozen=True)
-class Request:
-    options: Options
-    prompt: tuple[int, ...]
-    bare_clips: bool
-    channel: int | None = None
-    track: int | None = None
+class Job:
+    """`Model.start` makes one. Only `cancel` may be called while another thread is decoding it."""
 
-
-@dataclass(frozen=True)
-class Attempt:
-    start: int  # samples into the recording
-    window: Window
-    timestamps: bool
-
-    @property
-    def form(self) -> tuple[bool, int]:
-        """Equal for windows that can share a batch, since their prefixes have one length."""
-        return self.timestamps, len(self.window.prompt)
-
-
-@dataclass(frozen=True)
-class Passage:
-    """Decoded text that is kept."""
-
-    start: int  # samples into the recording
-    end: int
-    tokens: Sequence[int]
-    stop_reason: StopReason = "eos"
-
-
-class Job(ABC):
-    def __init__(self, audio: Audio, language: str | None, checkpoint: Checkpoint, asked: Request) -> None:
-        self._file = os.fspath(audio) if isinstance(audio, str | os.PathLike) else None
-        self._vocabulary, self._shape = checkpoint.vocabulary, checkpoint.shape
-        self._language = self._vocabulary.language(language)
-        self._asked = asked
-        self._bare = asked.bare_clips
-        self._passages: list[Passage] = []
+    def __init__(self, recording: Recording, checkpoint: Checkpoint, asked: Request, detector: Silero | None) -> None:
+        self.finished = False
+        self.cancelled = False
+        self.error: Exception | None = None  # an InputError where the audio is at fault
+        self._recording, self._vocabulary, self._asked = recording, checkpoint.vocabulary, asked
+        self._language = asked.language
+        self._coming = _stretches(recording, checkpoint, asked, detector)
+        self._open: deque[Stretch] = deque()  # begun, in order
+        self._passages: list[Passage] = []  # of the stretches before those
         self._decoded: list[Decoded] = []  # also those that were not kept
         self._retried = 0
-        self.error: InputError | None = None
-        self._lead = 0.0  # seconds before a file's audio starts, which the model is spared
-        self._open(self._pieces_of_file(Path(audio)) if isinstance(audio, str | os.PathLike) else self._piece_of(audio))
+        self._timed_out = False
+        self._started = time.perf_counter()
 
-    def _pieces_of_file(self, path: Path) -> Iterator[Floats]:
-        from whisperq.audio.decode import Reading  # a process that is only given arrays needs no PyAV
+    def cancel(self) -> None:
+        """From any thread. It gets no more windows."""
+        self.cancelled = True
 
-        reading = Reading(path, channel=self._asked.channel, track=self._asked.track)
-        for piece in reading:
-            self._lead = reading.start
-            yield piece
-        warn(reading.cautions, path, path)
+    def ready(self, room: int) -> list[Stretch]:
+        """Up to `room` stretches with a window to decode. It reads what audio that takes, and commits to nothing."""
+        if self.cancelled or self._timed_out:
+            self._finish()
+        room = room if self._language else 1  # the others wait for the language that the first one finds
+        ready = [stretch for stretch in self._open if stretch.attempt]
+        with self._on_its_own():
+            while len(ready) < room and (stretch := next(self._coming, None)):
+                if stretch.attempt:
+                    self._open.append(stretch)
+                    ready.append(stretch)
+        if not ready:
+            self._finish()
+        return [] if self.finished else ready[:room]
 
-    def _piece_of(self, array: Floats) -> Iterator[Floats]:
-        for flag, number in (("channel", self._asked.channel), ("track", self._asked.track)):
-            if number:
-                raise InputError(f"An audio array has no {flag} {number}. Give a file, or drop --{flag}.")
-        # A bare clip was scaled with its whole file, and may be a quiet part of it.
-        yield as_waveform(array) if self._asked.bare_clips else in_usual_range(as_waveform(array))
+    def window(self, stretch: Stretch) -> tuple[Window, Options]:
+        assert stretch.attempt
+        options = replace(self._asked.options, timestamps=stretch.attempt.timestamps)
+        return replace(stretch.attempt.window, language=self._language), options
 
-    @abstractmethod
-    def _open(self, pieces: Iterable[Floats]) -> None: ...
-
-    @abstractmethod
-    def _next(self, room: int) -> list[Attempt]: ...
-
-    @abstractmethod
-    def _keep(self, attempt: Attempt, decoded: Decoded) -> None: ...
-
-    def attempts(self, room: int) -> list[Attempt]:
-        """What can be decoded now, up to `room`. Nothing means that the job is over."""
-        if self._decoded and self._decoded[-1].stop_reason == "timeout":
-            return []
-        try:
-            return self._next(room)
-        except InputError as error:
-            self.error = error
-            return []
-
-    def add(self, attempt: Attempt, decoded: Decoded) -> None:
+    def add(self, stretch: Stretch, decoded: Decoded) -> None:
+        if self.finished:
+            return
         self._decoded.append(decoded)
-        # Music and knocks come back with no words, and with any language.
-        if self._language is None and any(map(str.isalpha, self._vocabulary.decode(decoded.tokens))):
-            self._language = decoded.language
-        self._keep(attempt, decoded)
+        self._timed_out |= decoded.stop_reason == "timeout"
+        with self._on_its_own():
+            # Music and knocks come back with no words, and with any language.
+            if self._language is None and any(map(str.isalpha, self._vocabulary.decode(decoded.tokens))):
+                self._language = decoded.language
+            stretch.keep(decoded)
+        while self._open and not self._open[0].attempt:
+            self._close_first()
 
-    def transcript(self, elapsed_s: float, stages_s: dict[str, float]) -> Transcript:
-        language = self._language or next((decoded.language for decoded in self._decoded), None)
-        decode = self._vocabulary.decode
-        texts = [(passage, text) for passage in self._passages if (text := decode(passage.tokens).strip())]
-        reasons = [passage.stop_reason for passage in self._passages if passage.stop_reason != "eos"]
+    def settle(self) -> None:
+        """After a batch. One that is shared runs to the latest of its jobs' deadlines, so ours is checked here."""
+        if self.ready(1) and time.perf_counter() > self._asked.options.deadline:
+            self._timed_out = True
+            self._finish()
+
+    def fail(self, error: Exception) -> None:
+        self.error = error
+        self._finish()
+
+    @contextmanager
+    def _on_its_own(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.fail(error)
+
+    def _finish(self) -> None:
+        while self._open:
+            self._close_first()
+        self._coming = iter(())  # which closes the file
+        self.finished = True
+
+    def _close_first(self) -> None:
+        stretch = self._open.popleft()
+        self._passages += stretch.passages
+        self._retried += stretch.retried
+
+    @property
+    def language(self) -> str | None:
+        return self._language or next((decoded.language for decoded in self._decoded), None)
+
+    @property
+    def separator(self) -> str:
+        """What joins the texts of the segments."""
+        return "" if self.language in UNSPACED and self._asked.options.task != "translate" else " "
+
+    def segments(self, first: int = 0) -> list[Segment]:
+        """Those that are settled, from number `first`. Later calls only add to them."""
+        passages = [*self._passages, *(self._open[0].settled if self._open else ())]
+        return [self._segment(passage) for passage in [each for each in passages if each.text][first:]]
+
+    def _segment(self, passage: Passage) -> Segment:
+        clock = self._recording.time
+        words = (Word(clock(word.start), clock(word.end), word.text, word.probability) for word in passage.words)
+        return Segment(
+            clock(passage.start),
+            clock(passage.end),
+            passage.text,
+            tokens=tuple(passage.tokens),
+            avg_logprob=fmean(passage.logprobs) if passage.logprobs else None,
+            no_speech=passage.no_speech,
+            words=tuple(words),
+        )
+
+    def transcript(self, elapsed_s: float | None = None, stages_s: dict[str, float] | None = None) -> Transcript:
+        """Of a finished job. With no `elapsed_s`, that is the time since it was started."""
+        segments = tuple(self.segments())
+        reasons = (passage.stop_reason for passage in self._passages if passage.stop_reason != "eos")
         drafted = [decoded.drafting for decoded in self._decoded if decoded.drafting]
-        space = "" if language in UNSPACED and self._asked.options.task != "translate" else " "
         return Transcript(
-            file=self._file,
-            text=space.join(text for _, text in texts),
-            language=language,
-            segments=tuple(Segment(self._time(part.start), self._time(part.end), text) for part, text in texts),
+            file=self._recording.file,
+            text=self.separator.join(segment.text for segment in segments),
+            language=self.language,
+            segments=segments,
             tokens=tuple(token for passage in self._passages for token in passage.tokens),
-            stop_reason="timeout" if "timeout" in reasons else next(iter(reasons), "eos"),
-            elapsed_s=elapsed_s,
-            stages_s=stages_s,
+            stop_reason="timeout" if self._timed_out else next(reasons, "eos"),
+            elapsed_s=time.perf_counter() - self._started if elapsed_s is None else elapsed_s,
+            stages_s=dict(stages_s or {}),
             windows=len(self._decoded),
             unfolded_windows=sum(decoded.unfolded_again for decoded in self._decoded),
             retried_windows=self._retried,
             drafting=sum(drafted, Drafting()) if drafted else None,
             choices=tuple(token for decoded in self._decoded for token in decoded.choices(self._vocabulary.end)),
+            words=tuple(word for each in segments for word in each.words) if self._asked.options.words else None,
+            duration_s=self._recording.seconds,
         )
 
-    def _time(self, samples: int) -> float:
-        return round(self._lead + samples / SAMPLE_RATE, 2)
 
-
-class CutJob(Job):
-    """For a runtime with no timestamp rules. Its windows are cut at pauses, so none waits for another."""
-
-    def _open(self, pieces: Iterable[Floats]) -> None:
-        self._windows = (pair for pair in split_at_pauses(pieces) if self._bare or voice_activity(pair[1]).any())
-
-    def _next(self, room: int) -> list[Attempt]:
-        wanted = range(room if self._language else 1)  # the others wait for the language that the first one finds
-        windows = zip(wanted, self._windows, strict=False)
-        prompt = self._asked.prompt
-        return [Attempt(start, Window(audio, self._language, prompt), False) for _, (start, audio) in windows]
-
-    def _keep(self, attempt: Attempt, decoded: Decoded) -> None:
-        end = attempt.start + len(attempt.window.audio)
-        self._passages.append(Passage(attempt.start, end, decoded.tokens, decoded.stop_reason))
+def _stretches(
+    recording: Recording, checkpoint: Checkpoint, asked: Request, detector: Silero | None
+) -> Iterator[Stretch]:
+    if speech := detector and Speech(detector):
+        buffer, hearing = AudioBuffer(speech.alone(recording)), Hearing(speech.activity, speech_only=True)
+    else:
+        buffer, hearing = AudioBuffer(recording), Hearing(lambda _, audio: voice_activity(audio), speech_only=False)
+    long = len(buffer.peek(WINDOW_SAMPLES + 1)) > WINDOW_SAMPLES
+    if not asked.timed:
+        for start, audio in split_at_pauses(buffer.rest()):
+            yield OneWindow(start, audio, checkpoint, asked, hearing)
+    elif long and asked.batched:
+        for start, audio in split_at_pauses(buffer.rest()):
+            yield TimedStretch(AudioBuffer([audio], start), long, checkpoint, asked, hearing)
+    else:
+        yield TimedStretch(buffer, long, checkpoint, asked, hearing)

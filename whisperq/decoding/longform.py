@@ -4,20 +4,18 @@ A window ends in a pause where it has one. The next starts where the model says 
 left out is heard again. docs/transcribing.md has the rules in full.
 """
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
-from whisperq.audio.vad import voice_activity
 from whisperq.audio.waveform import FRAME, SAMPLE_RATE, WINDOW_SAMPLES, Floats
 from whisperq.audio.windows import AudioBuffer, last_pause, quietest
-from whisperq.decoding.job import Attempt, Job, Passage
+from whisperq.checkpoint import Checkpoint
+from whisperq.decoding.stretch import MARGIN, Attempt, Hearing, Passage, Request, Stretch
 from whisperq.decoding.transcript import Decoded, Window
 
 _SECOND = SAMPLE_RATE
 _AHEAD = WINDOW_SAMPLES + 2 * _SECOND  # a window, and enough after it that no scrap is left alone
-_MARGIN = _SECOND // 2  # of quiet, kept beside speech
 _LONG_QUIET = 5 * _SECOND  # skipped at the start of a clip, and an early end for a window of a long recording
 _QUIET = _SECOND  # skipped at the start of a window of a long recording, and left out of a segment's times
 _UNHEARD = _SECOND  # of sound after the last timestamp; less is the timestamp's own error
@@ -29,38 +27,53 @@ _CONTEXT_STEP = 32  # few lengths, so that windows of different recordings can s
 _SNAP = _SECOND * 3 // 10  # how far a timestamp may move to reach a quiet point
 
 
-class TimedJob(Job):
-    def _open(self, pieces: Iterable[Floats]) -> None:
-        self._buffer = AudioBuffer(pieces)
-        self._long: bool | None = None
+class TimedStretch(Stretch):
+    def __init__(
+        self, buffer: AudioBuffer, long: bool, checkpoint: Checkpoint, asked: Request, hearing: Hearing
+    ) -> None:
+        """`long` says that the recording, which this may be a part of, is longer than a window."""
+        super().__init__(checkpoint, asked, hearing)
+        self._buffer, self._long = buffer, long
+        self._bare = asked.bare_clips and not long
         self._reach = WINDOW_SAMPLES
         self._cautious_until = 0  # windows stay short up to the end of one that looped
-        self._whole: list[Passage] = []  # a short clip's first result, if it looped
+        # A short clip's first result, if it looped. It replaces the later ones, should they loop too.
+        self._whole: tuple[Attempt, Decoded, list[Passage]] | None = None
+        self.attempt = self._next()
 
-    def _next(self, room: int) -> list[Attempt]:
-        buffer = self._buffer
+    @property
+    def settled(self) -> list[Passage]:
+        return [] if self._whole and self.attempt else self.passages
+
+    def keep(self, decoded: Decoded) -> None:
+        assert self.attempt
+        self._keep(self.attempt, decoded)
+        self.attempt = self._next()
+
+    def _next(self) -> Attempt | None:
+        buffer, speech_only = self._buffer, self._hearing.speech_only
+        as_it_is = self._bare and not speech_only
         while len(ahead := buffer.peek(_AHEAD)):
-            self._long = self._long or len(ahead) > WINDOW_SAMPLES
-            self._bare &= not self._long
-            self._active = np.ones(1, bool) if self._bare else voice_activity(ahead)
+            self._active = np.ones(1, bool) if as_it_is else self._hearing.activity(buffer.position, ahead)
             onset = int(self._active.argmax()) * FRAME
             if not self._active.any():
                 buffer.advance(len(ahead) - _QUIET * (len(ahead) == _AHEAD))
-            elif onset > (_QUIET if self._long else _LONG_QUIET):
-                buffer.advance(onset - _MARGIN)
+            elif onset > (_QUIET if self._long or speech_only else _LONG_QUIET):
+                buffer.advance(onset - MARGIN)
             else:
                 end, self._in_speech = self._window_end(ahead)
-                window = Window(ahead[:end], self._language, self._prompt())
-                return [Attempt(buffer.position, window, self._long or self._asked.options.timestamps)]
-        return []
+                window = Window(ahead[:end], None, self._prompt())
+                return Attempt(buffer.position, window, self._long or self._asked.options.timestamps)
+        return None
 
     def _prompt(self) -> tuple[int, ...]:
         """The user's prompt, and then the latest text. After a loop there is none, since it could feed the next."""
         given, marker = self._asked.prompt, self._vocabulary.previous
-        if marker is None or self._buffer.position < self._cautious_until:
+        alike = self._long and self._asked.batched  # windows share a batch only if their prompts have one length
+        if marker is None or alike or self._buffer.position < self._cautious_until:
             return given
         recent: list[int] = []
-        for passage in reversed(self._passages):
+        for passage in reversed(self.passages):
             if passage.stop_reason != "eos" or len(recent) >= _CONTEXT:
                 break
             recent[:0] = [token for token in passage.tokens if not self._vocabulary.is_timestamp(token)]
@@ -76,9 +89,10 @@ class TimedJob(Job):
             # Whisper invents text in a long quiet, and stops early at one.
             gaps = np.diff(sounding, append=min(reach, len(ahead)))
             if (gaps > _LONG_QUIET).any():
-                return int(sounding[np.argmax(gaps > _LONG_QUIET)]) + _MARGIN, False
+                return int(sounding[np.argmax(gaps > _LONG_QUIET)]) + MARGIN, False
         if len(ahead) <= reach:
-            return len(ahead), False
+            trimmed = self._hearing.speech_only and len(sounding)
+            return min(len(ahead), int(sounding[-1]) + MARGIN) if trimmed else len(ahead), False
         latest = min(reach, max(len(ahead) - 2 * _SECOND, len(ahead) * 2 // 3))
         end, is_pause = last_pause(ahead, latest * 2 // 3, latest)
         return end, not is_pause
@@ -89,17 +103,19 @@ class TimedJob(Job):
         if decoded.stop_reason == "repetition_guard" and not self._bare:
             # A shorter window breaks a loop, and holds too few repeats of real speech to pass for one.
             if size >= 2 * _SHORTEST_RETRY:
-                self._retried += 1
+                self.retried += 1
                 self._reach, self._cautious_until = size * 3 // 5, max(self._cautious_until, attempt.start + size)
-                self._whole = self._whole or ([] if self._long else passages)
+                self._whole = self._whole or (None if self._long else (attempt, decoded, passages))
                 return
             if self._whole:
-                self._passages = self._whole
+                self.passages, self._active = [], np.zeros(0, bool)
+                self._add(*self._whole)
                 self._buffer.advance(len(self._buffer.peek(_AHEAD)))
                 return
         if self._long:
             passages, resume = self._settled(attempt, decoded, passages, resume)
-        self._passages += passages if self._bare else [self._tightened(passage, attempt.start) for passage in passages]
+        kept = passages if self._bare else [self._tightened(passage, attempt.start) for passage in passages]
+        self._add(attempt, decoded, kept)
         self._buffer.advance(resume if self._long else size)
 
     def _split(self, attempt: Attempt, decoded: Decoded) -> tuple[list[Passage], int]:
@@ -137,7 +153,7 @@ class TimedJob(Job):
         unheard = int(self._active[covered // FRAME : len(audio) // FRAME].sum()) * FRAME
         # Two timestamps at the end open a segment that the model has left for the next window.
         unfinished = len(decoded.tokens) > 1 and all(map(self._vocabulary.is_timestamp, decoded.tokens[-2:]))
-        if unheard > (_WORD if unfinished else _UNHEARD) or (self._in_speech and covered < len(audio) - _MARGIN):
+        if unheard > (_WORD if unfinished else _UNHEARD) or (self._in_speech and covered < len(audio) - MARGIN):
             kept, resume = passages, covered
         elif self._in_speech or decoded.stop_reason == "max_tokens":  # the last passage may be cut short
             kept, resume = passages[:-1], passages[-1].start - attempt.start
@@ -150,11 +166,11 @@ class TimedJob(Job):
 
     def _tightened(self, passage: Passage, origin: int) -> Passage:
         """Without the quiet at its ends, and never before the last one's end."""
-        start = max(passage.start, self._passages[-1].end if self._passages else 0)
+        start = max(passage.start, self.passages[-1].end if self.passages else 0)
         end = max(passage.end, start)
         sounding = np.flatnonzero(self._active[(start - origin) // FRAME : (end - origin) // FRAME]) * FRAME + start
         if len(sounding) and sounding[0] - start > _QUIET:
-            start = int(sounding[0]) - _MARGIN
+            start = int(sounding[0]) - MARGIN
         if len(sounding) and end - sounding[-1] > _QUIET:
-            end = int(sounding[-1]) + _MARGIN
+            end = int(sounding[-1]) + MARGIN
         return replace(passage, start=start, end=end)

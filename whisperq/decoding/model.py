@@ -1,23 +1,23 @@
 """A loaded model: recordings of any length in, transcripts out."""
 
 import time
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from whisperq.audio.silero import Silero
 from whisperq.audio.waveform import Floats
 from whisperq.checkpoint import Checkpoint
+from whisperq.decoding import batching
 from whisperq.decoding.engine import Engine, Execution
-from whisperq.decoding.job import Attempt, Audio, CutJob, Job, Request, seconds_of
-from whisperq.decoding.longform import TimedJob
+from whisperq.decoding.job import Job
+from whisperq.decoding.recording import Audio, Recording, seconds_of
+from whisperq.decoding.requests import Requests
 from whisperq.decoding.transcript import Decoded, Options, Stopwatch, Transcript, Window
 from whisperq.errors import InputError, check_positive
 from whisperq.options import DecodingOptions
 from whisperq.system.forking import never_free_in_a_child
-from whisperq.system.progress import log
 
 _Texts = Mapping[str, str]
-_Languages = Sequence[str | None]
 _BATCHES_SORTED = 16  # recordings are sorted by length this many batches at a time, so results keep coming
 
 
@@ -29,13 +29,12 @@ class Model:
     ) -> None:
         """With `bare_clips`, a clip that fits one window is decoded once as it is, so that the model's faults show.
 
-        `refusals` has a message under `timestamps` and under `timeout`, where the runtime lacks them.
+        `refusals` has a message for each of `timestamps`, `timeout`, `words` and `temperature` that the runtime lacks.
         """
-        self._refusals = refusals or {}
-        self._bare_clips = bare_clips
         self.engine = engine
         self.checkpoint = checkpoint
-        self._said: set[str] = set()
+        self.requests = Requests(checkpoint, bare_clips, refusals or {})
+        self.detector: Silero | None = None
         never_free_in_a_child(self)
 
     @property
@@ -47,6 +46,7 @@ class Model:
         audio: Audio,
         language: str | None = None,
         *,
+        batch_size: int = 1,
         task: str | None = None,
         prompt: str | None = None,
         timestamps: bool = False,
@@ -54,15 +54,20 @@ class Model:
         timeout: float | None = None,
         channel: int | None = None,
         track: int | None = None,
+        languages: str | Sequence[str] | None = None,
+        word_timestamps: bool = False,
+        temperature: float = 0,
     ) -> Transcript:
-        """Transcribes a file, or a float array at 16 kHz, of any length.
+        """Transcribes a path, a file's bytes, a binary file object, or a float array at 16 kHz, of any length.
 
         `prompt` and `max_tokens` hold for each 30 s window, and `timeout` (seconds) for the whole call. With no
-        `task` or `language`, those that the checkpoint was saved with apply.
+        `task`, `language`, `languages` or `prompt`, those that the model was saved with apply. `language="auto"` and
+        `prompt=""` turn them off. With a `batch_size` above 1, a long recording is decoded in batches of its windows.
         """
         [result] = self.transcribe_batch(
             [audio],
             language,
+            batch_size=batch_size,
             task=task,
             prompt=prompt,
             timestamps=timestamps,
@@ -70,6 +75,9 @@ class Model:
             timeout=timeout,
             channel=channel,
             track=track,
+            languages=languages,
+            word_timestamps=word_timestamps,
+            temperature=temperature,
         )
         return result
 
@@ -86,14 +94,21 @@ class Model:
         timeout: float | None = None,
         channel: int | None = None,
         track: int | None = None,
+        languages: str | Sequence[str] | None = None,
+        word_timestamps: bool = False,
+        temperature: float = 0,
     ) -> list[Transcript]:
         """Decodes `batch_size` windows at a time (default: one for each recording). Similar lengths batch best."""
-        check_positive(batch_size=batch_size, timeout=timeout)
-        languages = [language] * len(audios) if language is None or isinstance(language, str) else language
-        if len(languages) != len(audios):
-            raise InputError(f"Got {len(languages)} languages for {len(audios)} recordings. Give one, or one for each.")
-        asked = self._request(DecodingOptions(None, task, prompt, timestamps, max_tokens, channel=channel, track=track))
-        return list(map(or_raise, self._run(audios, languages, batch_size or len(audios), asked, timeout)))
+        check_positive(batch_size=batch_size)
+        options = (task, prompt, timestamps, max_tokens, timeout, languages, word_timestamps, temperature)
+        if language is None or isinstance(language, str):
+            asked = [DecodingOptions(language, *options, channel=channel, track=track)] * len(audios)
+        elif len(language) == len(audios):
+            free = DecodingOptions(None, *options, channel=channel, track=track)
+            asked = [replace(free, language=name, languages=None) if name else free for name in language]
+        else:
+            raise InputError(f"Got {len(language)} languages for {len(audios)} recordings. Give one, or one for each.")
+        return list(map(or_raise, self._run(audios, asked, batch_size)))
 
     def transcribe_many(
         self,
@@ -116,8 +131,9 @@ class Model:
 
         A recording that cannot be read yields its error, and the rest go on. `timeout` holds for each batch.
         """
-        check_positive(batch_size=batch_size, timeout=timeout)
-        asked = self._request(DecodingOptions(None, task, prompt, timestamps, max_tokens, channel=channel, track=track))
+        check_positive(batch_size=batch_size)
+        options = (task, prompt, timestamps, max_tokens, timeout, languages, word_timestamps, temperature)
+        asked = DecodingOptions(language, *options, channel=channel, track=track)
         span = batch_size * _BATCHES_SORTED if batch_size > 1 else 1
         for first in range(0, len(audios), span):
             indices = list(range(first, min(first + span, len(audios))))
@@ -125,7 +141,7 @@ class Model:
             results: dict[int, Transcript | InputError] = {}
             for start in range(0, len(ordered), batch_size):
                 batch = ordered[start : start + batch_size]
-                found = self._run([audios[at] for at in batch], [language] * len(batch), batch_size, asked, timeout)
+                found = self._run([audios[at] for at in batch], [asked] * len(batch), batch_size)
                 results.update(zip(batch, found, strict=True))
             yield from (results[index] for index in indices)
 
@@ -135,59 +151,43 @@ class Model:
         options = Options(task=self.checkpoint.vocabulary.default_task)
         return self.engine.decode(list(map(Window, audios, codes)), options, Stopwatch())
 
-    def _request(self, asked: DecodingOptions) -> Request:
-        vocabulary = self.checkpoint.vocabulary
-        if (task := asked.task or vocabulary.default_task) == "translate" and not vocabulary.languages:
-            raise InputError("This model is English-only, and cannot translate. Use a multilingual one.")
-        if task == "translate" and asked.task is None:
-            self._say_once("was saved to translate, so it writes English. To transcribe, pass --task transcribe")
-        words = vocabulary.prompt(asked.prompt, most=self.checkpoint.shape.text_positions // 2)
-        options = Options(asked.timestamps, asked.max_tokens, task=task)
-        return Request(options, words, self._bare_clips, channel=asked.channel, track=asked.track)
+    def start(
+        self,
+        audio: Audio,
+        options: DecodingOptions,
+        *,
+        scores: bool = False,
+        batched: bool = False,
+        most_seconds: float | None = None,
+    ) -> Job:
+        """A job for a `Scheduler`. The options are checked, and no audio is read yet.
 
-    def _say_once(self, setting: str) -> None:
-        if setting not in self._said:
-            self._said.add(setting)
-            log.warning("%s %s.", self.checkpoint.name, setting)
+        `scores` fills each segment's `avg_logprob` and `no_speech`. With `batched`, a long recording offers several
+        windows at once, and none of them is shown the text before it. A file of more than `most_seconds` fails.
+        """
+        asked = self.requests.of(options, scores, batched)
+        recording = Recording(audio, options, levelled=asked.bare_clips, most_seconds=most_seconds)
+        return Job(recording, self.checkpoint, asked, self.detector)
 
     def _run(
-        self, audios: Sequence[Audio], languages: _Languages, batch_size: int, asked: Request, timeout: float | None
+        self, audios: Sequence[Audio], asked: Sequence[DecodingOptions], batch_size: int | None
     ) -> list[Transcript | InputError]:
         started, watch = time.perf_counter(), Stopwatch()
-        options = replace(asked.options, deadline=started + (timeout or float("inf")))
-        for ability, wanted in (("timestamps", options.timestamps), ("timeout", timeout)):
-            if wanted and ability in self._refusals:
-                raise InputError(self._refusals[ability])
-        if (saved := self.checkpoint.vocabulary.default_language) and not all(languages):
-            self._say_once(f"was saved with the language '{saved}', so none is detected. For another, pass --language")
-        kind = CutJob if "timestamps" in self._refusals else TimedJob
-        jobs = [kind(*pair, self.checkpoint, asked) for pair in zip(audios, languages, strict=True)]
-        waiting: deque[Job] = deque(jobs)
-        while batch := _fill(waiting, batch_size):
-            for timestamps, length in sorted({attempt.form for _, attempt in batch}):
-                alike = [(job, attempt) for job, attempt in batch if attempt.form == (timestamps, length)]
-                windows = [attempt.window for _, attempt in alike]
-                results = self.engine.decode(windows, replace(options, timestamps=timestamps), watch)
-                for (job, attempt), decoded in zip(alike, results, strict=True):
-                    job.add(attempt, decoded)
-        elapsed = time.perf_counter() - started - watch.excluded
-        return [job.error or job.transcript(elapsed, dict(watch.seconds)) for job in jobs]
+        batched = (batch_size or 1) > 1
+        waiting = jobs = [self.start(*pair, batched=batched) for pair in zip(audios, asked, strict=True)]
+        while waiting:
+            for batch in (batches := batching.next_batches(waiting, batch_size or len(jobs))):
+                batching.decode(self.engine, batch, watch)
+            batching.settle(batches)
+            for job in waiting:
+                if job.error and not isinstance(job.error, InputError):
+                    raise job.error
+            waiting = [job for job in waiting if not job.finished]
+        spent = time.perf_counter() - started - watch.excluded, watch.seconds
+        return [job.error if isinstance(job.error, InputError) else job.transcript(*spent) for job in jobs]
 
 
 def or_raise(result: Transcript | InputError) -> Transcript:
     if isinstance(result, InputError):
         raise result
     return result
-
-
-def _fill(waiting: deque[Job], size: int) -> list[tuple[Job, Attempt]]:
-    """The next batch, from the first jobs that have work. Finished jobs leave the queue."""
-    batch: list[tuple[Job, Attempt]] = []
-    busy = []
-    while waiting and len(batch) < size:
-        job = waiting.popleft()
-        if attempts := job.attempts(size - len(batch)):
-            batch += [(job, attempt) for attempt in attempts]
-            busy.append(job)
-    waiting.extendleft(reversed(busy))
-    return batch

@@ -1,10 +1,18 @@
 """Segments as SubRip and WebVTT."""
 
 import html
-from collections.abc import Iterator, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 
-Cue = tuple[float, float, str]  # start and end in seconds, and the text
+Cue = tuple[float, float, *tuple[str, ...]]  # start and end in seconds, and the lines
+_Words = Sequence[tuple[float, float, str]]
 _SHORTEST_MS = 10  # parsers drop or refuse a cue that takes no time
+_COLUMNS = 42  # in each of a cue's two lines, as broadcasters have it
+_LONGEST = 7  # seconds
+_PAUSE = 1.5  # seconds, through which no text stays on the screen
+# What a break after this mark is worth, in columns by which it may leave the two sides unequal
+_BREAKS = dict.fromkeys(".!?。！？।؟", 48) | dict.fromkeys(",;:，、；：،", 24)
 
 
 def to_srt(segments: Sequence[Cue]) -> str:
@@ -24,7 +32,52 @@ def _cues(segments: Sequence[Cue], point: str) -> Iterator[tuple[str, str]]:
         return f"{ms // 3_600_000:02}:{ms // 60_000 % 60:02}:{ms // 1000 % 60:02}{point}{ms % 1000:03}"
 
     end = 0
-    for begins, ends, text in segments:
+    for begins, ends, *lines in segments:
         start = max(end, round(1000 * begins))
         end = max(start + _SHORTEST_MS, round(1000 * ends))
-        yield f"{clock(start)} --> {clock(end)}", " ".join(text.split())
+        yield f"{clock(start)} --> {clock(end)}", "\n".join(" ".join(line.split()) for line in lines)
+
+
+def readable(segments: Iterable[_Words]) -> list[Cue]:
+    """Cues of one or two short lines, from the words of each segment."""
+    cues = [cue for words in segments if words for cue in _cut(words)]
+    if cues and cues[-1][0] == cues[-1][1]:  # it must be given some time, and there may be none after it
+        limit = cues[-1][1]
+        for at in reversed(range(len(cues))):
+            start, end, *lines = cues[at]
+            end = min(end, limit)
+            cues[at] = (limit := max(0, min(start, end - _SHORTEST_MS / 1000)), end, *lines)
+    return cues
+
+
+def _cut(words: _Words) -> Iterator[Cue]:
+    start, end, places = words[0][0], words[-1][1], range(1, len(words))
+    widths = [0, *accumulate(_width(text) for _, _, text in words)]
+
+    def pause(at: int) -> float:
+        return words[at][0] - words[at - 1][1]
+
+    def awkwardness(at: int) -> float:
+        return abs(widths[-1] - 2 * widths[at]) - _BREAKS.get(words[at - 1][2][-1], 0) - 40 * pause(at)
+
+    def line(part: _Words) -> str:
+        return "".join(text for _, _, text in part).strip()
+
+    pauses = [at for at in places if pause(at) > _PAUSE]
+    if not places or (end - start <= _LONGEST and not pauses):
+        if not places or _width(line(words)) <= _COLUMNS:
+            yield start, end, line(words)
+            return
+        halves = places if widths[-1] <= 2 * _COLUMNS + 2 else ()
+        if fitting := [at for at in halves if max(_width(line(words[:at])), _width(line(words[at:]))) <= _COLUMNS]:
+            at = min(fitting, key=awkwardness)
+            yield start, end, line(words[:at]), line(words[at:])
+            return
+    at = min(pauses or places, key=awkwardness)
+    yield from _cut(words[:at])
+    yield from _cut(words[at:])
+
+
+def _width(text: str) -> int:
+    """In columns, of which a Han character takes two, and an accent none."""
+    return sum(2 if unicodedata.east_asian_width(each) in "WF" else unicodedata.category(each) != "Mn" for each in text)

@@ -4,11 +4,11 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from whisperq.audio.waveform import Floats
-from whisperq.decoding.subtitles import to_srt, to_vtt
+from whisperq.decoding.subtitles import Cue, readable, to_srt, to_vtt
 
 StopReason = Literal["eos", "max_tokens", "repetition_guard", "timeout"]
 RUNAWAYS = ("max_tokens", "repetition_guard")
@@ -75,10 +75,22 @@ class Decoded:
 
 
 @dataclass(frozen=True)
+class Word:
+    start: float  # seconds
+    end: float
+    word: str  # with its punctuation, and the space before it where the script has one
+    probability: float  # the mean of its tokens'
+
+
+@dataclass(frozen=True)
 class Segment:
     start: float  # seconds
     end: float
     text: str
+    tokens: tuple[int, ...] = field(default=(), repr=False, compare=False)
+    avg_logprob: float | None = field(default=None, repr=False, compare=False)  # of its tokens
+    no_speech: float | None = field(default=None, repr=False, compare=False)  # the model's probability, for its window
+    words: tuple[Word, ...] = field(default=(), repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -96,27 +108,37 @@ class Transcript:
     retried_windows: int = 0  # looped, and were decoded again in shorter pieces
     drafting: Drafting | None = None
     choices: tuple[int, ...] = field(default=(), repr=False)  # every token picked, also in text that was heard again
+    words: tuple[Word, ...] | None = None  # with `word_timestamps`
+    duration_s: float = 0  # of the recording, as far as it was read
 
     @property
     def generated_tokens(self) -> int:
         return len(self.tokens)
 
     def to_json(self) -> dict[str, Any]:
+        words = [vars(word) | {"probability": round(word.probability, 4)} for word in self.words or ()]
         return {
             "file": self.file,
             "text": self.text,
             "language": self.language,
-            "segments": [vars(segment) for segment in self.segments],
+            "segments": [{"start": each.start, "end": each.end, "text": each.text} for each in self.segments],
+            **({} if self.words is None else {"words": words}),
             "generated_tokens": self.generated_tokens,
             "stop_reason": self.stop_reason,
             "elapsed_s": round(self.elapsed_s, 4),
         }
 
     def to_srt(self) -> str:
-        return to_srt(list(map(astuple, self.segments)))
+        return to_srt(self._cues())
 
     def to_vtt(self) -> str:
-        return to_vtt(list(map(astuple, self.segments)))
+        return to_vtt(self._cues())
+
+    def _cues(self) -> list[Cue]:
+        if self.words is None:
+            return [(segment.start, segment.end, segment.text) for segment in self.segments]
+        spoken = ([(word.start, word.end, word.word) for word in segment.words] for segment in self.segments)
+        return readable(spoken)
 
 
 class Stopwatch:

@@ -50,6 +50,8 @@ class Runtime(Protocol):
     own_techniques: tuple[str, ...] = ()  # that it has by other means
     timestamps: bool = True
     timeout: bool = True
+    word_times: bool = False  # by other means than steps
+    sampling: bool = False  # at a temperature, by other means than steps
     guards_loops: bool = True  # the repetition guard cuts its text
     own_format: bool = False  # a model is converted for it, which is long work, and its size is that of the result
     rounds: int = 5  # of an evaluation; each starts a new process

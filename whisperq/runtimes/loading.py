@@ -56,12 +56,16 @@ def open_model(variant: Variant, bare_clips: bool = False) -> Model:
         assert isinstance(engine, GreedyEngine)
         engine = technique.apply(engine, variant)
     refusals, kind = {}, variant.device.partition(":")[0]
-    able = those_that(lambda other: other.steps and kind in other.devices)  # our own loop has both
+    able = those_that(lambda other: other.steps and kind in other.devices)  # our own loop has them all
     if not runtime.timestamps:
         refusals["timestamps"] = f"The {runtime.name} runtime has no timestamp rules. Use --runtime {able}."
     if not runtime.timeout:
         refusals["timeout"] = f"The {runtime.name} runtime has no time limit. Drop --timeout, or use --runtime {able}."
-    model = Model(engine, variant.checkpoint, bare_clips, refusals)
+    if not (runtime.steps or runtime.word_times):
+        refusals["words"] = f"The {runtime.name} runtime cannot time words. Use --runtime {able}."
+    if not (runtime.steps or runtime.sampling):
+        refusals["temperature"] = f"The {runtime.name} runtime cannot sample. Drop the temperature, or use {able}."
+    model = Model(engine, variant.checkpoint, bare_clips, {**refusals, **engine.refusals})
     for technique in variant.techniques:
         technique.attach(model)
     return model

@@ -1,0 +1,84 @@
+"""From a caller's options to what one model is asked to do: the saved settings filled in, and the rest checked."""
+
+import time
+from collections.abc import Mapping
+
+from whisperq.checkpoint import Checkpoint
+from whisperq.checkpoint.record import Settings
+from whisperq.decoding.stretch import Request
+from whisperq.decoding.transcript import Options
+from whisperq.errors import InputError
+from whisperq.options import DecodingOptions
+from whisperq.system.progress import log
+
+AUTO = "auto"  # as a language: detect it, whatever the model was saved with
+
+
+class Requests:
+    def __init__(self, checkpoint: Checkpoint, bare_clips: bool, refusals: Mapping[str, str]) -> None:
+        self.stored = Settings()  # the defaults
+        self._checkpoint, self._vocabulary = checkpoint, checkpoint.vocabulary
+        self._bare_clips, self._refusals = bare_clips, refusals
+        self._said: set[str] = set()
+
+    def of(self, asked: DecodingOptions, scores: bool, batched: bool) -> Request:
+        wanted = {
+            "timestamps": asked.timestamps,
+            "timeout": asked.timeout,
+            "words": asked.word_timestamps,
+            "temperature": asked.temperature,
+        }
+        if lacked := next((ability for ability in self._refusals if wanted[ability]), None):
+            raise InputError(self._refusals[lacked])
+        language, among = self._language(asked)
+        options = Options(
+            asked.timestamps,
+            asked.max_tokens,
+            deadline=time.perf_counter() + (asked.timeout or float("inf")),
+            task=self._task(asked),
+            temperature=asked.temperature,
+            languages=among,
+            words=asked.word_timestamps,
+            scores=scores,
+        )
+        timed = "timestamps" not in self._refusals
+        return Request(options, language, self._prompt(asked), self._bare_clips, batched, timed)
+
+    def _task(self, asked: DecodingOptions) -> str:
+        if (task := asked.task or self._vocabulary.default_task) == "translate" and not self._vocabulary.languages:
+            raise InputError("This model is English-only, and cannot translate. Use a multilingual one.")
+        if task == "translate" and asked.task is None:
+            self._say_once("was saved to translate, so it writes English. To transcribe, pass --task transcribe")
+        return task
+
+    def _language(self, asked: DecodingOptions) -> tuple[str | None, tuple[str, ...]]:
+        """(the language, ()), or (None, those that detection is limited to)"""
+        vocabulary, name = self._vocabulary, asked.language
+        if not name and not asked.languages:
+            name = self.stored.language
+        names = (self.stored.languages or ()) if asked.languages is None and not asked.language else asked.languages
+        among = vocabulary.languages_among(names or ())
+        if name and name.strip().lower() != AUTO:
+            language = vocabulary.language(name)
+            if asked.languages and language not in among:
+                listed = ",".join(among)
+                raise InputError(f"--language {language} is not among --languages {listed}. Drop one of the two.")
+            return language, ()
+        if len(among) == 1 or not vocabulary.languages:
+            return (*among, "en")[0], ()
+        if not (name or among) and (saved := vocabulary.default_language):
+            self._say_once(f"was saved with the language '{saved}', so none is detected. For another, pass --language")
+            return vocabulary.language(None), ()
+        return None, among
+
+    def _prompt(self, asked: DecodingOptions) -> tuple[int, ...]:
+        text = self.stored.prompt if asked.prompt is None else asked.prompt
+        most = self._checkpoint.shape.text_positions // 2
+        if len(self._vocabulary.prompt(text, most + 1)) > most:
+            self._say_once(f"takes a prompt of {most - 1} tokens, so only the end of a longer one is used")
+        return self._vocabulary.prompt(text, most)
+
+    def _say_once(self, setting: str) -> None:
+        if setting not in self._said:
+            self._said.add(setting)
+            log.warning("%s %s.", self._checkpoint.name, setting)

@@ -1,0 +1,110 @@
+"""A stretch of a recording: a part whose windows are decoded one after another, apart from any other part's."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from whisperq.audio.waveform import FRAME, SAMPLE_RATE, Floats
+from whisperq.checkpoint import Checkpoint
+from whisperq.decoding.transcript import Decoded, Options, StopReason, Window
+from whisperq.decoding.words import Timed, time_words
+
+MARGIN = SAMPLE_RATE // 2  # of quiet, kept beside speech
+
+
+@dataclass(frozen=True)
+class Request:
+    options: Options
+    language: str | None = None  # None: detect it
+    prompt: tuple[int, ...] = ()
+    bare_clips: bool = False
+    batched: bool = False  # a long recording is cut into stretches, so that they can share a batch
+    timed: bool = True  # the runtime has timestamp rules
+
+
+@dataclass(frozen=True)
+class Hearing:
+    """How sound that is worth decoding is told from the rest."""
+
+    activity: Callable[[int, Floats], NDArray[np.bool_]]  # (first sample, audio) -> for each 20 ms
+    speech_only: bool  # it is not deceived by other sounds, so all the rest can be left out
+
+
+@dataclass(frozen=True)
+class Attempt:
+    start: int  # samples into the recording
+    window: Window
+    timestamps: bool
+
+
+@dataclass(frozen=True)
+class Passage:
+    """Decoded text that is kept."""
+
+    start: int  # samples into the recording
+    end: int
+    tokens: Sequence[int]
+    stop_reason: StopReason = "eos"
+    text: str = ""
+    logprobs: Sequence[float] = ()
+    no_speech: float | None = None
+    words: Sequence[Timed] = ()
+
+
+class Stretch(ABC):
+    attempt: Attempt | None  # the window to decode next; None once there is no more
+
+    def __init__(self, checkpoint: Checkpoint, asked: Request, hearing: Hearing) -> None:
+        self._vocabulary, self._shape = checkpoint.vocabulary, checkpoint.shape
+        self._asked, self._hearing = asked, hearing
+        self._active: NDArray[np.bool_] = np.zeros(0, bool)  # from the start of `attempt`
+        self.passages: list[Passage] = []
+        self.retried = 0
+
+    @property
+    def settled(self) -> list[Passage]:
+        """Those that no later window can take back."""
+        return self.passages
+
+    @abstractmethod
+    def keep(self, decoded: Decoded) -> None:
+        """Takes the result of `attempt`, and moves on."""
+
+    def _add(self, attempt: Attempt, decoded: Decoded, passages: Sequence[Passage]) -> None:
+        """`passages` hold the first of the window's tokens, in order. They get their text, scores and words."""
+        first, end = 0, attempt.start + len(attempt.window.audio)
+        for passage in passages:
+            own = slice(first, first := first + len(passage.tokens))
+            text = self._vocabulary.decode(passage.tokens).strip()
+            passage = replace(passage, text=text, logprobs=decoded.logprobs[own], no_speech=decoded.no_speech)
+            if self._asked.options.words:
+                room = max(attempt.start, self.passages[-1].end if self.passages else 0), end
+                said = passage.start, passage.end
+                words = time_words(self._vocabulary, decoded, own, attempt.start, self._active, said, room)
+                start, stop = (words[0].start, words[-1].end) if words else (room[0], room[0])
+                passage = replace(passage, start=start, end=stop, words=words)
+            self.passages.append(passage)
+
+
+class OneWindow(Stretch):
+    """For a runtime with no timestamp rules, whose recordings are simply cut at pauses."""
+
+    def __init__(self, start: int, audio: Floats, checkpoint: Checkpoint, asked: Request, hearing: Hearing) -> None:
+        super().__init__(checkpoint, asked, hearing)
+        self._active = hearing.activity(start, audio)
+        sounding = np.flatnonzero(self._active) * FRAME
+        if hearing.speech_only and len(sounding):
+            first = max(0, int(sounding[0]) - MARGIN)
+            start, audio = start + first, audio[first : sounding[-1] + MARGIN]
+            self._active = self._active[first // FRAME :]
+        wanted = len(sounding) or (asked.bare_clips and not hearing.speech_only)
+        self.attempt = Attempt(start, Window(audio, None, asked.prompt), False) if wanted else None
+
+    def keep(self, decoded: Decoded) -> None:
+        assert self.attempt
+        attempt, self.attempt = self.attempt, None
+        end = attempt.start + len(attempt.window.audio)
+        self._add(attempt, decoded, [Passage(attempt.start, end, decoded.tokens, decoded.stop_reason)])

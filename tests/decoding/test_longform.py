@@ -137,7 +137,7 @@ def test_short_and_long_share_a_run_with_a_bad_file(small_model, tmp_path):
     model = listener(small_model)
     results = list(model.transcribe_many(audios, "en", batch_size=5))
     assert [None if isinstance(result, Exception) else words_of(result) for result in results] == texts
-    assert max(map(len, model.engine.batches)) == 2
+    assert list(map(len, model.engine.batches)) == [2, 3, 1]  # the short clips are decoded with no timestamps
 
 
 def test_memory_does_not_grow_with_the_recording(small_model, tmp_path):

@@ -18,8 +18,16 @@ def test_a_prompt_is_given_as_transformers_gives_it():
     found = model.transcribe(audio, "en", prompt=prompt)
     assert found.tokens == tuple(expected.tolist()) != model.transcribe(audio, "en").tokens
     assert max(model.checkpoint.vocabulary.prompt("<|endoftext|> <|0.00|>", 99)[1:]) < model.checkpoint.vocabulary.end
-    with pytest.raises(whisperq.InputError, match="at most 223 fit"):
-        model.transcribe(audio, prompt="word " * 224)
+
+
+def test_only_the_end_of_a_long_prompt_is_used(caplog):
+    model, [audio] = whisperq.load(TINY, fold=16), demo_audio(1)
+    vocabulary, end = model.checkpoint.vocabulary, "Ada" + " word" * 222
+    assert vocabulary.prompt(f"lost words {end}", 224) == (vocabulary.previous, *vocabulary.encode(f" {end}"))
+    kept = model.transcribe(audio, "en", prompt=end, max_tokens=5)
+    assert not caplog.messages
+    assert model.transcribe(audio, "en", prompt=f"lost words {end}", max_tokens=5).tokens == kept.tokens
+    assert "a prompt of 223 tokens" in caplog.text
 
 
 @needs_speech

@@ -9,6 +9,7 @@ from whisperq.techniques.beam import Beam
 from whisperq.techniques.draft import Draft
 from whisperq.techniques.fold import Fold
 from whisperq.techniques.merge import Merge
+from whisperq.techniques.vad import Vad
 
 # In the order in which they are applied, named in a row, and credited with a gain
 TECHNIQUES: tuple[type[ReportedTechnique], ...] = (
@@ -16,6 +17,7 @@ TECHNIQUES: tuple[type[ReportedTechnique], ...] = (
     Merge,
     Draft,
     Beam,
+    Vad,
 )
 Techniques = Annotated[tuple[Technique, ...], TECHNIQUES]  # as a job's parameter, it stands for all their options
 

@@ -192,7 +192,9 @@ def _read_tokenizer(folder: Path) -> Tokenizer:
         )
     try:
         if (folder / "tokenizer.json").is_file():
-            return Tokenizer.from_file(str(folder / "tokenizer.json"))
+            tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+            # From tokenizers 1.0, which an export's requirements allow, only a compiled one encodes and decodes.
+            return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
         from transformers import WhisperTokenizer
 
         return WhisperTokenizer.from_pretrained(folder).backend_tokenizer

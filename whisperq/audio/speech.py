@@ -11,6 +11,7 @@ from whisperq.audio.waveform import FRAME, SAMPLE_RATE, Floats
 from whisperq.audio.windows import AudioBuffer
 
 _BEGINS, _GOES_ON = 0.5, 0.35  # probabilities, as Silero recommends
+_SURE = 0.98  # even in noise as loud as itself, a sentence reaches this somewhere
 _BREAK = 5 * STEP  # a shorter dip does not end the speech
 _SHORTEST = 6 * STEP  # about 0.2 s; less is a click or a knock
 _BESIDE = SAMPLE_RATE * 4 // 10  # left unmuted on each side of speech
@@ -24,6 +25,7 @@ class Speech:
         self._scorer = Scorer(model)
         self._spans: list[tuple[int, int]] = []  # samples
         self._scored = 0
+        self._sure = bytearray()  # for each step
         self._start, self._end = 0, -_BREAK  # of the latest span, which may be too short to count so far
 
     def alone(self, pieces: Iterable[Floats]) -> Iterator[Floats]:
@@ -43,7 +45,12 @@ class Speech:
             active[max(0, start - origin) // FRAME : (end - origin) // FRAME] = True
         return active
 
+    def is_sure(self, origin: int, samples: int) -> bool:
+        """Whether this part, which `alone` has given, has any moment that is speech beyond doubt."""
+        return any(self._sure[origin // STEP : (origin + samples) // STEP + 1])
+
     def _find(self, probabilities: Floats) -> None:
+        self._sure += (probabilities >= _SURE).tobytes()
         for probability in probabilities.tolist():
             speaking = self._scored - self._end < _BREAK
             if probability >= (_GOES_ON if speaking else _BEGINS):

@@ -74,7 +74,7 @@ def transcribe(
                     continue
             elif result.stop_reason != "eos":
                 log.warning("%s %s. Its text may be incomplete.", result.file, _CUT_SHORT[result.stop_reason])
-            elif not result.windows:
+            elif not (result.text if loaded.detector else result.windows):
                 nothing = "no speech" if loaded.detector else "only silence or steady noise"
                 log.warning("%s holds %s.", result.file, nothing)
             done.append("\n" if isinstance(result, InputError) else _render(result, style))

@@ -19,17 +19,19 @@ from whisperq.decoding.recording import Recording
 from whisperq.decoding.stretch import Hearing, OneWindow, Passage, Request, Stretch
 from whisperq.decoding.transcript import Decoded, Drafting, Options, Segment, Transcript, Window, Word
 
+_GUESSING = -1.0  # mean log probability of a window's tokens, below which Whisper itself distrusts them
+
 
 class Job:
     """`Model.start` makes one. Only `cancel` may be called while another thread is decoding it."""
 
     def __init__(self, recording: Recording, checkpoint: Checkpoint, asked: Request, detector: Silero | None) -> None:
         self.finished = False
-        self.cancelled = False
         self.error: Exception | None = None  # an InputError where the audio is at fault
         self._recording, self._vocabulary, self._asked = recording, checkpoint.vocabulary, asked
         self._language = asked.language
-        self._coming = _stretches(recording, checkpoint, asked, detector)
+        self._speech = Speech(detector) if detector else None
+        self._coming = _stretches(recording, checkpoint, asked, self._speech)
         self._open: deque[Stretch] = deque()  # begun, in order
         self._passages: list[Passage] = []  # of the stretches before those
         self._decoded: list[Decoded] = []  # also those that were not kept
@@ -38,8 +40,12 @@ class Job:
         self._started = time.perf_counter()
 
     def cancel(self) -> None:
-        """From any thread. It gets no more windows."""
-        self.cancelled = True
+        """From any thread. No more of its audio is read or decoded."""
+        self._recording.abandoned = True
+
+    @property
+    def cancelled(self) -> bool:
+        return self._recording.abandoned
 
     def ready(self, room: int) -> list[Stretch]:
         """Up to `room` stretches with a window to decode. It reads what audio that takes, and commits to nothing."""
@@ -52,20 +58,27 @@ class Job:
                 if stretch.attempt:
                     self._open.append(stretch)
                     ready.append(stretch)
-        if not ready:
+        if not ready or self.cancelled:
             self._finish()
         return [] if self.finished else ready[:room]
 
     def window(self, stretch: Stretch) -> tuple[Window, Options]:
         assert stretch.attempt
-        options = replace(self._asked.options, timestamps=stretch.attempt.timestamps)
+        scores = self._asked.options.scores or self._is_doubtful(stretch)
+        options = replace(self._asked.options, timestamps=stretch.attempt.timestamps, scores=scores)
         return replace(stretch.attempt.window, language=self._language), options
+
+    def _is_doubtful(self, stretch: Stretch) -> bool:
+        assert stretch.attempt
+        return bool(self._speech and not self._speech.is_sure(stretch.attempt.start, len(stretch.attempt.window.audio)))
 
     def add(self, stretch: Stretch, decoded: Decoded) -> None:
         if self.finished:
             return
         self._decoded.append(decoded)
         self._timed_out |= decoded.stop_reason == "timeout"
+        if decoded.logprobs and fmean(decoded.logprobs) < _GUESSING and self._is_doubtful(stretch):
+            decoded = Decoded((), decoded.language, "eos")  # neither model makes out words, as in a crowd's murmur
         with self._on_its_own():
             # Music and knocks come back with no words, and with any language.
             if self._language is None and any(map(str.isalpha, self._vocabulary.decode(decoded.tokens))):
@@ -154,9 +167,9 @@ class Job:
 
 
 def _stretches(
-    recording: Recording, checkpoint: Checkpoint, asked: Request, detector: Silero | None
+    recording: Recording, checkpoint: Checkpoint, asked: Request, speech: Speech | None
 ) -> Iterator[Stretch]:
-    if speech := detector and Speech(detector):
+    if speech:
         buffer, hearing = AudioBuffer(speech.alone(recording)), Hearing(speech.activity, speech_only=True)
     else:
         buffer, hearing = AudioBuffer(recording), Hearing(lambda _, audio: voice_activity(audio), speech_only=False)

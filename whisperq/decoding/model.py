@@ -160,7 +160,7 @@ class Model:
         batched: bool = False,
         most_seconds: float | None = None,
     ) -> Job:
-        """A job for a `Scheduler`. The options are checked, and no audio is read yet.
+        """A job for `advance`. The options are checked, and no audio is read yet.
 
         `scores` fills each segment's `avg_logprob` and `no_speech`. With `batched`, a long recording offers several
         windows at once, and none of them is shown the text before it. A file of more than `most_seconds` fails.
@@ -169,6 +169,15 @@ class Model:
         recording = Recording(audio, options, levelled=asked.bare_clips, most_seconds=most_seconds)
         return Job(recording, self.checkpoint, asked, self.detector)
 
+    def advance(self, jobs: Sequence[Job], batch_size: int, watch: Stopwatch | None = None) -> None:
+        """Decodes up to `batch_size` windows of the first jobs. An error in reading one becomes its `error`.
+
+        An error of the engine is raised, and leaves the jobs as they were.
+        """
+        for batch in (batches := batching.next_batches(jobs, batch_size)):
+            batching.decode(self.engine, batch, watch or Stopwatch())
+        batching.settle(batches)
+
     def _run(
         self, audios: Sequence[Audio], asked: Sequence[DecodingOptions], batch_size: int | None
     ) -> list[Transcript | InputError]:
@@ -176,9 +185,7 @@ class Model:
         batched = (batch_size or 1) > 1
         waiting = jobs = [self.start(*pair, batched=batched) for pair in zip(audios, asked, strict=True)]
         while waiting:
-            for batch in (batches := batching.next_batches(waiting, batch_size or len(jobs))):
-                batching.decode(self.engine, batch, watch)
-            batching.settle(batches)
+            self.advance(waiting, batch_size or len(jobs), watch)
             for job in waiting:
                 if job.error and not isinstance(job.error, InputError):
                     raise job.error

@@ -48,6 +48,7 @@ class Recording:
         self.file = os.fspath(name) if isinstance(name, str | os.PathLike) else None
         self._lead = 0.0  # seconds before a file's audio starts, which the model is spared
         self._samples = 0
+        self.abandoned = False  # no more of it is read
 
     @property
     def seconds(self) -> float:
@@ -60,6 +61,8 @@ class Recording:
 
     def __iter__(self) -> Iterator[Floats]:
         for piece in self._pieces():
+            if self.abandoned:
+                return
             self._samples += len(piece)
             yield piece
 

@@ -79,7 +79,7 @@ class Word:
     start: float  # seconds
     end: float
     word: str  # with its punctuation, and the space before it where the script has one
-    probability: float  # the mean of its tokens'
+    probability: float | None  # the mean of its tokens', if the runtime gives them
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,9 @@ class Transcript:
         return len(self.tokens)
 
     def to_json(self) -> dict[str, Any]:
-        words = [vars(word) | {"probability": round(word.probability, 4)} for word in self.words or ()]
+        words = [
+            vars(each) | {"probability": each.probability and round(each.probability, 4)} for each in self.words or ()
+        ]
         return {
             "file": self.file,
             "text": self.text,

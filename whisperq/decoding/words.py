@@ -34,7 +34,7 @@ class Timed:
     start: int  # samples into the recording
     end: int
     text: str
-    probability: float
+    probability: float | None
 
 
 @dataclass
@@ -104,7 +104,8 @@ def time_words(
     for word in split_words(vocabulary, decoded.tokens[own]):
         places = word.spoken or word.marks
         start, end = (origin + round(time * SAMPLE_RATE) for time in (times[places[0]][0], times[places[-1]][1]))
-        words.append(Timed(start, end, word.text, fmean(math.exp(logprobs[place]) for place in places)))
+        probability = fmean(math.exp(logprobs[place]) for place in places) if logprobs else None
+        words.append(Timed(start, end, word.text, probability))
     if not words:
         return []
     lengths = [word.end - word.start for word in words if word.end > word.start]
@@ -125,13 +126,13 @@ def time_words(
 
 
 def _on_the_sound(word: Timed, origin: int, active: NDArray[np.bool_]) -> Timed:
-    """Without any long quiet, and what comes before that."""
+    """Without the quiet that it begins with, any long quiet, and what comes before that."""
     first, last = (word.start - origin) // FRAME, (word.end - origin) // FRAME
-    if last - first <= _GAP or not len(sounding := np.flatnonzero(active[first:last]) + first):
+    if last - first <= _SYLLABLE or not len(sounding := np.flatnonzero(active[first:last]) + first):
         return word
     runs = np.split(sounding, np.flatnonzero(np.diff(sounding) > _GAP) + 1)
     run = next((run for run in reversed(runs) if len(run) >= _SYLLABLE), max(runs, key=len))
-    start = origin + int(run[0]) * FRAME if run[0] - first > _GAP else word.start
+    start = origin + int(run[0]) * FRAME if run[0] - first > _SYLLABLE else word.start
     end = origin + int(run[-1] + 1) * FRAME if last - run[-1] > _GAP else word.end
     return replace(word, start=start, end=end)
 

@@ -18,7 +18,7 @@ class Vad(ReportedTechnique):
     on_top = True
     needs_steps = False
 
-    vad: bool | None = option(None, "", "Find the speech with Silero's model, and skip ring tones, noise and music.")
+    vad: bool | None = option(None, "", "Find the speech with Silero's model, and skip ring tones, knocks and noise.")
 
     @property
     def setting(self) -> bool | None:

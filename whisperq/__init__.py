@@ -4,7 +4,7 @@ from whisperq.errors import InputError, WhisperqError  # noqa: F401
 from whisperq.system.version import VERSION
 
 __version__ = VERSION
-__all__ = "compare evaluate explain export inspect load profile publish quantize report transcribe".split()
+__all__ = "compare evaluate explain export inspect load profile publish quantize report serve transcribe".split()
 __all__ += "ErrorRate Explanation Export InputError Inspection Model Profile Published Quantized Rendered".split()
 __all__ += "Report Search Segment Transcript WhisperqError".split()
 
@@ -30,6 +30,8 @@ def __getattr__(name: str) -> object:
             from whisperq.commands import quantize as home
         case "report" | "Rendered":
             from whisperq.commands import report as home
+        case "serve":
+            from whisperq.commands import serve as home
         case "load" | "transcribe" | "Model" | "Transcript":
             from whisperq.commands import transcribe as home
         case "Segment":

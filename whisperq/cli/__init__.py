@@ -11,12 +11,12 @@ from typing import Annotated
 import typer
 
 import whisperq
-from whisperq.cli import diagnose, jobs, share, transcribe
+from whisperq.cli import diagnose, jobs, serve, share, transcribe
 from whisperq.errors import WhisperqError, first_line
 from whisperq.system.progress import log
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (jobs.compare, jobs.quantize, jobs.evaluate, transcribe.transcribe, share.export):
+for command in (jobs.compare, jobs.quantize, jobs.evaluate, transcribe.transcribe, serve.serve, share.export):
     app.command()(command)
 for command in (diagnose.inspect, diagnose.explain, diagnose.profile, share.report, share.publish):
     app.command()(command)

@@ -18,7 +18,7 @@ class Requests:
     def __init__(self, checkpoint: Checkpoint, bare_clips: bool, refusals: Mapping[str, str]) -> None:
         self.stored = Settings()  # the defaults
         self._checkpoint, self._vocabulary = checkpoint, checkpoint.vocabulary
-        self._bare_clips, self._refusals = bare_clips, refusals
+        self._bare_clips, self.refusals = bare_clips, refusals
         self._said: set[str] = set()
 
     def of(self, asked: DecodingOptions, scores: bool, batched: bool) -> Request:
@@ -28,8 +28,8 @@ class Requests:
             "words": asked.word_timestamps,
             "temperature": asked.temperature,
         }
-        if lacked := next((ability for ability in self._refusals if wanted[ability]), None):
-            raise InputError(self._refusals[lacked])
+        if lacked := next((ability for ability in self.refusals if wanted[ability]), None):
+            raise InputError(self.refusals[lacked])
         language, among = self._language(asked)
         options = Options(
             asked.timestamps,
@@ -41,7 +41,7 @@ class Requests:
             words=asked.word_timestamps,
             scores=scores,
         )
-        timed = "timestamps" not in self._refusals
+        timed = "timestamps" not in self.refusals
         return Request(options, language, self._prompt(asked), self._bare_clips, batched, timed)
 
     def _task(self, asked: DecodingOptions) -> str:

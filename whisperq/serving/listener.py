@@ -1,0 +1,81 @@
+"""The socket, and the server's life: HTTP on a thread of its own, the model on the caller's, and how both end."""
+
+import signal
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from ipaddress import ip_address
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from whisperq.errors import InputError, WhisperqError, first_line
+from whisperq.serving.batcher import Batcher
+from whisperq.system.progress import log
+
+_KEEP_ALIVE_S = 75  # above that of clients and load balancers, or they would send on a connection that is closing
+_LAST_WORDS_S = 2  # to tell the clients, when the model has stopped
+
+
+@contextmanager
+def bound(host: str, port: int) -> Iterator[socket.socket]:
+    """It refuses connections until `run`. So a port that is taken shows before a model is loaded."""
+    with ExitStack() as stack:
+        with _explained(host, port):
+            family, kind, protocol, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+            # asyncio turns off Nagle's delay only for a socket that names its protocol.
+            own = stack.enter_context(socket.socket(family, kind, protocol))
+            own.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            own.bind(address)
+        yield own
+
+
+@contextmanager
+def _explained(host: str, port: int) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or first_line(error)
+        raise InputError(f"Cannot listen on {host}, port {port} ({cause}). Pass another --host or --port.") from error
+
+
+def is_loopback(own: socket.socket) -> bool:
+    return ip_address(own.getsockname()[0]).is_loopback
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if count := len(self.server_state.tasks):
+            log.info("Finishing %d accepted request(s), and taking no more.", count)
+        await super().shutdown(sockets)
+
+
+def run(app: ASGIApp, batcher: Batcher, own: socket.socket, name: str) -> None:
+    """Returns once SIGTERM or Ctrl-C has come, and every accepted request is answered."""
+    config = uvicorn.Config(
+        app, lifespan="off", ws="none", timeout_keep_alive=_KEEP_ALIVE_S, log_config=None, access_log=False
+    )
+    server = _Server(config)
+
+    def stop(number: int, _: object) -> None:
+        if server.should_exit and number == signal.SIGINT:  # a wrapper may well pass on a second SIGTERM
+            raise KeyboardInterrupt
+        server.should_exit = True
+
+    host, port = own.getsockname()[:2]
+    with _explained(host, port):
+        own.listen(server.config.backlog)
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                stack.callback(signal.signal, number, signal.signal(number, stop))
+        (http := threading.Thread(target=server.run, args=[[own]], daemon=True)).start()
+        log.info("Serving %s at http://%s:%d/v1", name, f"[{host}]" if ":" in host else host, port)
+        try:
+            batcher.run(http.is_alive)
+            if not server.should_exit:
+                raise WhisperqError("The HTTP server stopped by itself. The lines above have the cause.")
+        finally:
+            server.should_exit = True
+            http.join(_LAST_WORDS_S)

@@ -1,0 +1,75 @@
+"""One request's work, on a thread of its own, so that reading its audio holds up no other request."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from whisperq.audio.decode import Reading, TooLong
+from whisperq.audio.source import Contents
+from whisperq.audio.waveform import WINDOW_SAMPLES, Floats
+from whisperq.decoding import Model, Stopwatch, Transcript, batching
+from whisperq.decoding.job import Job
+from whisperq.errors import InputError
+from whisperq.serving.batcher import Batcher
+from whisperq.serving.order import Order
+from whisperq.serving.refusal import Refusal, client_left
+
+
+class Work:
+    def __init__(self, order: Order, model: Model, batcher: Batcher, most_seconds: float) -> None:
+        self._order, self._model, self._batcher, self._most_seconds = order, model, batcher, most_seconds
+        self._job: Job | None = None
+        self.cancelled = False
+
+    def cancel(self) -> None:
+        """From any thread."""
+        self.cancelled = True
+        if self._job:
+            self._job.cancel()
+            self._batcher.drop_abandoned()
+
+    def texts(self) -> Iterator[str]:
+        """Does the work. For a stream it yields nothing but "" until the upload is found good, then each segment."""
+        order, told = self._order, 0
+        with order.file, self._batcher.caller():
+            try:
+                job = self._job = self._start()
+            except TooLong as error:
+                raise Refusal(413, "audio_too_long", str(error), "file") from None
+            except InputError as error:
+                raise Refusal(400, "invalid_audio", str(error), "file") from None
+            if order.stream:
+                yield ""
+            while not (job.finished or self.cancelled):
+                for batch in (batches := batching.next_batches([job], self._batcher.share)):
+                    batching.decode(self._batcher, batch, Stopwatch())
+                batching.settle(batches)
+                for segment in job.segments(told) if order.stream else ():
+                    yield (job.separator if told else "") + segment.text
+                    told += 1
+
+    def transcript(self) -> Transcript:
+        """Once `texts` has ended."""
+        assert self._job
+        if self.cancelled:
+            raise client_left()
+        if self._job.error:
+            raise self._job.error
+        if (result := self._job.transcript()).stop_reason == "timeout":
+            limit = f"{self._order.decoding.timeout:g} s"
+            raise Refusal(504, "timeout", f"The request took over the server's limit of {limit}. Send a shorter one.")
+        return result
+
+    def _start(self) -> Job:
+        """All of the audio is read first, so that a fault at its end costs no decoding. Only a clip's is kept."""
+        order, source = self._order, Contents(self._order.file, "The upload")
+        channel, track = order.decoding.channel, order.decoding.track
+        reading = Reading(source, channel=channel, track=track, most_seconds=self._most_seconds)
+        pieces, samples = list[Floats](), 0
+        for piece in reading:
+            if self.cancelled:
+                raise client_left()
+            samples += len(piece)
+            pieces = [*pieces, piece] if samples <= WINDOW_SAMPLES else []
+        audio = np.concatenate(pieces) if pieces and not (reading.start or channel or track) else source
+        return self._model.start(audio, order.decoding, scores=order.scores, batched=order.batched)

@@ -1,13 +1,14 @@
 """One request's work, on a thread of its own, so that reading its audio holds up no other request."""
 
 from collections.abc import Iterator
+from copy import copy
 
 import numpy as np
 
 from whisperq.audio.decode import Reading, TooLong
 from whisperq.audio.source import Contents
 from whisperq.audio.waveform import WINDOW_SAMPLES, Floats
-from whisperq.decoding import Model, Stopwatch, Transcript, batching
+from whisperq.decoding import Model, Transcript
 from whisperq.decoding.job import Job
 from whisperq.errors import InputError
 from whisperq.serving.batcher import Batcher
@@ -17,7 +18,8 @@ from whisperq.serving.refusal import Refusal, client_left
 
 class Work:
     def __init__(self, order: Order, model: Model, batcher: Batcher, most_seconds: float) -> None:
-        self._order, self._model, self._batcher, self._most_seconds = order, model, batcher, most_seconds
+        self._order, self._model, self._batcher, self._most_seconds = order, copy(model), batcher, most_seconds
+        self._model.engine = batcher
         self._job: Job | None = None
         self.cancelled = False
 
@@ -41,9 +43,7 @@ class Work:
             if order.stream:
                 yield ""
             while not (job.finished or self.cancelled):
-                for batch in (batches := batching.next_batches([job], self._batcher.share)):
-                    batching.decode(self._batcher, batch, Stopwatch())
-                batching.settle(batches)
+                self._model.advance([job], self._batcher.share)
                 for segment in job.segments(told) if order.stream else ():
                     yield (job.separator if told else "") + segment.text
                     told += 1

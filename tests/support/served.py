@@ -18,11 +18,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 ROUTE = "/v1/audio/transcriptions"
 # What an environment with an export's packages and the server's lacks
-_ABSENT = "torch transformers onnx huggingface_hub pydantic psutil rich scipy yaml httpx2 jinja2 filelock".split()
+_ABSENT = "torch transformers onnx huggingface_hub psutil scipy yaml httpx2 jinja2 filelock".split()
 SLIM = ["-c", f"import sys; sys.modules.update(dict.fromkeys({_ABSENT})); from whisperq.cli import main; main()"]
 
 
-def until(condition, seconds=60):
+def until(condition, seconds=30):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"

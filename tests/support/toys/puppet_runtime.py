@@ -22,7 +22,7 @@ class PuppetEngine(EchoEngine):
             raise RuntimeError("out of memory in /srv/secret")
         while WAITS in lengths and Path(os.environ[GATE]).exists() and not is_cancelled(options):
             time.sleep(0.005)
-        time.sleep(0.02 * (max(lengths) > 15))
+        time.sleep(0.1 * (max(lengths) > 15))
         return super().decode(windows, options, watch)
 
 

@@ -22,8 +22,10 @@ def test_the_main_job_runs_from_a_wheel(small_model, tmp_path, compiler, monkeyp
     # By way of the source archive, as a release is built.
     subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, ROOT], check=True, capture_output=True)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    assert (tmp_path / "site/whisperq/audio/silero/LICENSE").is_file()
     script = (
         "import sys, whisperq; assert whisperq.__file__.startswith(sys.argv[2])\n"
+        "from whisperq.audio.silero import Silero; Silero()\n"
         "report = whisperq.compare(sys.argv[1], data='demo', calibration='demo', samples=1, limit=1, fold=0, "
         "recipes=['w4a16'], out='out')\n"
         "row = report.variants[1]; print(row.scheme, 'were not built' in row.deviations[-1])"

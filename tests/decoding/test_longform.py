@@ -7,73 +7,13 @@ import pytest
 from helpers import TINY, demo_audio, demo_rows, slow, with_pauses, write_call, write_wav
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from listener import Listener, listener, spoken, words_of
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
-from whisperq.decoding.engine import Engine
 from whisperq.decoding.model import Model
-from whisperq.decoding.rules import loops
 from whisperq.decoding.transcript import Decoded
 from whisperq.scoring.error_counts import count_errors
-
-WORD = 4800  # samples
-CUT = 30  # the token for part of a word
-
-
-def spoken(words, gaps, hiss=0.0):
-    """A word is a tone whose height names it."""
-    tone = np.resize(np.float32([1, 1, 1, 1, -1, -1, -1, -1]), WORD)
-    parts = [part for word, gap in zip(words, gaps, strict=True) for part in (tone * word / 256, np.zeros(gap))]
-    audio = np.concatenate(parts).astype(np.float32)
-    return np.where(audio, audio, np.random.default_rng(0).uniform(-hiss, hiss, len(audio))).astype(np.float32)
-
-
-class Listener(Engine):
-    """Hears `spoken` perfectly, with one of Whisper's habits."""
-
-    def __init__(self, vocabulary, habit):
-        self.vocabulary, self.habit, self.batches = vocabulary, habit, []
-
-    def peak_memory_bytes(self):
-        return None
-
-    def decode(self, windows, options, watch):
-        self.batches.append([(len(window.audio), window.language) for window in windows])
-        return [self.listen(window.audio, options.timestamps) for window in windows]
-
-    def listen(self, audio, timestamps):
-        assert len(audio) <= 480_000
-        level = np.where(np.abs(audio) > 0.15, np.rint(np.abs(audio) * 256), 0)
-        edges = np.flatnonzero(np.diff(level, prepend=0, append=0))
-        words = [(start, end) for start, end in zip(edges, edges[1:], strict=False) if level[start]]  # noqa: RUF007
-        tokens = [int(level[start]) if end - start == WORD else CUT for start, end in words]
-        if self.habit == "loops" and len(audio) > 320_000:
-            tokens = [50] * 40
-        if looped := next((count for count in range(len(tokens) + 1) if loops(tokens[:count])), None):
-            return Decoded(tuple(tokens[:looped]), "en", "repetition_guard")
-        zero = self.vocabulary.no_timestamps + 1
-        if not timestamps or self.habit == "forgot timestamps":
-            return Decoded((*[zero] * timestamps, *tokens), "de", "eos")
-        written = []
-        for first in range(0, len(words), 5):
-            span = words[first : first + 5]
-            if self.habit == "stops early" and first == 15 and len(words) > 20:
-                break
-            if self.habit == "leaves the last" and first and span[-1][1] > 400_000:
-                written.append(written[-1])
-                break
-            written += [zero + span[0][0] // 320, *tokens[first : first + 5], zero - (-span[-1][1] // 320)]
-        return Decoded(tuple(written), "de", "eos")
-
-
-def listener(folder, habit="none"):
-    checkpoint = open_checkpoint(folder)
-    refusals = {"timestamps": "It has no timestamp rules."} if habit == "no rules" else {}
-    return Model(Listener(checkpoint.vocabulary, habit), checkpoint, refusals=refusals)
-
-
-def words_of(result):
-    return [token for token in result.tokens if token < 256]
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
@@ -83,12 +23,13 @@ def words_of(result):
     pauses=st.sampled_from([(3200,), (3200, 3200, 9000), (3200,) * 30 + (40_000, 120_000, 700_000)]),
     habit=st.sampled_from(["none", "stops early", "leaves the last", "forgot timestamps", "loops"]),
     hiss=st.sampled_from([0, 0.02]),
+    batch_size=st.sampled_from([1, 1, 3]),
 )
-def test_every_word_is_written_once(small_model, seed, count, pauses, habit, hiss):
+def test_every_word_is_written_once(small_model, seed, count, pauses, habit, hiss, batch_size):
     rng = np.random.default_rng(seed)
     words = rng.integers(64, 90, count).tolist()
     audio = spoken(words, rng.choice(pauses, count), hiss)
-    result = listener(small_model, habit).transcribe(audio, "en")
+    result = listener(small_model, habit).transcribe(audio, "en", batch_size=batch_size)
     assert (words_of(result), result.stop_reason) == (words, "eos")
     times = [0, *(time for part in result.segments for time in (part.start, part.end)), len(audio) / 16_000 + 0.01]
     assert times == sorted(times)
@@ -140,17 +81,25 @@ def test_short_and_long_share_a_run_with_a_bad_file(small_model, tmp_path):
     assert list(map(len, model.engine.batches)) == [2, 3, 1]  # the short clips are decoded with no timestamps
 
 
-def test_memory_does_not_grow_with_the_recording(small_model, tmp_path):
+def test_one_recording_fills_a_batch_once_its_language_is_known(small_model):
+    model, words = listener(small_model), [*range(64, 90)] * 9
+    result = model.transcribe(spoken(words, [6000] * len(words)), batch_size=4)
+    assert words_of(result) == words
+    assert [[language for _, language in batch] for batch in model.engine.batches] == [[None], ["de"] * 4, ["de"]]
+
+
+@pytest.mark.parametrize("batch_size", [1, slow(4)])
+def test_memory_does_not_grow_with_the_recording(small_model, tmp_path, batch_size):
     def peak(minutes):
         path = write_wav(tmp_path / "long.wav", np.tile(spoken(range(64, 94), [27_200] * 30), minutes))
         tracemalloc.start()
-        model.transcribe(path, "en")
+        model.transcribe(path, "en", batch_size=batch_size)
         found = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return found
 
     model = listener(small_model)
-    assert peak(20) < 1.2 * peak(2)
+    assert peak(20) < 1.2 * peak(2 * batch_size)
 
 
 def noises(seconds):

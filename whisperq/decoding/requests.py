@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from logging import INFO, WARNING
 
 from whisperq.checkpoint import Checkpoint
 from whisperq.checkpoint.record import Settings
@@ -54,9 +55,11 @@ class Requests:
     def _language(self, asked: DecodingOptions) -> tuple[str | None, tuple[str, ...]]:
         """(the language, ()), or (None, those that detection is limited to)"""
         vocabulary, name = self._vocabulary, asked.language
-        if not name and not asked.languages:
-            name = self.stored.language
-        names = (self.stored.languages or ()) if asked.languages is None and not asked.language else asked.languages
+        names = asked.languages
+        if not (name or names) and (name := self.stored.language):
+            self._say_once(f"runs with its stored --language {name}. To detect it, pass --language auto", INFO)
+        elif not name and names is None and (names := self.stored.languages):
+            self._say_once(f"runs with its stored --languages {','.join(names)}", INFO)
         among = vocabulary.languages_among(names or ())
         if name and name.strip().lower() != AUTO:
             language = vocabulary.language(name)
@@ -72,13 +75,14 @@ class Requests:
         return None, among
 
     def _prompt(self, asked: DecodingOptions) -> tuple[int, ...]:
-        text = self.stored.prompt if asked.prompt is None else asked.prompt
+        if (text := asked.prompt) is None and (text := self.stored.prompt):
+            self._say_once("runs with its stored prompt. For none, pass --prompt ''", INFO)
         most = self._checkpoint.shape.text_positions // 2
         if len(self._vocabulary.prompt(text, most + 1)) > most:
             self._say_once(f"takes a prompt of {most - 1} tokens, so only the end of a longer one is used")
         return self._vocabulary.prompt(text, most)
 
-    def _say_once(self, setting: str) -> None:
+    def _say_once(self, setting: str, level: int = WARNING) -> None:
         if setting not in self._said:
             self._said.add(setting)
-            log.warning("%s %s.", self._checkpoint.name, setting)
+            log.log(level, "%s %s.", self._checkpoint.name, setting)

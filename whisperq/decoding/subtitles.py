@@ -1,6 +1,7 @@
 """Segments as SubRip and WebVTT."""
 
 import html
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
@@ -11,8 +12,8 @@ _SHORTEST_MS = 10  # parsers drop or refuse a cue that takes no time
 _COLUMNS = 42  # in each of a cue's two lines, as broadcasters have it
 _LONGEST = 7  # seconds
 _PAUSE = 1.5  # seconds, through which no text stays on the screen
-# What a break after this mark is worth, in columns by which it may leave the two sides unequal
-_BREAKS = dict.fromkeys(".!?。！？।؟", 48) | dict.fromkeys(",;:，、；：،", 24)
+_SENTENCE_ENDS, _CLAUSE_ENDS = tuple(".!?。！？।؟"), tuple(",;:，、；：،")
+_ABBREVIATION = re.compile(r"\s*[A-Z][b-df-hj-np-tv-xz]{0,3}\.")  # an initial, or a title such as Mrs.
 
 
 def to_srt(segments: Sequence[Cue]) -> str:
@@ -58,7 +59,10 @@ def _cut(words: _Words) -> Iterator[Cue]:
         return words[at][0] - words[at - 1][1]
 
     def awkwardness(at: int) -> float:
-        return abs(widths[-1] - 2 * widths[at]) - _BREAKS.get(words[at - 1][2][-1], 0) - 40 * pause(at)
+        """In columns: how unequal the two sides are, less what a break at this mark and this pause is worth."""
+        before = words[at - 1][2]
+        mark = 48 if ends_a_sentence(before) else 24 * before.endswith(_CLAUSE_ENDS)
+        return abs(widths[-1] - 2 * widths[at]) - mark - 40 * pause(at)
 
     def line(part: _Words) -> str:
         return "".join(text for _, _, text in part).strip()
@@ -76,6 +80,10 @@ def _cut(words: _Words) -> Iterator[Cue]:
     at = min(pauses or places, key=awkwardness)
     yield from _cut(words[:at])
     yield from _cut(words[at:])
+
+
+def ends_a_sentence(word: str) -> bool:
+    return word.endswith(_SENTENCE_ENDS) and not _ABBREVIATION.fullmatch(word)
 
 
 def _width(text: str) -> int:

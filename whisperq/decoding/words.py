@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from whisperq.audio.waveform import FRAME, SAMPLE_RATE
 from whisperq.checkpoint import Vocabulary
+from whisperq.decoding.subtitles import ends_a_sentence
 from whisperq.decoding.transcript import Decoded
 
 # Thai, Lao, Tibetan, Burmese, Khmer, kana and Han. The script decides, since a text may mix them with spaced ones.
@@ -22,7 +23,6 @@ _UNSPACED = re.compile(
     "[\u0e00-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uff9f\U00020000-\U0003ffff]"
 )
 _SPOKEN_MARKS = "&%#@*/"  # punctuation to Unicode, and words to a listener
-SENTENCE_ENDS = tuple(".!?。！？।؟")
 _LONGEST_USUAL = SAMPLE_RATE * 7 // 10
 _SLACK = SAMPLE_RATE // 2  # by which a word may lie outside the timestamps that the model wrote
 _GAP = 25  # frames of quiet, which no word holds
@@ -112,7 +112,7 @@ def time_words(
     longest = 2 * int(min(_LONGEST_USUAL, median(lengths or [0])))
     aligned, words = words, [_on_the_sound(word, origin, active) for word in words]
     for at, word in enumerate(words):
-        if at == 0 or words[at - 1].text.endswith(SENTENCE_ENDS):  # as in Whisper: it has taken up the pause before it
+        if at == 0 or ends_a_sentence(words[at - 1].text):  # as in Whisper: it has taken up the pause before it
             words[at] = replace(word, start=max(word.start, word.end - longest))
     first = words[0]
     if words[1:] and first.text[-1].isalnum() and words[1].start - aligned[1].start > 2 * _SLACK:

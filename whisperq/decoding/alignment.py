@@ -39,7 +39,7 @@ class Alignment:
     """Of one window's text with its audio."""
 
     def __init__(self, vocabulary: Vocabulary, shape: Shape, decoded: Decoded, samples: int, task: str) -> None:
-        self._spoken = [token < vocabulary.end or _is_added(vocabulary, token) for token in decoded.tokens]
+        self._spoken = [vocabulary.is_text(token) for token in decoded.tokens]
         self._seconds = samples / SAMPLE_RATE
         self.text = [token for token, spoken in zip(decoded.tokens, self._spoken, strict=True) if spoken]
         self.prefix = vocabulary.prefix(decoded.language, task=task)
@@ -64,10 +64,6 @@ class Alignment:
         edges = [min(round(onset * FRAME_SECONDS, 2), self._seconds) for onset in onsets]
         before = np.cumsum([0, *self._spoken]).tolist()
         return tuple((edges[before[at]], edges[before[at + 1]]) for at in range(len(self._spoken)))
-
-
-def _is_added(vocabulary: Vocabulary, token: int) -> bool:
-    return token > vocabulary.no_timestamps and not vocabulary.is_timestamp(token)
 
 
 def _standardized(scores: Floats) -> Floats:

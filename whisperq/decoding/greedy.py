@@ -13,7 +13,7 @@ from whisperq.decoding.engine import Batch, Engine, Steps
 from whisperq.decoding.features import log_mel
 from whisperq.decoding.folding import Layout, Thinning
 from whisperq.decoding.hypothesis import Hypothesis
-from whisperq.decoding.rules import Rules, is_cancelled, language_tokens, no_speech_probability
+from whisperq.decoding.rules import Rules, is_cancelled, likeliest_language, no_speech_probability
 from whisperq.decoding.transcript import RUNAWAYS, Decoded, Options, Stopwatch, Window
 
 
@@ -111,9 +111,7 @@ class GreedyEngine(Engine):
             batch.rewind(0)
         texts = []
         for row, window in enumerate(windows):
-            if not (language := window.language):
-                tokens, codes = zip(*language_tokens(vocabulary, options).items(), strict=True)
-                language = codes[logits[row, tokens].argmax()]
+            language = window.language or likeliest_language(vocabulary, options, logits[row])
             no_speech = no_speech_probability(vocabulary, logits[row]) if options.scores else None
             texts.append(Hypothesis.of(window, language, no_speech, rules, options))
         return rules, texts

@@ -32,6 +32,7 @@ class Rules:
         self._suppress_first = np.array(vocabulary.suppress_first, np.int64)
         room = text_positions - len(self.prefix(window, next(iter(vocabulary.languages), "en")))
         self.max_tokens = min(options.max_tokens or room, room)
+        self.temperature = max(options.temperature, _COLDEST)  # for sampling
 
     def prefix(self, window: Window, language: str) -> list[int]:
         options = self._options
@@ -45,7 +46,7 @@ class Rules:
     def draw(self, logits: Floats, tokens: Sequence[int], seed: int) -> int:
         """As `pick`, at the temperature. The chance is fixed by the seed and the place, whatever was drawn before."""
         self.mask(logits, tokens)
-        sums = np.exp((logits - logits.max()) / max(self._options.temperature, _COLDEST)).cumsum(dtype=np.float64)
+        sums = np.exp((logits - logits.max()) / self.temperature).cumsum(dtype=np.float64)
         chance = 1 - np.random.default_rng([seed, len(tokens)]).random()  # above 0, so no masked token is drawn
         return int(sums.searchsorted(chance * sums[-1]))
 
@@ -139,6 +140,12 @@ def seed_of(window: Window) -> int:
 def language_tokens(vocabulary: Vocabulary, options: Options) -> dict[int, str]:
     """The languages that may be detected."""
     return {vocabulary.languages[code]: code for code in options.languages or vocabulary.languages}
+
+
+def likeliest_language(vocabulary: Vocabulary, options: Options, logits: Floats) -> str:
+    """From the logits that follow the start token."""
+    tokens, codes = zip(*language_tokens(vocabulary, options).items(), strict=True)
+    return str(codes[logits[list(tokens)].argmax()])
 
 
 def log_total(logits: Floats) -> float:

@@ -150,6 +150,11 @@ class Variant:
         return self.label if self.current else self.label + suffix_of(self.settings)
 
     @property
+    def beams(self) -> int:
+        """For a runtime that searches with a loop of its own"""
+        return int(self.settings.get("beam_size") or 1)
+
+    @property
     def served(self) -> bool:
         return isinstance(self.model, Endpoint)
 

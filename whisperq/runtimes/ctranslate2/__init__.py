@@ -25,7 +25,9 @@ class CTranslate2Runtime(Converter):
     name = extra_module = "ctranslate2"
     packages = ("ctranslate2",)
     weights = "float, or W8A8 in every layer"
+    own_techniques = ("beam_size",)
     timeout = False
+    word_times = sampling = True
     fixed_bytes = 300e6
     weight_pattern = r"model\.bin|vocabulary\.(json|txt)"
 
@@ -44,7 +46,7 @@ class CTranslate2Runtime(Converter):
     def open(self, variant: Variant, borrows: bool = False) -> Engine:
         from whisperq.runtimes.ctranslate2.engine import CTranslate2Engine
 
-        return CTranslate2Engine(self.bundle(variant.checkpoint), variant.checkpoint, variant.threads)
+        return CTranslate2Engine(self.bundle(variant.checkpoint), variant.checkpoint, variant.threads, variant.beams)
 
     def export(self, checkpoint: Checkpoint, folder: Path, options: ExportOptions) -> None:
         from whisperq.runtimes.ctranslate2.spec import write_model

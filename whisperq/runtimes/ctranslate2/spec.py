@@ -1,6 +1,5 @@
 """Filling CTranslate2's model specification with the checkpoint's own integers."""
 
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ from ctranslate2.specs import WhisperSpec
 
 from whisperq.checkpoint import EMBEDDING, Checkpoint
 from whisperq.checkpoint.weights import Linear, Weights, round_rows
+from whisperq.decoding.alignment import alignment_heads
 from whisperq.runtimes.bundles import write_export_record, write_side_files
 from whisperq.system.files import read_json
 
@@ -27,7 +27,7 @@ def write_model(checkpoint: Checkpoint, folder: Path) -> None:
     spec.register_vocabulary(vocabulary.token_names(shape.vocabulary))
     spec.config.suppress_ids, spec.config.suppress_ids_begin = vocabulary.suppress, vocabulary.suppress_first
     spec.config.lang_ids = list(vocabulary.languages.values())
-    spec.config.alignment_heads = _alignment_heads(checkpoint)
+    spec.config.alignment_heads = list(map(list, alignment_heads(vocabulary, shape)))
     spec.validate()
     # Any setting but None would round the integers again, and lose their scales.
     spec.optimize(quantization="float16" if not weights.schemes and filler.fits_float16 else None)
@@ -38,15 +38,6 @@ def write_model(checkpoint: Checkpoint, folder: Path) -> None:
     deviations = ["int8 head, token embedding and convolutions"] * bool(weights.schemes)
     deviations += ["activations rounded to int8 for each token"] * bool(activations - {"token"})
     write_export_record(checkpoint, folder, "ctranslate2", ["model.bin"], deviations=deviations)
-
-
-def _alignment_heads(checkpoint: Checkpoint) -> list[list[int]]:
-    """For word timestamps. A distilled model often keeps its teacher's list, with layers that it no longer has."""
-    layers, heads = checkpoint.shape.decoder_layers, checkpoint.shape.decoder_heads
-    saved = checkpoint.vocabulary.generation_config.get("alignment_heads") or []
-    if saved and all(layer < layers and head < heads for layer, head in saved):
-        return list(saved)
-    return [list(pair) for pair in product(range(layers // 2, layers), range(heads))]
 
 
 class _Filler:

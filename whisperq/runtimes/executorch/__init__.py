@@ -46,6 +46,7 @@ class ExecuTorchRuntime(Converter):
     builders = ("torch", "torchao")
     weights = "float, W8A8 and symmetric W4A16 layers"
     mixes_float = True
+    sampling = True
     model_file = "model.pte"
     weight_pattern = r"[^/]*\.pte"
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from whisperq.checkpoint import Checkpoint, Rounding
 from whisperq.decoding import Engine
+from whisperq.errors import InputError
 from whisperq.options import ExportOptions
 from whisperq.runtimes.base import DOWNLOAD, Usage, hub_arguments
 from whisperq.runtimes.bundles import Converter, write_export_record, write_side_files
@@ -12,6 +13,7 @@ from whisperq.runtimes.variant import Variant
 
 # whisper.cpp works the special tokens out from the vocabulary's size: size -> (end of text, <|notimestamps|>)
 _TOKENS = {51864: (50256, 50362), 51865: (50257, 50363), 51866: (50257, 50364)}
+MOST_BEAMS = 8  # WHISPER_MAX_DECODERS
 _SNIPPET = f"""\
 {DOWNLOAD}
 from pywhispercpp.model import Model
@@ -26,7 +28,9 @@ class GgmlRuntime(Converter):
     extra_module = "pywhispercpp"
     packages = ("pywhispercpp",)
     weights = "float, or symmetric integers in every layer, as from w8a8 and w4a16"
+    own_techniques = ("beam_size",)
     timeout = False
+    sampling = True
     fixed_bytes = 300e6
     model_file = "ggml-model.bin"
     weight_pattern = r"ggml[^/]*\.bin"
@@ -44,13 +48,17 @@ class GgmlRuntime(Converter):
             return "its layers do not have Whisper's proportions"
         return super().obstacle(checkpoint)
 
+    def check(self, variant: Variant) -> None:
+        if variant.beams > MOST_BEAMS:
+            raise InputError(f"The ggml runtime has at most {MOST_BEAMS} beams. Lower --beam-size, or use --runtime onnx.")
+
     def calibrates_head(self, checkpoint: Checkpoint) -> bool:
         return file_type(checkpoint.weights) == "q4_0"
 
     def open(self, variant: Variant, borrows: bool = False) -> Engine:
         from whisperq.runtimes.ggml.engine import GgmlEngine
 
-        return GgmlEngine(self.bundle(variant.checkpoint), variant.checkpoint, variant.threads)
+        return GgmlEngine(self.bundle(variant.checkpoint), variant.checkpoint, variant.threads, variant.beams)
 
     def export(self, checkpoint: Checkpoint, folder: Path, options: ExportOptions) -> None:
         kind, name = file_type(checkpoint.weights), options.model_filename or self.model_file

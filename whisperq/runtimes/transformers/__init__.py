@@ -29,7 +29,8 @@ class TransformersRuntime(Runtime):
     name = "transformers"
     devices = ("cpu", "cuda")
     packages = ("transformers", "torch", "compressed-tensors")
-    own_techniques = ("draft",)
+    own_techniques = ("draft", "beam_size")
+    word_times = sampling = True
 
     def check(self, variant: Variant) -> None:
         for draft in variant.helpers:

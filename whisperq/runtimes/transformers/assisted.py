@@ -56,7 +56,7 @@ class AssistedEngine(TransformersEngine):
         return [replace(result, drafting=drafting)]
 
     def _count(self, _: Any, __: Any, inputs: dict[str, Any]) -> None:
-        if "past_key_values" in inputs:  # and so not the call that detects the language
+        if "past_key_values" in inputs:  # and so no call of the listener's
             self._fed.append(inputs["decoder_input_ids"].shape[1])
 
     def _clock(self, sign: int, *_: Any) -> None:

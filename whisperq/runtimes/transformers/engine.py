@@ -1,4 +1,4 @@
-"""transformers' generic greedy loop, under our token rules."""
+"""transformers' generic loop, under our token rules."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -13,6 +13,8 @@ import transformers
 from whisperq.audio.waveform import SAMPLE_RATE
 from whisperq.checkpoint import FLOAT, Checkpoint
 from whisperq.decoding import Decoded, Engine, Execution, Kernels, Options, Rules, Stopwatch, Window
+from whisperq.decoding.rules import seed_of
+from whisperq.runtimes.transformers.listener import Listener
 from whisperq.runtimes.variant import Variant
 from whisperq.system.machine import peak_memory_bytes
 
@@ -48,7 +50,7 @@ class TransformersEngine(Engine):
         torch.set_num_threads(variant.threads)
         self.device = variant.device
         self.dtype = torch.float32 if variant.device == "cpu" else torch.float16
-        self._checkpoint = checkpoint
+        self._checkpoint, self._beams = checkpoint, variant.beams
         self._features = transformers.WhisperFeatureExtractor(feature_size=checkpoint.shape.mels)
         self.model = load_pretrained(checkpoint, self.dtype).to(self.device)
         # Only the token rules: beams or sampling saved with a checkpoint would make this a different decoder.
@@ -76,14 +78,15 @@ class TransformersEngine(Engine):
             if self.device != "cpu":
                 torch.cuda.synchronize(self.device)
         with watch.stage("decoder"), quiet_libraries():
-            return self.generate(encoded, features, windows, options)
-
-    def _languages(self, encoded: Any, windows: Sequence[Window]) -> list[str]:
-        if all(window.language for window in windows):
-            return [str(window.language) for window in windows]
-        codes = {index: code for code, index in self._checkpoint.vocabulary.languages.items()}
-        detected = self.model.detect_language(encoder_outputs=encoded).tolist()
-        return [window.language or codes[index] for window, index in zip(windows, detected, strict=True)]
+            listener = Listener(self.model, self._checkpoint, encoded.last_hidden_state)  # beams will repeat its rows
+            windows, no_speech = listener.first_impressions(windows, options)
+            results = self.generate(encoded, features, windows, options)
+            if not (options.scores or options.words):
+                return results
+            return [
+                replace(listener.review(row, windows[row], result, options), no_speech=no_speech[row])
+                for row, result in enumerate(results)
+            ]
 
     def generate(self, encoded: Any, features: Any, windows: Sequence[Window], options: Options) -> list[Decoded]:
         return self.run_generate(encoded, windows, options)[0]
@@ -93,7 +96,7 @@ class TransformersEngine(Engine):
     ) -> tuple[list[Decoded], Any, int]:
         """(results, transformers' own output, the prefix's length)"""
         vocabulary, model = self._checkpoint.vocabulary, self.model
-        languages, positions = self._languages(encoded, windows), self._checkpoint.shape.text_positions
+        languages, positions = [str(window.language) for window in windows], self._checkpoint.shape.text_positions
         rules = Rules(vocabulary, positions, options, windows[0])
         prefix = torch.tensor(list(map(rules.prefix, windows, languages)), device=self.device)
         begin = prefix.shape[1]
@@ -103,19 +106,29 @@ class TransformersEngine(Engine):
             rows = sequences[:, begin:].tolist()
             return torch.tensor([bool(row and rules.ending(row, len(row) - 1)) for row in rows], device=self.device)
 
-        timestamps = transformers.WhisperTimeStampLogitsProcessor
+        def draw(sequences: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+            drawn = list(map(rules.draw, logits.float().cpu().numpy(), sequences[:, begin:].tolist(), seeds))
+            return torch.full_like(logits, -torch.inf).scatter(1, sequences.new_tensor(drawn)[:, None], 0)
+
+        processors: list[Any] = []
+        if options.temperature:
+            seeds, processors = list(map(seed_of, windows)), [draw]
+        elif options.timestamps:
+            processors = [transformers.WhisperTimeStampLogitsProcessor(model.generation_config, begin)]
+        if self._beams > 1 and not options.temperature:
+            extra |= {"num_beams": self._beams, "early_stopping": True}
         # The generic loop, because Whisper's own wrapper adds a second pass after any timestamp.
         output = transformers.GenerationMixin.generate(
             model,
             encoder_outputs=encoded,
             decoder_input_ids=prefix,
             max_new_tokens=rules.max_tokens,
-            logits_processor=[timestamps(model.generation_config, begin)] if options.timestamps else [],
+            logits_processor=processors,
             stopping_criteria=transformers.StoppingCriteriaList([stop]),
             **extra,
         )
         written = getattr(output, "sequences", output)[:, begin:].tolist()
         # Only the time limit cannot be found again from the tokens.
-        timeless = Rules(vocabulary, positions, replace(options, deadline=float("inf")), windows[0])
+        timeless = Rules(vocabulary, positions, replace(options, deadline=float("inf"), cancelled=None), windows[0])
         ends = [timeless.ending(tokens, 0) or (tuple(tokens), "timeout") for tokens in written]
         return [Decoded(end[0], code, end[1]) for end, code in zip(ends, languages, strict=True)], output, begin

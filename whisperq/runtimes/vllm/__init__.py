@@ -27,6 +27,7 @@ class VllmRuntime(Runtime):
     takes_python = True
     load_time_schemes = ("fp8",)
     timestamps = timeout = guards_loops = False
+    sampling = True
     rounds = 3  # it takes a minute to start
     fixed_bytes = 3e9
     note = (

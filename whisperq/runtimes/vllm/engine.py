@@ -10,6 +10,7 @@ from typing import Any
 
 from whisperq.checkpoint import FLOAT
 from whisperq.decoding import Decoded, Engine, Execution, Kernels, Options, Rules, Stopwatch, Window
+from whisperq.decoding.rules import language_tokens
 from whisperq.errors import InputError
 from whisperq.runtimes.process.parent import WorkerProcess
 from whisperq.runtimes.variant import Variant
@@ -56,7 +57,7 @@ class VllmEngine(Engine):
         vocabulary, end = self._checkpoint.vocabulary, self._checkpoint.vocabulary.end
         languages = [window.language or "" for window in windows]
         if unknown := [at for at, code in enumerate(languages) if not code]:  # a second encoder pass, as it serves
-            codes = {index: code for code, index in vocabulary.languages.items()}
+            codes = language_tokens(vocabulary, options)
             asked = [windows[index] for index in unknown]
             starts = [[vocabulary.start]] * len(asked)
             found = self._generate(asked, starts, watch, max_tokens=1, allowed_token_ids=list(codes))
@@ -64,7 +65,8 @@ class VllmEngine(Engine):
                 languages[index] = codes[tokens[0]]
         rules = Rules(vocabulary, self._checkpoint.shape.text_positions, options, windows[0])
         prefixes = list(map(rules.prefix, windows, languages))
-        written = self._generate(windows, prefixes, watch, max_tokens=rules.max_tokens, stop_token_ids=[end])
+        sampling = {"temperature": options.temperature, "max_tokens": rules.max_tokens, "stop_token_ids": [end]}
+        written = self._generate(windows, prefixes, watch, **sampling)
         return [
             Decoded(tuple(own[:-1]), code, "eos") if own[-1] == end else Decoded(tuple(own), code, "max_tokens")
             for own, code in zip(written, languages, strict=True)

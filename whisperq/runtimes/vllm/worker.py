@@ -49,7 +49,7 @@ def load(request: Message) -> tuple[Message, Callable[[Message, list[Any]], Mess
 
     def generate(request: Message, audios: list[Any]) -> Message:
         plain = {"temperature": 0, "detokenize": False, "output_kind": RequestOutputKind.FINAL_ONLY}
-        sampling, audios = vllm.SamplingParams(**plain, **request["sampling"]), [audio.copy() for audio in audios]
+        sampling, audios = vllm.SamplingParams(**plain | request["sampling"]), [audio.copy() for audio in audios]
         started = time.perf_counter()
         prompts = list(pool.map(render, request["prefixes"], audios))
         rendered = time.perf_counter()

@@ -5,12 +5,11 @@ from typing import Any
 
 from whisperq.checkpoint import FLOAT, Record
 from whisperq.errors import InputError
-from whisperq.runtimes.ggml import GgmlRuntime
+from whisperq.runtimes.ggml import MOST_BEAMS, GgmlRuntime
 from whisperq.runtimes.stock import StockRuntime, Transcriber, beam_size, stock_of
 from whisperq.runtimes.variant import Stock, Variant
 from whisperq.runtimes.whisper_cpp.files import is_ggml, weight_type
 
-_MOST_BEAMS = 8  # WHISPER_MAX_DECODERS
 
 
 class WhisperCppRuntime(StockRuntime):
@@ -33,8 +32,8 @@ class WhisperCppRuntime(StockRuntime):
         return next(iter(files), None)
 
     def read(self, name: str, path: Path, settings: dict[str, Any]) -> Stock:
-        if (beams := beam_size(settings) or 1) > _MOST_BEAMS:
-            raise InputError(f"beam-size must be at most {_MOST_BEAMS} in whisper.cpp, not {beams}.")
+        if (beams := beam_size(settings) or 1) > MOST_BEAMS:
+            raise InputError(f"beam-size must be at most {MOST_BEAMS} in whisper.cpp, not {beams}.")
         stored = weight_type(path)
         return Stock(name, str(path), [str(path)], FLOAT if stored in ("f16", "f32") else stored, settings)
 

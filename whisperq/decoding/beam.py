@@ -6,7 +6,8 @@ one with the highest log probability for each token wins (a length penalty of 1)
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from whisperq.audio.waveform import Floats
 from whisperq.decoding.engine import Batch
 from whisperq.decoding.greedy import GreedyEngine
 from whisperq.decoding.hypothesis import Hypothesis
-from whisperq.decoding.rules import Rules
+from whisperq.decoding.rules import Rules, log_total
 from whisperq.decoding.transcript import Decoded, Options, Stopwatch, Window
 
 _PART = 256  # tokens; the best of each part shows how good a candidate has to be, which spares sorting them all
@@ -69,8 +70,8 @@ class _Search:
         going: list[tuple[int, _Beam]] = []
         for rank, (row, token, score) in enumerate(self._candidates(logits)):
             parent = self._beams[row]
-            text = replace(parent.text, tokens=list(parent.text.tokens))
-            text.logprobs = [*text.logprobs, score - parent.score]
+            text = copy(parent.text)
+            text.tokens, text.logprobs = list(text.tokens), [*text.logprobs, score - parent.score]
             text.stop_reason = self._rules.append(text.tokens, token)
             if text.stop_reason == "timeout":  # the best so far, unless a whole text is better
                 self._ended.append(_Beam(text, score))
@@ -91,7 +92,8 @@ class _Search:
         return [tokens[-1] for tokens in self._cached]
 
     def result(self) -> Decoded:
-        return max(self._ended, key=lambda beam: beam.score / max(1, len(beam.text.tokens))).text.result()
+        whole = [beam for beam in self._ended if beam.text.stop_reason != "repetition_guard"]  # loops score well
+        return max(whole or self._ended, key=lambda beam: beam.score / max(1, len(beam.text.tokens))).text.result()
 
     def _candidates(self, logits: Floats) -> list[tuple[int, int, float]]:
         for row, beam in self._beams.items():
@@ -119,8 +121,7 @@ def best_continuations(logits: Floats, scores: dict[int, float], count: int) -> 
     """Up to `count` of (row, token, score with that token's log probability), the best first, for the scored rows."""
     rows, starts = list(scores), np.arange(0, logits.shape[1], _PART)
     leaders = np.stack([np.maximum.reduceat(logits[row], starts) for row in rows]).astype(np.float64)
-    peaks = leaders.max(axis=1).tolist()
-    totals = [peak + np.log(np.exp(logits[row] - peak).sum()) for row, peak in zip(rows, peaks, strict=True)]
+    totals = [log_total(logits[row], peak) for row, peak in zip(rows, leaders.max(axis=1).tolist(), strict=True)]
     shifts = np.array(list(scores.values())) - totals
     leaders += shifts[:, None]
     ranked = np.argsort(-leaders, axis=None, kind="stable")[:count]

@@ -148,10 +148,11 @@ def likeliest_language(vocabulary: Vocabulary, options: Options, logits: Floats)
     return str(codes[logits[list(tokens)].argmax()])
 
 
-def log_total(logits: Floats) -> float:
+def log_total(logits: Floats, peak: float | None = None) -> float:
     """What turns logits into log probabilities, when it is taken from them."""
-    peak = logits.max()
-    return float(peak + np.log(np.exp(logits - peak).sum()))
+    peak = float(logits.max()) if peak is None else peak
+    shares = logits - np.float32(peak)
+    return peak + float(np.log(np.exp(shares, out=shares).sum()))
 
 
 def no_speech_probability(vocabulary: Vocabulary, logits: Floats) -> float | None:

@@ -5,6 +5,16 @@
 // A token is scored again if, this many standard errors higher, it would be within this many nats of the best.
 constexpr float ERRORS = 6, NATS = 9;
 
+// Tokens are passed over this many at a time, since few runs hold one that matters.
+constexpr int RUN = 32;
+
+template <class Value>
+INLINE float run_peak(int first, Value value) {
+    Floats peaks = value(first);
+    UNROLL for (int at = LANES; at < RUN; at += LANES) peaks = larger(value(first + at), peaks);
+    return peak(peaks);
+}
+
 struct Head {
     int vocabulary, width;
     const void* stored;   // [vocabulary][width]: float, or bytes offset by 128
@@ -98,18 +108,27 @@ struct Head {
             float* own = logits[row];
             int best = -1;
             float top = -INFINITY;
-            for (int token = 0; token < text; token++)
-                if (own[token] > top && !barred[token]) top = own[best = token];
+            for (int first = 0; first < text; first += RUN) {
+                if (first + RUN <= text && run_peak(first, [&](int at) { return load(own + at); }) <= top) continue;
+                for (int token = first; token < std::min(first + RUN, text); token++)
+                    if (own[token] > top && !barred[token]) top = own[best = token];
+            }
             floors[row] = best < 0 ? -INFINITY : exact(best, x[row]) - NATS - shifts[row];
         });
-        const int parts = 2 * settings.pool->size();
+        const int parts = 2 * settings.pool->size(), runs = divide_up(text, RUN);
         settings.pool->run(rows * parts, [&](int task) {
             const int row = task / parts, part = task % parts, special = vocabulary - text;
             const float shift = shifts[row], doubt = doubts[row], floor = floors[row];
             float* own = logits[row];
-            for (int token = int64_t(text) * part / parts, end = int64_t(text) * (part + 1) / parts; token < end;
-                 token++)
-                own[token] = own[token] + doubt * errors[token] < floor ? own[token] + shift : exact(token, x[row]);
+            auto highest = [&](int at) { return load(own + at) + doubt * load(&errors[at]); };
+            for (int first = runs * part / parts * RUN; first < runs * (part + 1) / parts * RUN; first += RUN) {
+                if (first + RUN <= text && run_peak(first, highest) < floor) {
+                    for (int at = first; at < first + RUN; at += LANES) store(own + at, load(own + at) + shift);
+                    continue;
+                }
+                for (int token = first; token < std::min(first + RUN, text); token++)
+                    own[token] = own[token] + doubt * errors[token] < floor ? own[token] + shift : exact(token, x[row]);
+            }
             for (int token = text + special * part / parts; token < text + special * (part + 1) / parts; token++)
                 own[token] = exact(token, x[row]);
         });

@@ -123,6 +123,19 @@ def quantized(small_model, small_w8a8, tmp_path_factory):
 
 
 @pytest.fixture
+def load_in(monkeypatch):
+    """As `whisperq.load`, where the runtime `stock` is onnx on ONNX Runtime's own kernels."""
+
+    def load(folder, runtime, **techniques):
+        with monkeypatch.context() as patch:
+            if runtime == "stock":
+                patch.setenv("WHISPERQ_KERNELS", runtime)
+            return whisperq.load(folder, runtime.replace("stock", "onnx"), **techniques)
+
+    return load
+
+
+@pytest.fixture
 def short_probe(monkeypatch):
     """`profile` finds causes by counting work, which a few tokens show as well as many."""
     monkeypatch.setattr("whisperq.profiling.summary._PROBE_TOKENS", 6)

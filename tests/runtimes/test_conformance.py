@@ -6,11 +6,11 @@ import shlex
 import sys
 
 import pytest
-from helpers import ROOT, TINY, babble, slow, write_program
+from helpers import ROOT, TINY, babble, decoded, slow, write_program
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
-from whisperq.decoding.greedy import GreedyEngine
+from whisperq.decoding import GreedyEngine
 from whisperq.options import Placement
 from whisperq.runtimes import EXPORTERS, RUNTIMES, Variant, open_model, place
 from whisperq.techniques.beam import Beam
@@ -62,6 +62,20 @@ def test_a_runtime_does_what_it_declares(runtime, variant, small_model, quantize
         else:
             tokens = model.transcribe(audio, "en", max_tokens=8, **asked).tokens
             assert model.checkpoint.vocabulary.is_timestamp(tokens[0])
+
+    for declared, asked, refusal in (
+        (runtime.word_times, {"word_timestamps": True}, "cannot time words"),
+        (runtime.sampling, {"temperature": 1}, "cannot sample"),
+    ):
+        if declared or runtime.steps:
+            found = model.transcribe(audio, "en", max_tokens=4, **asked)
+            assert all(0 <= word.start <= word.end <= 1 for word in found.words or ())
+        else:
+            with pytest.raises(whisperq.InputError, match=f"The {name} runtime {refusal}"):
+                model.transcribe(audio, "en", **asked)
+    for among in (("de", "zh"), ("en", "zh"), ("de", "en")):
+        [found] = decoded(model, [audio], None, max_tokens=1, languages=among)
+        assert found.language in among
 
     examples = [Fold(16), Merge(50), Draft(small_model), Beam(3)]
     assert {type(example) for example in examples} == set(TECHNIQUES)

@@ -12,6 +12,7 @@ import pytest
 from whisperq.audio.decode import load_audio
 from whisperq.decoding.features import log_mel
 from whisperq.decoding.folding import Thinning
+from whisperq.decoding.transcript import Options, Stopwatch, Window
 from whisperq.system.files import shipped
 
 ROOT = Path(__file__).parents[2]
@@ -159,6 +160,11 @@ def write_recipe(path, modifier="QuantizationModifier", **arguments):
     content = {"test_stage": {"test_modifiers": {modifier: {"ignore": ["proj_out"], **arguments}}}}
     path.write_text(yaml.safe_dump(content))
     return path
+
+
+def decoded(model, audios, language="en", **options):
+    """By the engine alone, with none of the model's windows or second tries."""
+    return model.engine.decode([Window(audio, language) for audio in audios], Options(**options), Stopwatch())
 
 
 def step_logits(model, audio, tokens, fold=None, merge=None):

@@ -19,14 +19,18 @@ BUILDS = {path: PATHS[path] for path in runnable_paths()} | {"wide-tiles": ("-DW
 
 
 WHOLE_MODELS = """
-import pathlib, sys, numpy, whisperq
+import pathlib, sys, whisperq
 from whisperq.runtimes.onnx.native import library
 library.library_file = lambda path: pathlib.Path(sys.argv[1])
-audios = [numpy.random.default_rng(0).uniform(-0.3, 0.3, size).astype("f") for size in (4000, 21_111, 40_000)]
+sys.path.insert(0, "tests/support")
+from helpers import babble
+audios = [babble(0, seconds) for seconds in (0.4, 1.319, 2.5)]
 for folder in sys.argv[2:]:
-    model = whisperq.load(folder, fold=16, merge=75, draft=folder, threads=3)
-    assert not any("stock" in each for each in model.execution.deviations)
-    assert all(result.windows for result in model.transcribe_batch(audios, timestamps=True))
+    for technique in ({"draft": folder}, {"beam_size": 5}):
+        model = whisperq.load(folder, fold=16, merge=75, threads=3, **technique)
+        assert not any("stock" in each for each in model.execution.deviations)
+        results = model.transcribe_batch(audios, timestamps=True, word_timestamps=True, max_tokens=16)
+        assert all(result.windows for result in results)
 """
 
 

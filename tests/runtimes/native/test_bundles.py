@@ -10,6 +10,7 @@ from helpers import ROOT, babble, edit_json, make_whisper, step_logits
 from kernels import runnable_paths
 
 import whisperq
+from whisperq.decoding import Thinning, log_mel
 from whisperq.runtimes.onnx.native import compiler, library
 from whisperq.runtimes.table import RUNTIMES
 
@@ -57,6 +58,35 @@ def test_a_batch_and_several_callers_change_no_token(small_w8a8):
     assert [result.tokens for result in model.transcribe_batch(audios)] == alone
     with ThreadPoolExecutor(3) as pool:
         assert [result.tokens for result in pool.map(model.transcribe, audios)] == alone
+
+
+@pytest.mark.parametrize("scheme", ["float", "w8a8"])
+def test_every_path_gives_the_stock_graphs_attention_scores(quantized, scheme, monkeypatch):
+    def scores(kernels):
+        monkeypatch.setenv("WHISPERQ_KERNELS", kernels)
+        steps, layout = whisperq.load(quantized[scheme]).engine.steps, Thinning(16).lay_out(32_000, 2)
+        encoded = steps.encode(log_mel(babble(0, 2), 80, layout.mel_frames), layout)
+        found = np.array(list(steps.attention(encoded, TOKENS * 5, [(0, 1), (1, 0), (1, 1)])))
+        return found - found.mean(axis=2, keepdims=True)  # which softmax ignores
+
+    expected = scores("stock")
+    for path in runnable_paths():
+        assert np.std(scores(path) - expected) < np.std(expected) * (1e-4 if scheme == "float" else 0.25), path
+
+
+@pytest.mark.parametrize("path", runnable_paths())
+@pytest.mark.parametrize("beams", [2, 5, 13])
+def test_a_beam_gets_the_logits_of_a_row_of_its_own(small_w8a8, path, beams, monkeypatch):
+    monkeypatch.setenv("WHISPERQ_KERNELS", path)
+    model, layout = whisperq.load(small_w8a8), Thinning(16).lay_out(16_000, 2)
+    steps = model.engine.steps
+    encoded = [steps.encode(log_mel(babble(seed), 80, layout.mel_frames), layout) for seed in (0, 1)]
+    shared, apart = steps.start(encoded), steps.start([window for window in encoded for _ in range(beams)])
+    shared.step(np.array([TOKENS] * 2))
+    apart.step(np.array([TOKENS] * 2 * beams))
+    shared.fork(beams)
+    for tokens in np.random.default_rng(0).integers(3, 200, (3, 2 * beams, 1)):
+        np.testing.assert_array_equal(shared.step(tokens), apart.step(tokens))
 
 
 def test_a_step_past_the_cache_is_refused(small_model):

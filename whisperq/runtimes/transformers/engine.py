@@ -116,7 +116,7 @@ class TransformersEngine(Engine):
         elif options.timestamps:
             processors = [transformers.WhisperTimeStampLogitsProcessor(model.generation_config, begin)]
         if self._beams > 1 and not options.temperature:
-            extra |= {"num_beams": self._beams, "early_stopping": True}
+            extra |= {"num_beams": self._beams, "early_stopping": True, "renormalize_logits": True}
         # The generic loop, because Whisper's own wrapper adds a second pass after any timestamp.
         output = transformers.GenerationMixin.generate(
             model,

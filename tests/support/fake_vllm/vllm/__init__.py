@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 
 def SamplingParams(max_tokens=16, allowed_token_ids=None, stop_token_ids=(), **rest):
-    assert rest["temperature"] == 0
+    assert 0 <= rest["temperature"] <= 2
     return SimpleNamespace(max_tokens=max_tokens, allowed=allowed_token_ids, stops=stop_token_ids)
 
 

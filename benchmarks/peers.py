@@ -1,4 +1,4 @@
-"""A worker for each program in a benchmark. All decode greedily, in English, and by default with no timestamps."""
+"""A worker for each program in a benchmark. All decode in English, and by default greedily with no timestamps."""
 
 import os
 import sys
@@ -18,7 +18,9 @@ GREEDY = {"language": "en", "beam_size": 1, "temperature": 0, "without_timestamp
 NO_TELEMETRY = {"OPENVINO_TELEMETRY_OPTOUT": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 
-def ours(model: str, threads: int, kernels: str = "", mode: str = "batched", **techniques: Any) -> Transcribe:
+def ours(
+    model: str, threads: int, kernels: str = "", mode: str = "batched", words: bool = False, **techniques: Any
+) -> Transcribe:
     """`mode` is how several clips are taken: `batched`, or by `workers` with a thread each."""
     import whisperq
 
@@ -27,10 +29,10 @@ def ours(model: str, threads: int, kernels: str = "", mode: str = "batched", **t
     pool = ThreadPoolExecutor(threads)
 
     def batched(audios: Audios) -> list[str]:
-        return [result.text for result in loaded.transcribe_batch(audios, "en")]
+        return [result.text for result in loaded.transcribe_batch(audios, "en", word_timestamps=words)]
 
     def by_workers(audios: Audios) -> list[str]:
-        return list(pool.map(lambda audio: loaded.transcribe(audio, "en").text, audios))
+        return list(pool.map(lambda audio: loaded.transcribe(audio, "en", word_timestamps=words).text, audios))
 
     return by_workers if mode == "workers" else batched
 

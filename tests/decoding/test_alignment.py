@@ -70,7 +70,7 @@ def test_the_upper_half_times_words_too(speech, peers):
     model = whisperq.load(TINY, fold=16)
     model.engine.vocabulary.generation_config.pop("alignment_heads")
     [found] = decoded(model, speech, words=True)
-    assert 0 < np.abs(np.subtract(found.times, peers.times)).mean() and found.tokens == peers.tokens
+    assert np.abs(np.subtract(found.times, peers.times)).mean() > 0 and found.tokens == peers.tokens
     assert np.median(np.abs(np.subtract(found.times, peers.times))) <= 0.1
 
 

@@ -21,8 +21,7 @@ def hesitant(tmp_path_factory):
     folder = make_whisper(tmp_path_factory.mktemp("hesitant"), tie_word_embeddings=False)
     model = load_pretrained(open_checkpoint(folder), torch.float32)
     with torch.no_grad():
-        bias = model.model.decoder.layer_norm.bias
-        model.proj_out.weight[256] = float(__import__('os').environ.get('K',8)) * bias / bias.square().sum()
+        model.proj_out.weight[256] = 1.2 * model.proj_out.weight[[372, 1024, 1194]].mean(0)  # its favourites
     generation = (folder / "generation_config.json").read_text()
     model.save_pretrained(folder)
     (folder / "generation_config.json").write_text(generation)
@@ -60,7 +59,6 @@ def test_a_batch_in_every_runtime_finds_what_a_plain_search_does(hesitant, load_
     checkpoint, options = open_checkpoint(hesitant), {"timestamps": timestamps, "max_tokens": MOST, "scores": True}
     reference = load_pretrained(checkpoint, torch.float32)
     tokens, logprobs = zip(*(plain_search(checkpoint, reference, a, size, timestamps) for a in AUDIOS), strict=True)
-    print([len(t) for t in tokens])
     assert tokens != tuple(result.tokens for result in decoded(whisperq.load(hesitant), AUDIOS, **options))
     assert timestamps or len(set(map(len, tokens))) > 1  # so that windows leave the batch
     for runtime in ("onnx", "stock", "torch"):
@@ -79,7 +77,10 @@ def test_thinned_windows_of_unlike_lengths_are_searched_as_they_are_alone(hesita
 
 def test_the_first_releases_graphs_search_too(load_in):
     """They take a window's beams one at a time."""
-    searched, layout = load_in(ROOT / "tests/release/stored/onnx", "stock", beam_size=2), Thinning(16).lay_out(16_000, 1)
+    searched, layout = (
+        load_in(ROOT / "tests/release/stored/onnx", "stock", beam_size=2),
+        Thinning(16).lay_out(16_000, 1),
+    )
     steps, mels = searched.engine.steps, searched.checkpoint.shape.mels
     encoded = [steps.encode(log_mel(babble(seed), mels, layout.mel_frames), layout) for seed in (0, 1)]
     shared, apart = steps.start(list(encoded)), steps.start([window for window in encoded for _ in range(2)])
@@ -131,4 +132,6 @@ def test_a_bad_size_is_refused(small_model, size):
 def test_a_draft_is_refused_with_beams_and_not_with_one(small_model, runtime):
     with pytest.raises(whisperq.InputError, match="Drop --draft or --beam-size"):
         whisperq.load(small_model, runtime, beam_size=2, draft=small_model)
-    assert whisperq.load(small_model, runtime, beam_size=1, draft=small_model).transcribe(AUDIOS[0], max_tokens=3).drafting
+    assert (
+        whisperq.load(small_model, runtime, beam_size=1, draft=small_model).transcribe(AUDIOS[0], max_tokens=3).drafting
+    )

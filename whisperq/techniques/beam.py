@@ -36,7 +36,9 @@ class Beam(ReportedTechnique):
 
     def placed(self, variant: Variant) -> Self:
         if variant.settings.get(Draft.name):
-            raise InputError("A draft proposes one text, so it cannot serve a beam search. Drop --draft or --beam-size.")
+            raise InputError(
+                "A draft proposes one text, so it cannot serve a beam search. Drop --draft or --beam-size."
+            )
         return self
 
     def apply(self, engine: GreedyEngine, variant: Variant) -> GreedyEngine:

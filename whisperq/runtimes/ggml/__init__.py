@@ -50,7 +50,9 @@ class GgmlRuntime(Converter):
 
     def check(self, variant: Variant) -> None:
         if variant.beams > MOST_BEAMS:
-            raise InputError(f"The ggml runtime has at most {MOST_BEAMS} beams. Lower --beam-size, or use --runtime onnx.")
+            raise InputError(
+                f"The ggml runtime has at most {MOST_BEAMS} beams. Lower --beam-size, or use --runtime onnx."
+            )
 
     def calibrates_head(self, checkpoint: Checkpoint) -> bool:
         return file_type(checkpoint.weights) == "q4_0"

@@ -11,7 +11,6 @@ from whisperq.runtimes.variant import Stock, Variant
 from whisperq.runtimes.whisper_cpp.files import is_ggml, weight_type
 
 
-
 class WhisperCppRuntime(StockRuntime):
     name = "whisper.cpp"
     kind = "A ggml file"

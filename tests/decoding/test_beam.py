@@ -90,7 +90,7 @@ def test_the_first_releases_graphs_search_too(load_in):
     for tokens in np.arange(50, 58).reshape(2, 4, 1):
         np.testing.assert_allclose(shared.step(tokens), apart.step(tokens), atol=1e-3)
     assert decoded(searched, AUDIOS, max_tokens=4) == [decoded(searched, [audio], max_tokens=4)[0] for audio in AUDIOS]
-    with pytest.raises(whisperq.InputError, match="earlier release.* Export the checkpoint again"):
+    with pytest.raises(whisperq.InputError, match=r"earlier release.* Export the checkpoint again"):
         searched.transcribe(AUDIOS[0], word_timestamps=True)
 
 

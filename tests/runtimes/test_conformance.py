@@ -6,7 +6,7 @@ import shlex
 import sys
 
 import pytest
-from helpers import ROOT, TINY, babble, decoded, slow, write_program
+from helpers import ROOT, TINY, babble, decoded, demo_audio, slow, write_program
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
@@ -18,6 +18,7 @@ from whisperq.techniques.draft import Draft
 from whisperq.techniques.fold import Fold
 from whisperq.techniques.merge import Merge
 from whisperq.techniques.table import TECHNIQUES
+from whisperq.techniques.vad import Vad
 
 
 @pytest.fixture
@@ -63,27 +64,14 @@ def test_a_runtime_does_what_it_declares(runtime, variant, small_model, quantize
             tokens = model.transcribe(audio, "en", max_tokens=8, **asked).tokens
             assert model.checkpoint.vocabulary.is_timestamp(tokens[0])
 
-    for declared, asked, refusal in (
-        (runtime.word_times, {"word_timestamps": True}, "cannot time words"),
-        (runtime.sampling, {"temperature": 1}, "cannot sample"),
-    ):
-        if declared or runtime.steps:
-            found = model.transcribe(audio, "en", max_tokens=4, **asked)
-            assert all(0 <= word.start <= word.end <= 1 for word in found.words or ())
-        else:
-            with pytest.raises(whisperq.InputError, match=f"The {name} runtime {refusal}"):
-                model.transcribe(audio, "en", **asked)
-    for among in (("de", "zh"), ("en", "zh"), ("de", "en")):
-        [found] = decoded(model, [audio], None, max_tokens=1, languages=among)
-        assert found.language in among
-
-    examples = [Fold(16), Merge(50), Draft(small_model), Beam(3)]
+    examples = [Fold(16), Merge(50), Draft(small_model), Beam(3), Vad(True)]
     assert {type(example) for example in examples} == set(TECHNIQUES)
     assert isinstance(model.engine, GreedyEngine) or not runtime.steps
     for technique in examples:
         if runtime.supports(technique):
             changed = open_model(variant(techniques=(technique,))).transcribe(audio, "en", max_tokens=4)
-            assert changed.windows == 1 and (technique.lossy or changed.tokens == result.tokens)
+            assert changed.windows == (0 if technique.name == "vad" else 1)  # the noise is no speech
+            assert technique.lossy or changed.tokens == result.tokens
         else:
             with pytest.raises(whisperq.InputError, match=f"The {name} runtime {technique.lacking}"):
                 variant(techniques=(technique,))
@@ -108,6 +96,38 @@ def test_a_runtime_does_what_it_declares(runtime, variant, small_model, quantize
     else:
         with pytest.raises(whisperq.InputError, match=f"no export to '{name}'"):
             whisperq.export(small_model, name, out=tmp_path / "export")
+
+
+# These need the real model: CTranslate2 tells a multilingual one by the size of its vocabulary.
+REAL = ("ctranslate2", "ggml")
+
+
+@pytest.mark.parametrize(
+    "runtime", [slow(each) if name in (*REAL, "executorch") else each for name, each in RUNTIMES.items()], ids=RUNTIMES
+)
+def test_a_runtime_times_words_samples_and_limits_detection_as_it_declares(runtime, variant):
+    model = open_model(variant(open_checkpoint(TINY)) if runtime.name in REAL else variant())
+    audio = demo_audio(1)[0][:32_000]
+    for declared, asked, refusal in (
+        (runtime.word_times, {"word_timestamps": True}, "cannot time words"),
+        (runtime.sampling, {"temperature": 1}, "cannot sample"),
+    ):
+        if not (declared or runtime.steps):
+            with pytest.raises(whisperq.InputError, match=f"The {runtime.name} runtime {refusal}"):
+                model.transcribe(audio, "en", **asked)
+    plain = decoded(model, [audio], max_tokens=6)[0].tokens
+    if runtime.word_times or runtime.steps:
+        [timed] = decoded(model, [audio], max_tokens=6, words=True)
+        assert timed.tokens == plain and len(timed.times) == len(timed.logprobs) == len(plain)
+    [hot] = decoded(model, [audio], max_tokens=6, temperature=2, scores=True)
+    assert hot.tokens != plain and len(hot.logprobs) in (0, len(hot.tokens))
+    for among in (("de", "zh"), ("en", "zh"), ("de", "en")):
+        assert decoded(model, [audio], None, max_tokens=1, languages=among)[0].language in among
+
+
+def test_ggml_refuses_more_beams_than_it_has():
+    with pytest.raises(whisperq.InputError, match="at most 8 beams"):
+        whisperq.load(TINY, "ggml", beam_size=9)
 
 
 def test_no_code_outside_a_runtimes_folder_tests_its_name():

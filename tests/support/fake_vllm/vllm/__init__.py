@@ -7,9 +7,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 
-def SamplingParams(max_tokens=16, allowed_token_ids=None, stop_token_ids=(), **rest):
-    assert 0 <= rest["temperature"] <= 2
-    return SimpleNamespace(max_tokens=max_tokens, allowed=allowed_token_ids, stops=stop_token_ids)
+def SamplingParams(max_tokens=16, allowed_token_ids=None, stop_token_ids=(), temperature=1, **_):
+    return SimpleNamespace(max_tokens=max_tokens, allowed=allowed_token_ids, stops=stop_token_ids, hot=temperature > 0)
 
 
 class Fp8KVCacheMethod:
@@ -52,6 +51,7 @@ class LLM:
     def add_request(self, request_id, prompt, sampling):
         assert prompt["type"] == "enc_dec" and len(prompt["prefix"]) == (1 if sampling.allowed else 4)
         digits = [15 + int(digit) for digit in str(prompt["samples"] // 1600)]  # "0" is token 15
+        digits = digits[::-1] if sampling.hot else digits
         tokens = sampling.allowed[1:2] if sampling.allowed else [*digits, *sampling.stops]
         self.waiting[int(request_id)] = tokens[: sampling.max_tokens]
 

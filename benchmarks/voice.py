@@ -59,9 +59,9 @@ def sounds(noises: Sequence[Path]) -> Iterator[tuple[str, Floats]]:
     white = np.random.default_rng(0).standard_normal(size, np.float32)
     for name in TONES:
         yield "tones", tone(name, SECONDS)
-        yield "tones", through_phone(tone(name, SECONDS) + white / 300)
+        yield "tones", through_phone(tone(name, SECONDS) + white / np.float32(300))
     for gap in (1, 7):
-        yield "knocks", np.resize(np.pad(knock(), (gap * SAMPLE_RATE, 0)), size) + white / 1000
+        yield "knocks", np.resize(np.pad(knock(), (gap * SAMPLE_RATE, 0)), size) + white / np.float32(1000)
     for level in (0, 0.001, 0.03, 0.3):
         yield "silence and white noise", white * np.float32(level)
     for audio in map(load_audio, noises):

@@ -101,11 +101,11 @@ def time_words(
     The window and `active` begin at sample `origin`. The model's own timestamps put the segment at `said`.
     """
     times, logprobs, words = decoded.times[own], decoded.logprobs[own], []
-    for word in split_words(vocabulary, decoded.tokens[own]):
-        places = word.spoken or word.marks
+    for spelling in split_words(vocabulary, decoded.tokens[own]):
+        places = spelling.spoken or spelling.marks
         start, end = (origin + round(time * SAMPLE_RATE) for time in (times[places[0]][0], times[places[-1]][1]))
         probability = fmean(math.exp(logprobs[place]) for place in places) if logprobs else None
-        words.append(Timed(start, end, word.text, probability))
+        words.append(Timed(start, end, spelling.text, probability))
     if not words:
         return []
     lengths = [word.end - word.start for word in words if word.end > word.start]

@@ -16,8 +16,8 @@ from whisperq.data.clip import Clip, ClipSet
 from whisperq.decoding.sinks import sinks_of
 from whisperq.errors import InputError
 from whisperq.evaluation.report import Report
-from whisperq.options import PathLike
-from whisperq.quantization.calibration import Calibration, prepare_calibration
+from whisperq.options import PathLike, Placement
+from whisperq.quantization.calibration import Calibration, Example, prepare_calibration, prepare_variations
 from whisperq.quantization.check import Checker
 from whisperq.quantization.recipes import Recipe
 from whisperq.runtimes import find_model
@@ -79,6 +79,7 @@ class Quantizer:
     threads: int | None = None
     asked_device: str | None = None
     unseen: Sequence[Clip] = ()  # the user's clips that calibration does not see, to check each checkpoint on
+    language: str | None = None  # as the user named it; with none, variations cover other languages
     _prepared: dict[str, Calibration] = field(default_factory=dict)
 
     @cached_property
@@ -100,6 +101,11 @@ class Quantizer:
         if text not in self._prepared:
             self._prepared[text] = prepare_calibration(self.base, self.clips, text, self.threads, self.device)
         return self._prepared[text]
+
+    @cached_property
+    def _variations(self) -> tuple[Example, ...]:
+        examples, placement = self.calibration(self.text).examples, Placement(self.device, self.threads)
+        return prepare_variations(self.base, examples, bool(self.language), self.seed, placement)
 
     def prepare(self, recipes: Iterable[Recipe]) -> None:
         """The data's own text comes first, so that a missing transcript is refused before any transcribing."""
@@ -135,7 +141,8 @@ class Quantizer:
         base, examples = self.base, calibration.examples if calibration else ()
         torch.set_num_threads(threads := self.threads or default_threads())
         with staged_folder(out) as stage:
-            save_checkpoint(run_oneshot(base, recipe, examples, self.seed, self.device), base, stage)
+            shown = (*examples, *self._variations) if recipe.varied and examples else examples
+            save_checkpoint(run_oneshot(base, recipe, shown, self.seed, self.device), base, stage)
             (stage / "recipe.yaml").write_text(recipe.text, encoding="utf-8")
             saved = open_checkpoint(stage)
             record = replace(

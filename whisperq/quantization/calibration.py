@@ -1,19 +1,23 @@
 """What the model is shown during calibration: each clip, with the tokens that the decoder would really see."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from whisperq.audio.waveform import Floats
 from whisperq.checkpoint import Checkpoint
 from whisperq.data.clip import Clip, ClipSet
-from whisperq.decoding import DEFAULT_FOLD, RUNAWAYS
+from whisperq.decoding import DEFAULT_FOLD, RUNAWAYS, Model, Options, Window
+from whisperq.decoding.engine import Stopwatch
 from whisperq.decoding.teacher_forcing import RUNAWAY_TOKENS
 from whisperq.errors import InputError
 from whisperq.options import Placement
+from whisperq.quantization.variations import languages_of, varied
 from whisperq.runtimes import Variant, open_model, place
 from whisperq.system.progress import log, progress
 from whisperq.techniques.fold import Fold
 
 _BATCH = 8
+_VARIATIONS = 64
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,12 @@ class Example:
     clip: Clip
     language: str
     tokens: tuple[int, ...]  # the prefix, then the text
+    variation: int | None = None  # the seed, where this is a variation on the clip
+    others: tuple[tuple[int, ...], ...] = ()  # like `tokens`, in further languages
+
+    def audio(self) -> Floats:
+        audio = self.clip.audio()
+        return audio if self.variation is None else varied(audio, self.variation)
 
 
 @dataclass(frozen=True)
@@ -53,14 +63,42 @@ def prepare_calibration(
     return Calibration(clips, text, tuple(examples))
 
 
+def prepare_variations(
+    checkpoint: Checkpoint, examples: Sequence[Example], one_language: bool, seed: int, placement: Placement
+) -> tuple[Example, ...]:
+    """Each has what the float model writes for it. Unless `one_language`, it is made to write in others.
+
+    Such text is loosely related to the audio, but it shows the decoder the tokens and states of those languages.
+    """
+    model, vocabulary, variations = _open(checkpoint, placement), checkpoint.vocabulary, []
+    options = Options(max_tokens=RUNAWAY_TOKENS, task=vocabulary.default_task)
+    count = min(_VARIATIONS, 2 * len(examples))
+    with progress("Transcribing variations on the calibration clips", count) as advance:
+        for number in range(count):
+            example = replace(examples[number // 2], variation=seed % 2**32 * _VARIATIONS + number)
+            languages = [code for code in languages_of(number) if code in vocabulary.languages and not one_language]
+            audio = example.audio()
+            windows = [Window(audio, vocabulary.language(code)) for code in languages or [example.language]]
+            heard = model.engine.decode(windows, options, Stopwatch())
+            room = checkpoint.shape.text_positions
+            first, *others = ((*vocabulary.prefix(each.language), *each.tokens)[:room] for each in heard)
+            variations.append(replace(example, language=heard[0].language, tokens=first, others=tuple(others)))
+            advance(1)
+    return tuple(variations)
+
+
+def _open(checkpoint: Checkpoint, placement: Placement) -> Model:
+    runtime, fold = ("onnx", DEFAULT_FOLD) if placement.device == "cpu" else ("transformers", None)
+    return open_model(place(Variant(checkpoint, runtime, techniques=(Fold(fold),)), placement))
+
+
 def _transcribe(
     checkpoint: Checkpoint, clips: Sequence[Clip], placement: Placement
 ) -> dict[str, tuple[str, Sequence[int]]]:
     """Clip id -> (language, tokens)"""
     if not clips:
         return {}
-    runtime, fold = ("onnx", DEFAULT_FOLD) if placement.device == "cpu" else ("transformers", None)
-    model = open_model(place(Variant(checkpoint, runtime, techniques=(Fold(fold),)), placement))
+    model = _open(checkpoint, placement)
     clips = sorted(clips, key=lambda clip: clip.samples)  # a batch is padded to its longest
     heard: dict[str, tuple[str, Sequence[int]]] = {}
     with progress("Transcribing the calibration clips", len(clips)) as advance:

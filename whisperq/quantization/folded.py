@@ -16,16 +16,23 @@ from whisperq.audio.waveform import Floats
 from whisperq.decoding import Layout, log_mel
 
 
-def folded_inputs(audio: Floats, tokens: Sequence[int], mels: int, layout: Layout) -> dict[str, torch.Tensor]:
-    """One clip's arguments for a model that is `taking_folded_inputs`, with no batch dimension."""
+def folded_inputs(
+    audio: Floats, tokens: Sequence[int], mels: int, layout: Layout, others: Sequence[Sequence[int]] = ()
+) -> dict[str, torch.Tensor]:
+    """One clip's arguments for a model that is `taking_folded_inputs`, with no batch dimension.
+
+    `others` are further transcripts of it. They follow the first, and none of them sees another.
+    """
+    transcripts = [torch.tensor(each) for each in (tokens, *others)]
+    seen = torch.block_diag(*(torch.ones(len(each), len(each)).tril() for each in transcripts))
     return {
         "features": torch.from_numpy(log_mel(audio, mels, layout.mel_frames)),
         "rows": torch.from_numpy(layout.rows),
         "positions": torch.from_numpy(layout.positions),
         "log_weights": torch.from_numpy(layout.log_weights)[None, None],  # [heads, queries, keys], to broadcast
-        "tokens": torch.tensor(tokens),
-        "token_positions": torch.arange(len(tokens)),
-        "causal_mask": torch.full((1, len(tokens), len(tokens)), -torch.inf).triu(1),
+        "tokens": torch.cat(transcripts),
+        "token_positions": torch.cat([torch.arange(len(each)) for each in transcripts]),
+        "causal_mask": seen.log()[None],
     }
 
 
@@ -52,7 +59,7 @@ def forward(
     token_positions: torch.Tensor,
     causal_mask: torch.Tensor,
 ) -> torch.Tensor:
-    """The decoder's last states, for a batch of one. The head is never quantized, so it is not run."""
+    """The decoder's last states, for a batch of one. llm-compressor leaves the head alone, so it is not run."""
     encoder, decoder = self.model.encoder, self.model.decoder
     frames = gelu(encoder.conv2(gelu(encoder.conv1(features)))).transpose(1, 2)
     frames = frames[:, rows[0]] + encoder.embed_positions(positions)

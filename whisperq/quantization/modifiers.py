@@ -5,6 +5,7 @@ from typing import Any
 from whisperq.errors import InputError, did_you_mean
 from whisperq.quantization.mappings import AWQ
 
+CORRECTING = "CorrectingGPTQModifier"
 QUANTIZING_OPTIONS = (
     *("scheme", "config_groups", "targets", "ignore", "kv_cache_scheme", "bypass_divisibility_checks"),
     *("observer", "weight_observer", "input_observer", "output_observer"),
@@ -16,6 +17,7 @@ _SMOOTH = ("smoothing_strength", "mappings", "ignore", "algorithm")
 MODIFIERS: dict[str, tuple[str, ...]] = {
     "QuantizationModifier": (*QUANTIZING_OPTIONS, "requires_calibration_data"),
     "GPTQModifier": _GPTQ,
+    CORRECTING: (*QUANTIZING_OPTIONS, "dampening_frac", "correction_dampening_frac"),
     AWQ: ("mappings", "duo_scaling", "n_grid", "offload_device"),
     "SmoothQuantModifier": _SMOOTH,
     "LogarithmicEqualizationModifier": _SMOOTH,
@@ -35,6 +37,7 @@ _REFUSED = {
 }
 # llm-compressor takes any number, and fails only once it is calibrating.
 _RANGES = {"smoothing_strength": (0, 1), "dampening_frac": (0, 100), "block_size": (1, 65_536), "n_grid": (4, 1_000)}
+_RANGES["correction_dampening_frac"] = (0.001, 1_000_000)
 _INPUT_OBSERVERS = ("minmax", "static_minmax", "memoryless_minmax", "mse", "memoryless_mse")
 OBSERVERS = {"weights": (*_INPUT_OBSERVERS, "imatrix_mse"), "input_activations": _INPUT_OBSERVERS}
 
@@ -66,8 +69,17 @@ def check_options(name: str, arguments: dict[str, Any], modifier: Any, where: st
                 f"{where}: `actorder: group` is not supported, since compressed-tensors can no longer save or load "
                 "it. Use `actorder: weight`."
             )
+        if name == CORRECTING and group.weights:
+            _check_correctable(group.weights, modifier.weight_observer or group.weights.observer, where)
         for part, known in OBSERVERS.items():
             if (rounding := getattr(group, part)) and rounding.observer not in (None, *known):
                 raise InputError(
                     f"{where}: `observer: {rounding.observer}` is not supported for {part}. Use {', '.join(known)}."
                 )
+
+
+def _check_correctable(weights: Any, observer: str | None, where: str) -> None:
+    if weights.type != "int" or weights.strategy not in ("channel", "group"):
+        raise InputError(f"{where}: {CORRECTING} takes integer weights by channel or by group. Use GPTQModifier.")
+    if "mse" in (observer or ""):
+        raise InputError(f"{where}: {CORRECTING} searches for its own scales. Remove `observer: {observer}`.")

@@ -13,6 +13,7 @@ from whisperq.decoding.sinks import sinks_of
 from whisperq.errors import WhisperqError, first_line
 from whisperq.quantization.calibration import Example
 from whisperq.quantization.folded import folded_inputs, taking_folded_inputs
+from whisperq.quantization.modifiers import CORRECTING
 from whisperq.quantization.patches import build_modifiers, oneshot, tuned_for_cpu
 from whisperq.quantization.recipes import Recipe
 from whisperq.runtimes.transformers.engine import load_pretrained
@@ -29,6 +30,7 @@ def run_oneshot(checkpoint: Checkpoint, recipe: Recipe, examples: Sequence[Examp
     calibrated = [type(modifier).__name__ for modifier in modifiers if modifier.requires_calibration_data]
     # A second pass would hand each layer its quantized predecessor's output. GPTQ alone gains nothing from that.
     propagate = not folded or calibrated != ["GPTQModifier"]
+    propagate &= CORRECTING not in calibrated  # it needs the float layer's
     passes = (1 + propagate) * len(calibrated)
     if folded and device == "cpu":
         modifiers = list(map(tuned_for_cpu, modifiers))
@@ -71,8 +73,9 @@ class _Examples(Dataset):
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
         example = self._examples[index]
         if self._sinks is not None:
-            audio = example.clip.audio()
-            return folded_inputs(audio, example.tokens, self._mels, lay_out(len(audio), DEFAULT_FOLD, self._sinks))
+            audio = example.audio()
+            layout = lay_out(len(audio), DEFAULT_FOLD, self._sinks)
+            return folded_inputs(audio, example.tokens, self._mels, layout, example.others)
         return {
             "input_features": torch.from_numpy(log_mel(example.clip.audio(), self._mels)),
             "decoder_input_ids": torch.tensor(example.tokens),

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import yaml
 
+import whisperq.quantization.correcting  # noqa: F401 - it registers its modifier
 from whisperq.rounding.gptq import accumulate
 from whisperq.runtimes.transformers.engine import quiet_libraries
 from whisperq.system.progress import log

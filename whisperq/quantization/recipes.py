@@ -16,7 +16,7 @@ from whisperq.data.readers.text import read_lines
 from whisperq.errors import InputError, did_you_mean, first_line
 from whisperq.options import PathLike
 from whisperq.quantization.mappings import AWQ, SMOOTHING, check_mappings, whisper_mappings
-from whisperq.quantization.modifiers import QUANTIZING_OPTIONS, check_modifier_name, check_options
+from whisperq.quantization.modifiers import CORRECTING, QUANTIZING_OPTIONS, check_modifier_name, check_options
 from whisperq.runtimes import RUNTIMES
 from whisperq.system.files import shipped
 from whisperq.system.limits import YAML_BYTES, check_size, check_yaml
@@ -37,6 +37,8 @@ class Recipe:
     needs_data: bool
     stock: bool  # calibrated as the stock GPTQ script does: on whole windows, with the data's text capitalized
     schemes: dict[str, Scheme] = field(compare=False)  # of the layers that it quantizes
+    varied: bool = False  # calibrated on variations of the clips too
+    small_head: bool = False  # a 4-bit head is stored beside the checkpoint
 
     def text_source(self, asked: str) -> str:
         return "capitalized" if self.stock else asked
@@ -101,10 +103,18 @@ def parse_recipe(name: str, text: str, shape: Shape, where: str) -> Recipe:
         _spare_head(arguments, where)
     if content != written:
         text = yaml.safe_dump(content, sort_keys=False)
-    if (style := content.get("calibration")) not in (None, "stock"):
-        raise InputError(f"{where}: `calibration` can only be `stock`, not {style!r}. Data is chosen by --calibration.")
+    if (style := content.get("calibration")) not in (None, "stock", "varied"):
+        raise InputError(
+            f"{where}: `calibration` can only be `stock` or `varied`, not {style!r}. Data is chosen by --calibration."
+        )
+    if (head := content.get("head")) not in (None, "small"):
+        raise InputError(f"{where}: `head` can only be `small`, not {head!r}. Without it, exports round it to int8.")
+    if style == "stock" and any(kind == CORRECTING for kind, _ in modifiers):
+        raise InputError(f"{where}: {CORRECTING} works on folded windows. Remove `calibration: stock`.")
     needs_data, schemes = _check_with_llm_compressor(text, modifiers, shape, where)
-    return Recipe(name, text, needs_data, style == "stock", schemes)
+    if head and not (needs_data and all(scheme.weights.type == "int" for scheme in schemes.values())):
+        raise InputError(f"{where}: `head: small` needs integer weights and a modifier that calibrates. Remove it.")
+    return Recipe(name, text, needs_data, style == "stock", schemes, style == "varied", bool(head))
 
 
 def _groups(content: Any, where: str) -> Iterator[dict[str, Any]]:

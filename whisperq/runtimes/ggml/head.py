@@ -13,7 +13,7 @@ from whisperq.decoding import DEFAULT_FOLD, RUNAWAYS, Model, Thinning
 from whisperq.decoding.sinks import sinks_of
 from whisperq.decoding.teacher_forcing import RUNAWAY_TOKENS
 from whisperq.options import PathLike
-from whisperq.rounding.gptq import gptq_4bit
+from whisperq.rounding.gptq import Grid, damped, round_matrix
 from whisperq.runtimes.ggml.container import BLOCK
 from whisperq.runtimes.torch.engine import build_engine
 from whisperq.runtimes.torch.linear import Target
@@ -48,6 +48,6 @@ def head_inputs(checkpoint: Checkpoint, calibration: PathLike) -> tuple[Tensor, 
 
 
 def round_table(table: np.ndarray, inputs: Tensor, damping: float = DAMPING) -> Linear:
-    integers, scales = gptq_4bit(table, inputs, BLOCK, damping)
+    rounded = round_matrix(torch.tensor(table), damped(inputs.T @ inputs, damping), Grid(4, BLOCK, signed_scales=True))
     scheme = Scheme(Rounding(4, "int", "group", group_size=BLOCK), None)
-    return Linear(EMBEDDING, integers, scheme=scheme, scales=scales)
+    return Linear(EMBEDDING, rounded.integers.to(torch.int8).numpy(), scheme=scheme, scales=rounded.scales.numpy())

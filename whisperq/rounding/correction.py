@@ -1,0 +1,138 @@
+"""Rounding a Whisper layer so that it corrects the errors of those before it, instead of passing them on.
+
+Two streams run side by side: the float model's, and that of the layers rounded so far. Each matrix is fitted to give
+the float stream's values from the rounded stream's inputs, as in GPTAQ and QEP, and is then rounded. The matrices that
+write to the residual stream are fitted to the whole of it. A bias takes up the mean of what remains.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import layer_norm, linear, scaled_dot_product_attention
+
+from whisperq.rounding.gptq import Grid, Rounded, accumulate, damped, round_matrix
+
+_ROWS = 512  # that go into a Hessian at once; a decoder's clip alone has too few to be worth a product
+
+
+@dataclass(frozen=True)
+class FloatPass:
+    """One clip through one float layer."""
+
+    states: Sequence[Tensor]  # the residual stream before each block and after the last, each [n, width]
+    mask: Tensor  # of self-attention
+    frames: Tensor | None = None  # what cross-attention reads
+    frame_mask: Tensor | None = None
+
+
+class _Moments:
+    """Of inputs and their targets, about their means."""
+
+    def __init__(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> None:
+        self._count, waiting = 0, []
+        for pair in pairs:
+            waiting.append(pair)
+            if sum(len(inputs) for inputs, _ in waiting) >= _ROWS:
+                self._add(*map(torch.cat, zip(*waiting, strict=True)))
+                waiting.clear()
+        if waiting:
+            self._add(*map(torch.cat, zip(*waiting, strict=True)))
+        inputs, targets = (total / self._count for total in self._sums)
+        self.hessian.addr_(inputs, inputs, alpha=-self._count)
+        self.cross.addr_(targets, inputs, alpha=-self._count)
+        self.input_mean, self.target_mean = self._shifts[0] + inputs, self._shifts[1] + targets
+
+    def _add(self, inputs: Tensor, targets: Tensor) -> None:
+        if not self._count:  # a rough mean comes off first, or float32 would lose the variance beside it
+            self._shifts = inputs.mean(0), targets.mean(0)
+            self._sums = [torch.zeros_like(shift) for shift in self._shifts]
+            self.hessian, self.cross = (inputs.new_zeros(len(shift), inputs.shape[1]) for shift in self._shifts)
+        for values, shift, total in zip((inputs, targets), self._shifts, self._sums, strict=True):
+            total += values.sub_(shift).sum(0)
+        accumulate(self.hessian, inputs, 1)
+        self.cross.addmm_(targets.T, inputs)
+        self._count += len(inputs)
+
+
+@dataclass(frozen=True)
+class Corrector:
+    """Dampings are shares of a Hessian's mean diagonal. Modules are never called, since observers listen to them."""
+
+    grids: dict[Any, Grid]  # of the linear modules that are to be rounded
+    store: Callable[[Any, Rounded, Tensor | None], None]  # gives a module its rounded weight and its new bias
+    damping: float
+    correction_damping: float
+
+    @torch.no_grad()
+    def round_layer(
+        self, layer: Any, floats: Sequence[FloatPass], states: list[Tensor], frames: Sequence[Tensor] = ()
+    ) -> None:
+        """`states` is each clip's rounded stream, and is advanced past the layer. A decoder's layer needs `frames`."""
+        self._attention(layer.self_attn, layer.self_attn_layer_norm, floats, 0, states, ())
+        if frames:
+            self._attention(layer.encoder_attn, layer.encoder_attn_layer_norm, floats, 1, states, frames)
+        norm = layer.final_layer_norm
+        self._fit([layer.fc1], _normed_pairs(norm, states, floats, -2))
+
+        def hidden(clip: int) -> Tensor:  # computed twice, since it is four times the size of the stream
+            return layer.activation_fn(_product(layer.fc1, normed(norm, states[clip])))
+
+        self._write(layer.fc2, hidden, states, [each.states[-1] for each in floats])
+
+    def _attention(
+        self, own: Any, norm: Any, floats: Sequence[FloatPass], block: int, states: list[Tensor], frames: Sequence[Any]
+    ) -> None:
+        readers = [own.k_proj, own.v_proj]
+        self._fit([own.q_proj, *([] if frames else readers)], _normed_pairs(norm, states, floats, block))
+        if frames:
+            self._fit(readers, zip(frames, [each.frames for each in floats], strict=True))
+        attended = []
+        for clip, each in enumerate(floats):
+            x = normed(norm, states[clip])
+            source, mask = (frames[clip], each.frame_mask) if frames else (x, each.mask)
+            parts = [_product(own.q_proj, x), *(_product(reader, source) for reader in readers)]
+            query, key, value = (part.unflatten(1, (own.num_heads, -1)).transpose(0, 1)[None] for part in parts)
+            attended.append(scaled_dot_product_attention(query, key, value, mask)[0].transpose(0, 1).flatten(1))
+        self._write(own.out_proj, attended.__getitem__, states, [each.states[block + 1] for each in floats])
+
+    def _write(self, module: Any, inputs: Callable[[int], Tensor], states: list[Tensor], wanted: list[Tensor]) -> None:
+        clips = range(len(states))
+        self._fit([module], ((inputs(clip), wanted[clip] - states[clip]) for clip in clips), outputs=True)
+        for clip in clips:
+            states[clip] = states[clip] + _product(module, inputs(clip))
+
+    def _fit(self, modules: Sequence[Any], pairs: Iterable[tuple[Tensor, Any]], outputs: bool = False) -> None:
+        """`pairs` has the rounded stream's inputs, each with the float stream's inputs or else the `outputs` wanted."""
+        if not (modules := [module for module in modules if module in self.grids]):
+            return
+        moments = _Moments(pairs)
+        factor = torch.linalg.cholesky(damped(moments.hessian, self.correction_damping))
+        for grid in dict.fromkeys(map(self.grids.__getitem__, modules)):
+            alike = [module for module in modules if self.grids[module] == grid]
+            weight = torch.cat([module.weight for module in alike])
+            missed = moments.cross - weight @ moments.hessian if outputs else weight @ (moments.cross - moments.hessian)
+            corrected = weight + torch.cholesky_solve(missed.T, factor).T
+            rounded = round_matrix(corrected, damped(moments.hessian, self.damping), grid)
+            parts = (part.chunk(len(alike)) for part in vars(rounded).values())
+            for module, own in zip(alike, map(Rounded, *parts), strict=True):
+                mean = moments.target_mean if outputs else _product(module, moments.target_mean)
+                # Keys have no bias, and need none: a shift of all of them leaves the softmax as it is.
+                bias = None if module.bias is None else (mean - own.dequantized() @ moments.input_mean).half().float()
+                self.store(module, own, bias)
+
+
+def normed(norm: Any, x: Tensor) -> Tensor:
+    return layer_norm(x, norm.normalized_shape, norm.weight, norm.bias, norm.eps)
+
+
+def _normed_pairs(
+    norm: Any, states: Sequence[Tensor], floats: Sequence[FloatPass], block: int
+) -> Iterable[tuple[Tensor, Tensor]]:
+    return ((normed(norm, x), normed(norm, each.states[block])) for x, each in zip(states, floats, strict=True))
+
+
+def _product(module: Any, x: Tensor) -> Tensor:
+    return linear(x, module.weight, module.bias)

@@ -28,6 +28,13 @@ def test_finding_the_level_does_not_disturb_the_reading(tmp_path):
     assert np.array_equal(Reading(path.read_bytes()).whole(), load_audio(path))
 
 
+def test_a_reading_ends_soon_after_its_contents_are_abandoned(tmp_path):
+    contents = Contents(write_wav(tmp_path / "a.wav", babble(0, 120)).read_bytes())
+    next(pieces := iter(Reading(contents)))
+    contents.abandon()
+    assert sum(map(len, pieces)) < 60 * 16_000
+
+
 def test_a_pipe_is_read(tmp_path):
     out, into = os.pipe()
     os.write(into, write_wav(tmp_path / "a.wav", tone(0.1)).read_bytes())

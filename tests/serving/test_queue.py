@@ -130,6 +130,12 @@ def test_sigterm_finishes_what_was_accepted(puppet, held):
 
 
 @pytest.mark.slow
+def test_a_request_that_runs_out_of_time_gets_504_and_no_partial_text(puppet, clip):
+    with puppet("--timeout", 0.05) as server, pytest.raises(openai.InternalServerError, match=r"504.*limit of 0\.05 s"):
+        server.transcribe(clip(100))
+
+
+@pytest.mark.slow
 def test_a_model_that_stays_broken_ends_the_server(puppet, clip):
     with puppet() as server:
         with pytest.raises(openai.InternalServerError):

@@ -33,7 +33,7 @@ class Contents:
                 shutil.copyfileobj(file, copy)
                 file = copy
             file.seek(0, os.SEEK_END)
-            self._file, self.size = file, file.tell()
+            self.file, self.size = file, file.tell()
         except (OSError, ValueError) as error:
             raise InputError(f"{self} cannot be read ({error}). Open it with the mode 'rb'.") from error
 
@@ -41,14 +41,18 @@ class Contents:
         return self._name
 
     def open(self, mode: str = "rb") -> BinaryIO:
-        return cast(BinaryIO, _Cursor(self._file, self.size))
+        return cast(BinaryIO, _Cursor(self))
+
+    def abandon(self) -> None:
+        """From any thread. Every reading of it comes to the end."""
+        self.size = 0
 
 
 class _Cursor(io.RawIOBase):
     """It has a position of its own, and no name for FFmpeg to guess a format from."""
 
-    def __init__(self, file: IO[bytes], size: int) -> None:
-        self._file, self._size, self._at = file, size, 0
+    def __init__(self, contents: Contents) -> None:
+        self._contents, self._file, self._at = contents, contents.file, 0
 
     def readable(self) -> bool:
         return True
@@ -60,13 +64,13 @@ class _Cursor(io.RawIOBase):
         return self._at
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if (at := offset + (0, self._at, self._size)[whence]) < 0:
+        if (at := offset + (0, self._at, self._contents.size)[whence]) < 0:
             raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
         self._at = at
         return at
 
     def read(self, size: int = -1) -> bytes:
-        if (left := self._size - self._at) <= 0:
+        if (left := self._contents.size - self._at) <= 0:
             return b""
         self._file.seek(self._at)
         self._at += len(data := self._file.read(left if size < 0 else min(size, left)))

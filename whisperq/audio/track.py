@@ -165,7 +165,8 @@ class Track:
                 self._check_shape(frame)
                 yield from _converted(resampler, None)
                 # A second at a time: handling each of a codec's short frames costs as much as decoding it.
-                resampler, source = av.AudioResampler(format="flt", rate=SAMPLE_RATE, frame_size=SAMPLE_RATE), shape
+                # Its pool of threads would do nothing, and live until the garbage is collected.
+                resampler, source = av.AudioResampler("flt", rate=SAMPLE_RATE, frame_size=SAMPLE_RATE, threads=1), shape
             frame.pts = None
             seconds += frame.samples / frame.sample_rate
             yield from _converted(resampler, frame)

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import replace
 
@@ -96,10 +97,12 @@ class Desk:
             for text in work.texts():
                 tell(text)
             result = work.transcript()
-        except Refusal as refusal:
-            return refusal
         except Exception as error:
-            return client_left() if work.cancelled else our_fault(error)
+            if work.cancelled:
+                return client_left()
+            if isinstance(error, CancelledError):
+                return Refusal(503, "stopping", "The server is stopping. Send the request again.")
+            return error if isinstance(error, Refusal) else our_fault(error)
         self._metrics.audio.inc(result.duration_s)
         self._metrics.stops.labels(result.stop_reason).inc()
         return result

@@ -8,7 +8,7 @@ from whisperq.errors import first_line
 from whisperq.system.progress import log
 
 LEFT = 499  # for the metrics alone, as nginx has it: nobody is there to be told
-_TYPES = {429: "rate_limit_error", 500: "server_error", 504: "server_error"}
+_TYPES = {429: "rate_limit_error", **dict.fromkeys((500, 503, 504), "server_error")}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 429: {"Retry-After": "1"}}
 
 

@@ -20,6 +20,7 @@ class Work:
     def __init__(self, order: Order, model: Model, batcher: Batcher, most_seconds: float) -> None:
         self._order, self._model, self._batcher, self._most_seconds = order, copy(model), batcher, most_seconds
         self._model.engine = batcher
+        self._source = Contents(order.file, "The upload")
         self._job: Job | None = None
         self.cancelled = False
 
@@ -29,9 +30,10 @@ class Work:
         if self._job:
             self._job.cancel()
             self._batcher.drop_abandoned()
+        self._source.abandon()
 
     def texts(self) -> Iterator[str]:
-        """Does the work. For a stream it yields nothing but "" until the upload is found good, then each segment."""
+        """Does the work. For a stream it yields "" once the upload is found good, and then each segment."""
         order, told = self._order, 0
         with order.file, self._batcher.caller():
             try:
@@ -62,12 +64,12 @@ class Work:
 
     def _start(self) -> Job:
         """All of the audio is read first, so that a fault at its end costs no decoding. Only a clip's is kept."""
-        order, source = self._order, Contents(self._order.file, "The upload")
+        order, source = self._order, self._source
         channel, track = order.decoding.channel, order.decoding.track
         reading = Reading(source, channel=channel, track=track, most_seconds=self._most_seconds)
         pieces, samples = list[Floats](), 0
         for piece in reading:
-            if self.cancelled:
+            if self.cancelled:  # a gap in a track is silence that takes no reading
                 raise client_left()
             samples += len(piece)
             pieces = [*pieces, piece] if samples <= WINDOW_SAMPLES else []

@@ -22,7 +22,7 @@ from whisperq.system.progress import log
 _REQUIREMENTS = """\
 # All that running this export needs, beside whisperq itself installed with --no-deps.
 # `whisperq serve` also needs starlette, uvicorn, python-multipart and prometheus-client.
-av>=15,<19
+av>=18.1.1,<19
 numpy>=2,<3
 onnxruntime>=1.32,<2
 tokenizers>=0.22,<2

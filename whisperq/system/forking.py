@@ -13,7 +13,7 @@ def never_free_in_a_child(owner: object) -> None:
 
 
 def _keep_the_parents_objects() -> None:
-    gc.freeze()  # for garbage, such as PyAV's resamplers, which have threads too
+    gc.freeze()  # for garbage, such as PyAV's objects, which may have threads too
     for owner in _threaded:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))  # any reference in Python is dropped at exit
 

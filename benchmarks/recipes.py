@@ -2,11 +2,12 @@
 
 python -m benchmarks.recipes MODEL RECIPE... --calibration SRC [--data SRC]... --out DIR
 
-With no --data, the divergence is measured on clips of the calibration source that calibration never saw, which is the
-way to tune. The first recipe is the one that the others are held against. Checkpoints already in DIR are reused, and
-have no time.
+The divergence is measured on clips of the calibration source that calibration never saw, which is the way to tune, and
+then on each --data. The first recipe is the one that the others are held against. Checkpoints already in DIR are
+reused, and have no time.
 
-Against stock-w4a16, the targets for w4a16 are 0.7 of its divergence, 1.05 of its size, and half of its time.
+Against stock-w4a16 on base with 32 clips, the targets for w4a16 are at most its time, and 0.5, 0.34 and 0.27 of its
+divergence in English, German and Chinese, from an export of 46.5 MB.
 """
 
 import argparse
@@ -25,6 +26,7 @@ from whisperq.decoding.teacher_forcing import ForcedTranscript
 from whisperq.quantization.build import Quantizer
 from whisperq.quantization.recipes import load_recipe
 from whisperq.reporting.markdown import table
+from whisperq.runtimes import EXPORTERS
 from whisperq.system.tables import Table, with_interval
 
 _RESAMPLES = 2000
@@ -71,11 +73,13 @@ def main() -> None:
                 started = time.perf_counter()
                 quantizer.build(recipe, folder)
                 seconds = f"{time.perf_counter() - started:.0f}"
-            rows[recipe.name] = [recipe.name, seconds, f"{open_checkpoint(folder).size_bytes / 1e6:.1f}"]
+            saved = open_checkpoint(folder)
+            sizes = saved.size_bytes, open_checkpoint(EXPORTERS["onnx"].bundle(saved)).size_bytes
+            rows[recipe.name] = [recipe.name, seconds, *(f"{size / 1e6:.1f}" for size in sizes)]
 
-        header = ["recipe", "s to make", "MB"]
+        header = ["recipe", "s to make", "MB", "MB in ONNX"]
         folders = [arguments.out / name for name in rows]
-        for clips in [select.evaluation(source, arguments.limit) for source in arguments.data] or [held_out]:
+        for clips in [held_out, *(select.evaluation(source, arguments.limit) for source in arguments.data)]:
             header += [f"{Path(clips.source).name}: millinats a token", "against the first"]
             for row, cells in zip(rows.values(), divergences(arguments.model, folders, clips, threads), strict=True):
                 row += cells

@@ -1,4 +1,5 @@
 # GPTQ that corrects earlier layers' errors. 4-bit integer weights with a scale for each 64 columns; float activations.
+head: small  # for ONNX: the rarer tokens in 4 bits, stored beside the checkpoint
 calibration: varied  # also other voices, rooms, noise and languages, made from the same clips
 quantization_stage:
   quantization_modifiers:

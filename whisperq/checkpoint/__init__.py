@@ -74,6 +74,11 @@ class Checkpoint:
         return self.weights.files
 
     @property
+    def digested_files(self) -> list[Path]:
+        """Of a checkpoint. A small head changes its results, though it is no part of its size: it replaces a part."""
+        return [*self.weight_files, *filter(None, [self.weights.small_head])]
+
+    @property
     def size_bytes(self) -> int:
         return sum(path.stat().st_size for path in self.weight_files)
 
@@ -82,11 +87,11 @@ class Checkpoint:
         """Identifies the weights. An export answers for the checkpoint that it was built from."""
         if self.export_target:
             return str(self.record.checkpoint_digest)
-        return hashlib.sha256("".join(map(file_digest, self.weight_files)).encode()).hexdigest()
+        return hashlib.sha256("".join(map(file_digest, self.digested_files)).encode()).hexdigest()
 
     @property
     def encoder_sample(self) -> list[float]:
-        """Some of the encoder's weights that training moves, and that no recipe rounds or rescales."""
+        """Some of the encoder's weights that training moves, and that no built-in recipe rounds or rescales."""
         if self.export_target:
             return list(self.record.encoder_sample or ())
         names = ("conv1.weight", "conv2.bias", "layer_norm.weight", "layer_norm.bias")

@@ -19,7 +19,7 @@ def check_intact(model: Checkpoint) -> None:
     digests = {model.folder / name: digest for name, digest in (record.file_digests or {}).items()}
     changed = [path.name for path, digest in digests.items() if not (path.is_file() and file_digest(path) == digest)]
     if not model.export_target and record.digest not in (None, model.digest):
-        changed = [path.name for path in model.weight_files]
+        changed = [path.name for path in model.digested_files]
     if changed:
         raise InputError(
             f"The weights of {model.name} ({', '.join(changed)}) do not match the digest in its record: they were "

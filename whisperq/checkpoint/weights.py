@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from whisperq.checkpoint.schemes import FLOAT, Rounding, Scheme, layer_schemes
 from whisperq.checkpoint.shape import EMBEDDING, HEAD, Shape
+from whisperq.checkpoint.small_head import SMALL_HEAD
 from whisperq.checkpoint.support import unsupported
 from whisperq.checkpoint.tensors import Tensors
 from whisperq.errors import InputError
@@ -76,6 +77,7 @@ class Weights:
     shape: Shape
     schemes: dict[str, Scheme]
     tied: bool  # the head is the token embedding
+    small_head: Path | None = None  # the file of a SmallHead
 
     @classmethod
     def open(cls, folder: Path, config: dict[str, Any], shape: Shape) -> "Weights":
@@ -91,7 +93,8 @@ class Weights:
                 "supported. Quantize only the linear layers."
             )
         own_head = f"{HEAD}.weight" in tensors and not config.get("tie_word_embeddings", True)
-        weights = cls(tensors, shape, schemes, tied=not (own_head or HEAD in schemes))
+        tied, small = not (own_head or HEAD in schemes), folder / SMALL_HEAD
+        weights = cls(tensors, shape, schemes, tied, small if tied and schemes and small.is_file() else None)
         weights._check(folder)
         return weights
 

@@ -100,7 +100,14 @@ def compare(
         check_workload([*floats, *filter(None, [job.current])], workload := production.on(clips, loads, reading.seed))
         text = tuning.calibration_text
         quantizer = Quantizer(
-            base, calibration, text, reading.seed, placement.threads, placement.device, unseen=clips.clips, language=reading.language
+            base,
+            calibration,
+            text,
+            reading.seed,
+            placement.threads,
+            placement.device,
+            unseen=clips.clips,
+            language=reading.language,
         )
 
         def is_missing(plan: Recipe) -> bool:

@@ -47,7 +47,13 @@ def quantize(
     check()
     threads, device = placement.threads, placement.device
     quantizer = partial(
-        Quantizer, base, text=tuning.calibration_text, seed=reading.seed, threads=threads, asked_device=device, language=reading.language
+        Quantizer,
+        base,
+        text=tuning.calibration_text,
+        seed=reading.seed,
+        threads=threads,
+        asked_device=device,
+        language=reading.language,
     )
     with selecting(reading) as select:
         if is_auto(recipe):

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 _DEFAULT_TIMEOUT_S = 60
 # Left beside ours, these would be loaded in their place, or describe other weights.
-_CHECKPOINTS = r"(model[^/]*\.safetensors|pytorch_model[^/]*\.bin)(\.index[^/]*\.json)?|recipe\.yaml"
+_CHECKPOINTS = r"(model[^/]*\.safetensors|pytorch_model[^/]*\.bin)(\.index[^/]*\.json)?|recipe\.yaml|head\.npz"
 _OTHER_WEIGHTS = re.compile("|".join([_CHECKPOINTS, *(runtime.weight_pattern for runtime in EXPORTERS.values())]))
 _RETRIED_BY_THE_CLIENT = re.compile("/preupload/|/info/lfs/")
 _AGAIN = "Running the same command again is safe."

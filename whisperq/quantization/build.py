@@ -136,13 +136,18 @@ class Quantizer:
 
         from whisperq.quantization.oneshot import run_oneshot
         from whisperq.quantization.saving import save_checkpoint
+        from whisperq.rounding.head import round_head
 
         calibration = self.calibration(recipe.text_source(self.text)) if recipe.needs_data else None
         base, examples = self.base, calibration.examples if calibration else ()
         torch.set_num_threads(threads := self.threads or default_threads())
         with staged_folder(out) as stage:
             shown = (*examples, *self._variations) if recipe.varied and examples else examples
-            save_checkpoint(run_oneshot(base, recipe, shown, self.seed, self.device), base, stage)
+            hessian = torch.zeros(2 * [base.shape.width]) if recipe.small_head and base.weights.tied else None
+            save_checkpoint(run_oneshot(base, recipe, shown, self.seed, self.device, hessian), base, stage)
+            if hessian is not None:
+                table = torch.from_numpy(base.weights.head().values)
+                round_head(table, base.vocabulary.end, hessian).write(stage)
             (stage / "recipe.yaml").write_text(recipe.text, encoding="utf-8")
             saved = open_checkpoint(stage)
             record = replace(

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from whisperq.audio.waveform import Floats
 from whisperq.checkpoint import Checkpoint
 from whisperq.data.clip import Clip, ClipSet
-from whisperq.decoding import DEFAULT_FOLD, RUNAWAYS, Model, Options, Window
-from whisperq.decoding.engine import Stopwatch
+from whisperq.decoding import DEFAULT_FOLD, RUNAWAYS, Model, Options, Stopwatch, Window
 from whisperq.decoding.teacher_forcing import RUNAWAY_TOKENS
 from whisperq.errors import InputError
 from whisperq.options import Placement

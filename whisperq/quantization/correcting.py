@@ -23,8 +23,8 @@ with quiet_libraries():
 class CorrectingGPTQModifier(GPTQModifier):
     """The pipeline has to carry the float stream, so it must not propagate errors. The rounded stream is kept here."""
 
-    dampening_frac: float | None = 0.1
-    correction_dampening_frac: float = 0.1  # the more, the less of the earlier layers' error is corrected
+    dampening_frac: float | None = 0.2
+    correction_dampening_frac: float = 0.2  # the more, the less of the earlier layers' error is corrected
 
     _whisper: Any = PrivateAttr(None)
     _passes: dict[Any, list[FloatPass]] = PrivateAttr(default_factory=lambda: defaultdict(list))

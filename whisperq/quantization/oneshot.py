@@ -16,13 +16,26 @@ from whisperq.quantization.folded import folded_inputs, taking_folded_inputs
 from whisperq.quantization.modifiers import CORRECTING
 from whisperq.quantization.patches import build_modifiers, oneshot, tuned_for_cpu
 from whisperq.quantization.recipes import Recipe
+from whisperq.rounding.gptq import accumulate
 from whisperq.runtimes.transformers.engine import load_pretrained
 from whisperq.system.progress import progress
 
 
-def run_oneshot(checkpoint: Checkpoint, recipe: Recipe, examples: Sequence[Example], seed: int, device: str) -> Any:
-    """Returns the quantized model, in float32. llm-compressor moves each layer to `device` in its turn."""
+def run_oneshot(
+    checkpoint: Checkpoint,
+    recipe: Recipe,
+    examples: Sequence[Example],
+    seed: int,
+    device: str,
+    head_hessian: torch.Tensor | None = None,
+) -> Any:
+    """Returns the quantized model, in float32. llm-compressor moves each layer to `device` in its turn.
+
+    The head's inputs are added to `head_hessian`.
+    """
     model = _load_rounded(checkpoint)
+    if head_hessian is not None:
+        model.model.decoder.layer_norm.register_forward_hook(lambda _, __, states: accumulate(head_hessian, states))
     modifiers = build_modifiers(recipe.text)
     folded = bool(examples) and not recipe.stock
     sinks = sinks_of(checkpoint) if folded else None

@@ -11,6 +11,7 @@ import yaml
 
 from whisperq.checkpoint import HEAD, Shape
 from whisperq.checkpoint.schemes import Scheme, layer_schemes, matches
+from whisperq.checkpoint.small_head import GROUP
 from whisperq.checkpoint.support import unsupported
 from whisperq.data.readers.text import read_lines
 from whisperq.errors import InputError, did_you_mean, first_line
@@ -114,6 +115,8 @@ def parse_recipe(name: str, text: str, shape: Shape, where: str) -> Recipe:
     needs_data, schemes = _check_with_llm_compressor(text, modifiers, shape, where)
     if head and not (needs_data and all(scheme.weights.type == "int" for scheme in schemes.values())):
         raise InputError(f"{where}: `head: small` needs integer weights and a modifier that calibrates. Remove it.")
+    if head and shape.width % GROUP:
+        raise InputError(f"{where}: `head: small` needs a model whose width divides by {GROUP}. Remove it.")
     return Recipe(name, text, needs_data, style == "stock", schemes, style == "varied", bool(head))
 
 

@@ -17,7 +17,7 @@ from whisperq.roofline.work import Work, decoder_step, encoder_pass
 OVERHEAD_FACTOR = 5
 
 SCHEMES = ("float", "w8a8", "w4a16", "fp8")
-_WEIGHT_BYTES = {"w8a8": 1, "w8a16": 1, "fp8": 1, "w4a16": 0.5 + 2 / 64}  # with a float16 scale for each group
+_WEIGHT_BYTES = {"w8a8": 1, "w8a16": 1, "fp8": 1, **dict.fromkeys(["w4a16", "w4a8"], 0.5 + 2 / 64)}  # with the scales
 KNOWN_SCHEMES = ("float", *_WEIGHT_BYTES)
 
 
@@ -33,7 +33,7 @@ class Stage:
 
 def _all_integers(scheme: str, hardware: Hardware) -> bool:
     """On a CPU, these schemes also have their attention and its cache in int8."""
-    return hardware.cpu and scheme in ("w8a8", "w8a16", "w4a16")
+    return hardware.cpu and scheme in ("w8a8", "w8a16", "w4a16", "w4a8")
 
 
 def value_bytes(scheme: str, hardware: Hardware) -> int:

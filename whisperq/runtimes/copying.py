@@ -33,7 +33,7 @@ def copy_model(model: Checkpoint, runtime: Runtime, folder: Path) -> Record:
 
 
 def _copy_foreign(model: Checkpoint, folder: Path) -> Record:
-    _copy([*model.weight_files, *(model.folder / name for name in (*_INDEXES, *TOKENIZER_FILES))], folder)
+    _copy([*model.digested_files, *(model.folder / name for name in (*_INDEXES, *TOKENIZER_FILES))], folder)
     for name, content in model.side_files().items():
         (folder / name).write_bytes(content)
     # What someone else's quantized checkpoint was made from is not known.

@@ -176,17 +176,20 @@ def test_merging_joins_the_most_alike_and_spares_sinks_and_padding(kernels, rng)
     assert {at: size for at, size in enumerate(sizes[:38]) if size > 1} == {2: 4, 19: 2}
 
 
-@pytest.mark.parametrize("integers", [False, True])
-def test_the_shortlist_changes_no_choice_and_no_probability(kernels, rng, integers):
+@pytest.mark.parametrize(("integers", "rare"), [(False, 0), (True, 0), (True, 1999)])
+def test_the_shortlist_changes_no_choice_and_no_probability(kernels, rng, integers, rare):
     size, text, rows = 3001, 2903, 27
     stored = rng.integers(0, 256, (size, 64), np.uint8) if integers else rng.standard_normal((size, 64)).astype("f") + 2
     scales = (rng.random((size, 1)).astype("f") + 1) / 100 if integers else None
     table = (stored - 128.0) * scales if integers else stored
+    nibbles, nibble_scales = rng.integers(0, 256, (rare, 32), np.uint8), rng.uniform(-0.3, 0.3, (rare, 1)).astype("f")
+    table = np.insert(table, 900, (np.hstack([nibbles & 15, nibbles >> 4]) - 8.0) * nibble_scales, axis=0)[:size]
     x = rng.standard_normal((rows, 64)).astype("f")
     x = (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True)
     expected = x.astype(float) @ table.T
     barred = np.isin(np.arange(text), np.argsort(-expected[:, :text])[:, :3])  # the likeliest of each row
-    head = Owned(kernels.library, "head", kernels.settings, size, stored, scales, 64, text, barred)
+    parts = stored, scales, 64, text, barred, 900, rare, nibbles, nibble_scales
+    head = Owned(kernels.library, "head", kernels.settings, size, *parts)
     logits, ones, zeros = np.empty((rows, size + WIDEST_PANEL), "f"), np.ones(64, "f"), np.zeros(64, "f")
     norm = Norm(ones.ctypes.data, zeros.ctypes.data)
     kernels.library("logits", kernels.settings, norm, head, None, x, rows, logits, logits.shape[1])

@@ -9,13 +9,13 @@ from typing import Any
 import yaml
 
 from whisperq.checkpoint import HEAD, Shape
+from whisperq.quantization.modifiers import CORRECTING
 
 BITS = (4, 8, 16)  # W4A16, W8A8 and float
 GROUP_SIZE = 64
 
-_DAMPENING = 0.1  # as in the recipe w4a16
 _INTEGERS = {"type": "int", "symmetric": True}
-_GROUPED = {"strategy": "group", "group_size": GROUP_SIZE, "observer": "imatrix_mse"}
+_GROUPED = {"strategy": "group", "group_size": GROUP_SIZE}
 _SCHEMES: dict[int, dict[str, Any]] = {
     4: {"weights": {"num_bits": 4, **_INTEGERS, **_GROUPED}},
     8: {
@@ -70,8 +70,8 @@ def recipe_text(widths: Mapping[Block, int]) -> str:
         for bits, scheme in _SCHEMES.items()
         if (targets := _patterns([block for block, chosen in widths.items() if chosen == bits]))
     }
-    modifiers = {"GPTQModifier": {"dampening_frac": _DAMPENING, "config_groups": groups, "ignore": [HEAD]}}
-    content = yaml.safe_dump({"quantization_stage": {"quantization_modifiers": modifiers}}, sort_keys=False)
+    stage = {"quantization_modifiers": {CORRECTING: {"config_groups": groups, "ignore": [HEAD]}}}
+    content = yaml.safe_dump({"calibration": "varied", "quantization_stage": stage}, sort_keys=False)
     return f"# The patterns match both transformers' and vLLM's module names. Layers in no group stay float.\n{content}"
 
 

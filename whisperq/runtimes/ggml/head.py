@@ -14,14 +14,13 @@ from whisperq.decoding.sinks import sinks_of
 from whisperq.decoding.teacher_forcing import RUNAWAY_TOKENS
 from whisperq.options import PathLike
 from whisperq.rounding.gptq import Grid, damped, round_matrix
+from whisperq.rounding.head import DAMPING
 from whisperq.runtimes.ggml.container import BLOCK
 from whisperq.runtimes.torch.engine import build_engine
 from whisperq.runtimes.torch.linear import Target
 from whisperq.system.progress import progress
 
 _CLIPS = 64
-# Of the Hessian's mean diagonal. It is high because the same rows are the decoder's input, where plain error counts.
-DAMPING = 1.0
 
 
 def calibrated_table(checkpoint: Checkpoint, calibration: PathLike) -> tuple[Linear, ClipSet]:

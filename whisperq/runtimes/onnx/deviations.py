@@ -41,6 +41,8 @@ def describe_native(folder: Path, record: Record, shape: Shape, bits: int, path:
 
 def _of_the_head(record: Record) -> dict[str, bool]:
     embedding = record.details["embedding"]
+    if "rare" in embedding:
+        return {"4-bit head and token embedding, with the common tokens in int8": True}
     return {"int8 head": record.details["rounded_head"], "int8 token embedding": embedding["type"] == "uint8"}
 
 
@@ -51,6 +53,11 @@ def describe_stock(folder: Path, record: Record, shape: Shape, bits: int, reason
     # Whether each of its layers has 4-bit weights
     blocks = {each.weights.bits <= 4 for each in schemes if "blocks" in kernels and not each.activations}
     fused = {each.weights.bits <= 4 for each in schemes if "int8-fused" in kernels and each.activations}
+    # Layers with groups or zero points take that kernel in the encoder too.
+    grouped = any(
+        each.activations and not (each.weights.one_scale_a_row and each.weights.symmetric) for each in schemes
+    )
+    where = "" if grouped else "decoder "
     arm = platform.machine().lower() in ("aarch64", "arm64")
     # With no dot-product instruction, Arm computes in float. Only Linux lists the features, and every Mac has it.
     in_float = arm and platform.system() == "Linux" and "asimddp" not in cpu_features()
@@ -58,8 +65,8 @@ def describe_stock(folder: Path, record: Record, shape: Shape, bits: int, reason
     by_block = set() if in_float else {False} if kleidi else {False, True}
     deviations = {
         SEVEN_BITS: "int8" in kernels and bits == 7,
-        "decoder activations scaled by block, not by token": fused & by_block,
-        "decoder activations not rounded": fused and in_float,
+        f"{where}activations scaled by block, not by token": fused & by_block,
+        f"{where}activations not rounded": fused and in_float,
         "activations rounded to int8 in blocks": blocks & by_block,
         "4-bit layers' activations rounded to int8 by token": kleidi and True in blocks,
         "4-bit layers' scales cut to bfloat16": kleidi and True in blocks | fused,

@@ -1,5 +1,6 @@
 """Whisper's encoder and decoder as ONNX graphs, built from tensors with no tracing."""
 
+from dataclasses import replace
 from math import gcd
 from pathlib import Path
 from typing import Any
@@ -7,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from whisperq.audio.waveform import Floats
-from whisperq.checkpoint import EMBEDDING
+from whisperq.checkpoint import EMBEDDING, Linear, Rounding, Scheme
+from whisperq.checkpoint.small_head import GROUP, SmallHead
 from whisperq.checkpoint.weights import Weights, round_rows
 from whisperq.runtimes.onnx.graph import Graph
 from whisperq.runtimes.onnx.linear import Linears, block_size
 from whisperq.runtimes.onnx.merge import merge_frames
 
 _CACHES = ("key", "value")
+_LAST_NORM = "model.decoder.layer_norm"
 
 
 class Builder:
@@ -181,7 +184,7 @@ def build_decoder(weights: Weights, path: Path) -> tuple[Builder, dict[str, Any]
         x = build.feed_forward(x, layer)
 
     graph.scope = "head"
-    logits, embedding = _head(build, build.norm(graph.op("Gather", x, kept, axis=1), "model.decoder.layer_norm"))
+    logits, embedding = _head(build, graph.op("Gather", x, kept, axis=1))
     graph.output(logits, "logits")
     graph.save()
     return build, embedding
@@ -193,12 +196,11 @@ def _head(build: Builder, x: str) -> tuple[str, dict[str, Any]]:
     head = weights.head()
     # The head is half of a small model's decoder traffic. An emulated model gains nothing from rounding it.
     integers = bool(weights.schemes) and "emulated" not in build.linears.kernels
-    rounded = round_rows(head, gcd(weights.shape.width, 256)) if integers and head.scheme is None else None
-    if rounded and block_size(rounded):
-        logits, values, scales = build.linears.blocks(x, rounded)
-        table = {"type": "uint8", "offset": graph.places[values]["offset"], "block": block_size(rounded)}
-        table |= {"scales_offset": graph.places[scales]["offset"]}
-        build.tensors |= {"head": graph.places[values], "head_scales": graph.places[scales]}
+    if integers and weights.small_head:
+        return _small_head(build, x, head, SmallHead.read(weights.small_head, weights.shape))
+    x = build.norm(x, _LAST_NORM)
+    if integers and head.scheme is None and block_size(rounded := _in_bytes(head)):
+        logits, table = _byte_head(build, x, rounded)
     elif weights.tied:
         values = graph.constant(head.values, external=True)
         logits = graph.op("FusedMatMul", x, values, transB=1)
@@ -212,6 +214,37 @@ def _head(build: Builder, x: str) -> tuple[str, dict[str, Any]]:
         values = graph.constant(weights.floats(f"{EMBEDDING}.weight"), external=True)
         table = {"type": "float32", "offset": graph.places[values]["offset"]}
     return logits, {**table, "rounded_head": rounded_head}
+
+
+def _in_bytes(head: Linear) -> Linear:
+    return round_rows(head, gcd(head.values.shape[1], 256))
+
+
+def _byte_head(build: Builder, x: str, rounded: Linear) -> tuple[str, dict[str, Any]]:
+    logits, *constants = build.linears.blocks(x, rounded)
+    values, scales = (build.graph.places[constant] for constant in constants)
+    build.tensors |= {"head": values, "head_scales": scales}
+    table = {"type": "uint8", "offset": values["offset"], "block": block_size(rounded)}
+    return logits, table | {"scales_offset": scales["offset"]}
+
+
+def _small_head(build: Builder, x: str, head: Linear, small: SmallHead) -> tuple[str, dict[str, Any]]:
+    """The spread goes into the last norm. The mean would add the same to every logit, so it is left out."""
+    graph, (tokens, width) = build.graph, small.integers.shape
+    for name in (f"{_LAST_NORM}.weight", f"{_LAST_NORM}.bias"):
+        build.tensor(name, build.weights.floats(name) * small.spread)
+    x = build.norm(x, _LAST_NORM)
+    common = (np.delete(head.values, slice(small.first, small.first + tokens), 0) - small.mean) / small.spread
+    logits, table = _byte_head(build, x, _in_bytes(replace(head, values=common)))
+    order = np.arange(width).reshape(-1, 2, GROUP // 2).swapaxes(1, 2).ravel()  # as RareRows has them
+    scheme, scales = Scheme(Rounding(4, "int", "group", group_size=GROUP), None), small.scales.astype(np.float32)
+    rare = replace(head, values=small.integers[:, order], scheme=scheme, scales=scales, column_order=order)
+    middle, *constants = build.linears.blocks(x, rare)
+    constants.append(graph.floats([small.mean, small.spread], external=True))
+    offsets = (graph.places[constant]["offset"] for constant in constants)
+    table["rare"] = dict(zip(("values", "scales", "channels"), offsets, strict=True), first=small.first, tokens=tokens)
+    before, after = graph.ops(2, "Split", logits, graph.ints(small.first, len(common) - small.first), axis=-1)
+    return graph.op("Concat", before, middle, after, axis=-1), table | {"rounded_head": True}
 
 
 def build_probe(path: Path) -> None:

@@ -58,7 +58,7 @@ _SIGNATURES = {
     "listen": "ppppipippi",
     "decode": "ippippiipiip",
     "scores": "ippiipiip",
-    "head": "pppippiip",
+    "head": "pppippiipiipp",
     "logits": "ipppppipi",
 }
 _TYPES: dict[str, Any] = {"s": c_char_p, "i": c_int, "f": c_float, "p": c_void_p, "v": None}

@@ -17,6 +17,7 @@ from whisperq.runtimes.onnx.embedding import Embedding
 from whisperq.runtimes.onnx.native.library import BLOCK, WIDEST_PANEL, Attention, Layer, Library, Norm, Owned, Settings
 from whisperq.runtimes.onnx.native.weights import StoredWeights, pack_floats
 
+_NO_NIBBLES = 0, 0, None, None
 _GELU = 2  # of `Finish`
 
 
@@ -83,12 +84,13 @@ class NativeSteps(Steps):
 
     def _head(self, vocabulary: Vocabulary) -> tuple[Owned | None, Owned | None]:
         """One of (a head with a shortlist, a plain matrix)"""
-        shape = self.shape
-        if not (rows := self._stored.head_rows(shape)):
+        shape, rare = self.shape, self.embed.rare
+        nibbles = (rare.first, len(rare.values), rare.values, rare.scales.astype(np.float32)) if rare else _NO_NIBBLES
+        if not (rows := self._stored.head_rows(shape.vocabulary - nibbles[1], shape.width)):
             return None, self._stored.matrix(self.library, self._pool, HEAD, shape.vocabulary, shape.width)
         text = min(max(vocabulary.end, 1), shape.vocabulary)
         barred = np.isin(np.arange(text), [*vocabulary.suppress, *vocabulary.suppress_first])
-        arguments = self.settings, shape.vocabulary, *rows, text, barred
+        arguments = self.settings, shape.vocabulary, *rows, text, barred, *nibbles
         return Owned(self.library, "head", *arguments, keeps=arguments), None
 
     def encode(self, features: Floats, layout: Layout) -> Encoded:

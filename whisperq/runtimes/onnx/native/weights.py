@@ -97,15 +97,15 @@ class StoredWeights:
         scales = floats("scales", total, groups)
         return pack_integers(library, pool, values, scales, bias, bits, bool(layer.get("row_scale")))
 
-    def head_rows(self, shape: Shape) -> tuple[NDArray[Any], Floats | None, int] | None:
+    def head_rows(self, rows: int, width: int) -> tuple[NDArray[Any], Floats | None, int] | None:
         """(values, scales, inputs to a scale), for a head that is stored token by token. It stays in its file."""
-        size = shape.vocabulary, shape.width
+        size = rows, width
         if not self.has_head_rows:
             return None
         if "head_scales" not in self._tensors:
             return self._read(self._tensors["head"], "the head", size, ("float32",)), None, 0
-        block = np.gcd(shape.width, 256).item()
-        scales = self.floats("head_scales", shape.vocabulary, shape.width // block)
+        block = np.gcd(width, 256).item()
+        scales = self.floats("head_scales", rows, width // block)
         return self._read(self._tensors["head"], "the head", size, ("uint8",)), scales, block
 
     def _read(self, place: Any, name: str, shape: tuple[int, ...], types: tuple[str, ...]) -> NDArray[Any]:

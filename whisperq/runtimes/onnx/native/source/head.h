@@ -20,6 +20,10 @@ struct Head {
     const void* stored;   // [vocabulary][width]: float, or bytes offset by 128
     const float* scales;  // [vocabulary][width / block], for bytes
     int block;
+    // A run of tokens may be stored in 4 bits, as embedding.py's RareRows, and then has no rows in `stored`.
+    int first_rare, rare;
+    const uint8_t* nibbles;
+    const float* nibble_scales;
     // Tokens from here on are always exact: the end, the languages and the times, among which rules may force a choice.
     int text;
     const uint8_t* barred;  // [text]: a rule may forbid it, so it cannot stand as the best
@@ -29,6 +33,19 @@ struct Head {
 
     template <class Take>
     INLINE void read(int token, Take take) const {
+        if (token >= first_rare && token < first_rare + rare) {
+            const size_t start = size_t(token - first_rare) * width;
+            for (int first = 0; first < width; first += BLOCK) {
+                const float scale = nibble_scales[(start + first) / BLOCK];
+                for (int at = 0; at < BLOCK / 2; at += LANES) {
+                    const Ints pairs = load_bytes(nibbles + (start + first) / 2 + at);
+                    take(first + at, to_floats((pairs & 15) - 8) * scale);
+                    take(first + BLOCK / 2 + at, to_floats((pairs >> 4) - 8) * scale);
+                }
+            }
+            return;
+        }
+        if (token >= first_rare) token -= rare;
         if (!scales) {
             for (int at = 0; at < width; at += LANES) take(at, load((const float*)stored + size_t(token) * width + at));
             return;

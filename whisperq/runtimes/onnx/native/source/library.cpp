@@ -175,7 +175,8 @@ EXPORT int wq_scores(const Settings* settings, const Heard* heard, int layer, in
 }
 
 EXPORT Head* wq_head(Owned** handle, const Settings* settings, int vocabulary, const void* stored, const float* scales,
-                     int block, int text, const uint8_t* barred) {
+                     int block, int text, const uint8_t* barred, int first_rare, int rare, const uint8_t* nibbles,
+                     const float* nibble_scales) {
     return make<Head>(handle, [&](Head& head) {
         head.vocabulary = vocabulary;
         head.width = settings->width;
@@ -184,6 +185,10 @@ EXPORT Head* wq_head(Owned** handle, const Settings* settings, int vocabulary, c
         head.block = block;
         head.text = text;
         head.barred = barred;
+        head.first_rare = first_rare;
+        head.rare = rare;
+        head.nibbles = nibbles;
+        head.nibble_scales = nibble_scales;
         head.prepare(*settings->pool);
     });
 }

@@ -37,7 +37,8 @@ def test_smoothing_rescales_each_kind_of_norm_and_keeps_the_function(small_model
     before, after = (load_pretrained(base, torch.float32) for _ in range(2))
     after.load_state_dict(smoothed.state_dict(), strict=False)  # its weights are not rounded until they are saved
     moved = {name for name, own in after.named_parameters() if (own - before.get_parameter(name)).abs().max() > 0.01}
-    for norm in ("encoder.layer_norm", "self_attn_layer_norm", "encoder_attn_layer_norm", "final_layer_norm"):
+    assert ("model.encoder.layer_norm.weight" in moved) == ("AWQModifier" not in modifiers)
+    for norm in ("self_attn_layer_norm", "encoder_attn_layer_norm", "final_layer_norm"):
         assert any(name.endswith(f"{norm}.weight") for name in moved), norm
     inputs = {"input_features": torch.randn(1, 80, 3000), "decoder_input_ids": torch.arange(9)[None]}
     assert (after(**inputs).logits - before(**inputs).logits).abs().max() < 0.05  # float16's rounding
@@ -67,3 +68,9 @@ def test_the_saved_recipe_can_be_given_again_and_lm_head_is_still_explained(smal
     assert load_recipe(tmp_path / "r.yaml", shape) == first and "encoder_attn" in first.text
     with pytest.raises(whisperq.InputError, match="Whisper calls it proj_out"):
         load_recipe(write_recipe(tmp_path / "r.yaml", "AWQModifier", scheme="W4A16", ignore=["lm_head"]), shape)
+
+
+def test_awq_is_not_given_a_norm_that_it_would_pass_over(small_model, tmp_path):
+    mapping = {"smooth_layer": "model.encoder.layer_norm", "balance_layers": ["re:.*encoder_attn.[kv]_proj"]}
+    with pytest.raises(whisperq.InputError, match="one layer at a time"):
+        recipe_of(tmp_path, open_checkpoint(small_model).shape, {"AWQModifier": ROUNDING | {"mappings": [mapping]}})

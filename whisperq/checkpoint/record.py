@@ -33,6 +33,7 @@ class CalibrationRecord:
     languages: list[str]
     text: str
     fingerprint: str
+    variations: str | None = None  # on the clips, where the recipe asks for them: same-language or multilingual
     recordings: list[str] | None = None  # digests, so that `evaluate` can tell when it is given one of them
 
 

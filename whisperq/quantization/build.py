@@ -105,7 +105,15 @@ class Quantizer:
     @cached_property
     def _variations(self) -> tuple[Example, ...]:
         examples, placement = self.calibration(self.text).examples, Placement(self.device, self.threads)
-        return prepare_variations(self.base, examples, bool(self.language), self.seed, placement)
+        return prepare_variations(self.base, examples, self._one_language, self.seed, placement)
+
+    @property
+    def _one_language(self) -> bool:
+        """The user named it, or the model has no other or always writes in it."""
+        return bool(self.base.vocabulary.language(self.language))
+
+    def _kind_of_variations(self, recipe: Recipe) -> str | None:
+        return None if not recipe.varied else "same-language" if self._one_language else "multilingual"
 
     def prepare(self, recipes: Iterable[Recipe]) -> None:
         """The data's own text comes first, so that a missing transcript is refused before any transcribing."""
@@ -115,10 +123,9 @@ class Quantizer:
     def already_built(self, recipe: Recipe, folder: Path) -> bool:
         """Whether an interrupted run left a whole checkpoint from these very inputs."""
         record, base = Record.read(folder), self.base
-        wanted = self.clips and (self.clips.fingerprint, recipe.text_source(self.text))
-        if recipe.needs_data and not (
-            record.calibration and (record.calibration.fingerprint, record.calibration.text) == wanted
-        ):
+        wanted = self.clips and (self.clips.fingerprint, recipe.text_source(self.text), self._kind_of_variations(recipe))
+        found = record.calibration
+        if recipe.needs_data and not (found and (found.fingerprint, found.text, found.variations) == wanted):
             return False
         if recipe.needs_data and record.sinks is None:  # an earlier release calibrated it with the sinks folded away
             return False
@@ -157,7 +164,7 @@ class Quantizer:
                 scheme=saved.scheme,
                 sinks=list(sinks_of(base)),
                 digest=saved.digest,
-                calibration=_recorded(calibration) if calibration else None,
+                calibration=_recorded(calibration, self._kind_of_variations(recipe)) if calibration else None,
                 seed=self.seed,
                 device=self.device,
                 threads=threads,
@@ -179,7 +186,7 @@ def _versions() -> dict[str, str]:
     return package_versions("llmcompressor", "compressed-tensors", "transformers", "torch")
 
 
-def _recorded(calibration: Calibration) -> CalibrationRecord:
+def _recorded(calibration: Calibration, variations: str | None) -> CalibrationRecord:
     clips = calibration.clips
     return CalibrationRecord(
         source=clips.source,
@@ -190,5 +197,6 @@ def _recorded(calibration: Calibration) -> CalibrationRecord:
         languages=sorted({example.language for example in calibration.examples}),
         text=calibration.text,
         fingerprint=clips.fingerprint,
+        variations=variations,
         recordings=sorted({clip.recording.digest for clip in clips.clips}),
     )

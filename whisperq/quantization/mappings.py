@@ -31,11 +31,12 @@ _WAY_OUT = "Remove `mappings`, and whisperq supplies Whisper's."
 
 def whisper_mappings(modifier: str) -> list[Any]:
     if modifier == AWQ:
-        return [{"smooth_layer": layer, "balance_layers": [*own]} for layer, own in (_NORMS | _VALUES).items()]
+        pairs = ((layer, own) for layer, own in (_NORMS | _VALUES).items() if layer != ENCODER_NORM)
+        return [{"smooth_layer": layer, "balance_layers": [*own]} for layer, own in pairs]
     return [[[*own], layer] for layer, own in _NORMS.items()]
 
 
-def check_mappings(mappings: Any, shape: Shape, where: str) -> None:
+def check_mappings(modifier: str, mappings: Any, shape: Shape, where: str) -> None:
     """Refuses a recipe's own mappings where they would do nothing, or would change what the float model computes."""
     readers = _readers(shape)
     modules = [name.removesuffix(".weight") for name in shape.other_tensors() if name.endswith(".weight")]
@@ -65,6 +66,8 @@ def check_mappings(mappings: Any, shape: Shape, where: str) -> None:
         faults += [f"{name} does not read it" for name in sorted(given - wanted)]
         if faults:
             raise InputError(f"{where}: smoothing '{source}' would change the model, since {faults[0]}. {_WAY_OUT}")
+        if modifier == AWQ and ENCODER_NORM in sources:  # llm-compressor would pass over it in silence
+            raise InputError(f"{where}: AWQ works on one layer at a time, and all read {ENCODER_NORM}. {_WAY_OUT}")
 
 
 def _readers(shape: Shape) -> dict[str, list[str]]:

@@ -1,4 +1,4 @@
-"""Every reach into llm-compressor's insides. Each has a test that fails when the part that it reaches changes."""
+"""Reaching into llm-compressor's insides. Each reach has a test that fails when the part that it reaches changes."""
 
 import sys
 from collections.abc import Iterator
@@ -31,10 +31,11 @@ def build_modifiers(recipe_text: str) -> list[Any]:
 
 
 def oneshot(model: Any, loader: Any, modifiers: list[Any], propagate_error: bool, device: str) -> None:
+    # Distillation trains each layer as it is rounded. Other modifiers each get a pass of their own.
+    together = any(type(modifier).__name__ == "QADModifier" for modifier in modifiers)
+    options = {"propagate_error": propagate_error, "pipeline": "sequential" if together else "independent"}
     with _relayed_warnings(), working_on(device), quiet_libraries():
-        llmcompressor.oneshot(
-            model=model, processor=_NoProcessor(), dataset=loader, recipe=modifiers, propagate_error=propagate_error
-        )
+        llmcompressor.oneshot(model=model, processor=_NoProcessor(), dataset=loader, recipe=modifiers, **options)
 
 
 class CpuGPTQModifier(GPTQModifier):

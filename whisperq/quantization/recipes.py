@@ -142,7 +142,7 @@ def _completed(group: dict[str, Any], shape: Shape, where: str) -> dict[str, dic
         if not isinstance(arguments, dict):
             raise InputError(f"{where}: {name} needs its options as `name: value` lines.")
         if name in SMOOTHING and arguments.get("mappings"):
-            check_mappings(arguments["mappings"], shape, where)
+            check_mappings(name, arguments["mappings"], shape, where)
         elif name in SMOOTHING:
             arguments["mappings"] = whisper_mappings(name)
         # AWQ once did the rounding too, and most examples still say so. This is llm-compressor's own translation.

@@ -73,7 +73,7 @@ def _search_scales(groups: Tensor, importance: Tensor, grid: Grid) -> tuple[Tens
     low, high = grid.ends
     least, most = groups.amin(2, keepdim=True).clamp(max=0), groups.amax(2, keepdim=True).clamp(min=0)
     if grid.symmetric:
-        widest, zero = torch.maximum(most / high, least / low), torch.zeros_like(most)
+        widest, zero = torch.maximum(most / high, least / low).abs(), torch.zeros_like(most)
     else:
         widest = _storable((most - least) / (high - low))
         zero = (low - least / widest).round().clamp(low, high)

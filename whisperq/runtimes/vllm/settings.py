@@ -68,11 +68,11 @@ def _float_type(variant: Variant) -> str:
 
     A CPU with no bfloat16 emulates it, several times slower. That would make any int8 row look fast.
     """
+    schemes = {scheme.name for scheme in variant.checkpoint.weights.schemes.values()}
     if variant.on_gpu:
-        return "float16"
+        return "bfloat16" if "w4afp8" in schemes else "float16"  # that kernel takes no other
     features = cpu_features()
     emulated = features and not {"avx512_bf16", "bf16"} & set(features)
-    schemes = {scheme.name for scheme in variant.checkpoint.weights.schemes.values()}
     takes_float32 = schemes <= {"w8a8"} and not variant.quantization  # the other kernels are for 16-bit floats
     return "float32" if emulated and takes_float32 else "bfloat16"
 

@@ -25,8 +25,8 @@ def _is_file(audio: Audio) -> TypeGuard[_File]:
 
 def recordings_in(audio: Audio | Sequence[Audio]) -> list[Audio]:
     """One may be given without a list."""
-    one = cast(Audio, audio)
-    return list(audio) if isinstance(audio, Sequence) and not _is_file(one) else [one]
+    several = isinstance(audio, Sequence) and not _is_file(cast(Audio, audio))
+    return list(cast(Sequence[Audio], audio if several else [audio]))
 
 
 def seconds_of(audio: Audio) -> float:

@@ -34,6 +34,7 @@ from whisperq.system.machine import cpu_name
 from whisperq.system.tables import Table
 
 _WHISPERQ = sys.executable, "-m", "whisperq"
+_HTTP = httpx2.Client(trust_env=False)
 _PARTS = 10  # of the long run, each with its peak memory
 
 
@@ -63,7 +64,7 @@ def server(model: str, flags: Sequence[str], folder: Path) -> Iterator[str]:
 
 
 def scraped(url: str, name: str, **labels: str) -> float:
-    families = text_string_to_metric_families(httpx2.get(f"{url}/metrics", trust_env=False).text)
+    families = text_string_to_metric_families(_HTTP.get(f"{url}/metrics").text)
     samples = (sample for family in families for sample in family.samples if sample.name == name)
     return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 

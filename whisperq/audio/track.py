@@ -10,6 +10,7 @@ from av.container import InputContainer
 
 from whisperq.audio.cautions import Caution, Kind
 from whisperq.audio.containers import format_of, opened
+from whisperq.audio.plain import STEP, plain_pieces, plain_samples
 from whisperq.audio.source import Source
 from whisperq.audio.timeline import lead_in, time_of, with_gaps
 from whisperq.audio.truncation import has_its_seconds, lacks_bytes
@@ -22,7 +23,7 @@ _FILTER_SECONDS = 0.01  # longer than the resampler's filter
 _RUN_UPS = (1, 10, 100, math.inf)
 _BROADCAST = frozenset("mpeg mpegts wtv".split())  # a capture starts within a frame, and reception drops some
 _UNBOUNDED = ("pcm_f", "wavpack")  # codecs that store floats as they are given
-_STEPS = {"u8": 2.0**-7, "s16": 2.0**-15}
+_STEPS = {"u8": 2.0**-7, "s16": STEP}
 
 
 class TooLong(InputError):
@@ -50,6 +51,12 @@ class Track:
 
     def pieces(self, start: float | None) -> Generator[Floats, None, None]:
         """[samples, channels], from `start` seconds or else from the first sample. Silence has one channel."""
+        whole = start is None and not (self._number or self._channel)
+        if whole and (seconds := plain_samples(self._source) / SAMPLE_RATE) >= _FILTER_SECONDS:
+            check_length(self._source, seconds, self._most_seconds)
+            self.step = STEP
+            yield from plain_pieces(self._source)
+            return
         for run_up in _RUN_UPS:
             with opened(self._source) as container:
                 if not container.streams.audio:

@@ -3,9 +3,11 @@ import shutil
 
 import pytest
 from command_line import cli
-from helpers import TINY, slow, write_recipe
+from helpers import DEMO, TINY, scores, slow, write_recipe
 
 import whisperq
+from whisperq.errors import BrokenCheckpointError
+from whisperq.quantization.check import Checker
 
 ROW_FIELDS = (
     "name baseline runtime device scheme fold draft batch_size concurrency kernels deviations size_bytes "
@@ -44,6 +46,29 @@ def test_compare_prints_results_and_progress_apart(tiny_run):
     assert "  whisperq " in done.stdout and "w8a8+fold16" in done.stdout
     assert "Quantizing" in done.stderr and "Quantizing" not in done.stdout
     assert report["data"]["synthetic"] and "synthetic" in done.stdout and "synthetic" in (out / "report.md").read_text()
+
+
+def test_best_gives_the_text_that_was_scored(tiny_run, tmp_path):
+    out, done, report = tiny_run
+    row = report["choices"][0]["suggested"] or "float"
+    scored = {clip: line["text"] for (name, clip), line in scores(out).items() if name == row}
+    model = whisperq.load(shutil.copytree(out / "best", tmp_path / "moved"))
+    assert {clip: model.transcribe(DEMO / "evaluation" / clip).text for clip in scored} == scored != {}
+    assert model.checkpoint.record.evidence.row == row and f"whisperq serve {out / 'best'}" in done.stdout
+
+
+def test_a_broken_checkpoint_costs_only_its_own_row(small_model, small_w8a8, tmp_path, monkeypatch):
+    def broken(*_):
+        raise BrokenCheckpointError("It writes nothing.")
+
+    monkeypatch.setattr(Checker, "check", broken)
+    shutil.copytree(small_w8a8, tmp_path / "w8a8")
+    arguments = "--recipe fp8 --recipe w8a8 --calibration demo --samples 2 --data demo --limit 1 --fold 0".split()
+    done = cli("compare", small_model, *arguments, "--require", "holds", "--out", tmp_path)
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert [row["name"] for row in report["variants"]] == ["float", "w8a8"] and not (tmp_path / "fp8").exists()
+    assert report["dropped"] == {"fp8": "It writes nothing."} and "fp8 has no row" in " ".join(done.stdout.split())
+    assert done.returncode == 3 and "fp8 (broken)" in done.stderr
 
 
 def test_a_rerun_keeps_a_finished_report_and_reuses_whole_checkpoints(small_model, small_w8a8, tmp_path):

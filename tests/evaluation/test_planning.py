@@ -1,7 +1,16 @@
+import psutil
 import pytest
+from made_up import baseline, judged, variant
 
 import whisperq
-from whisperq.runtimes import placing
+from whisperq.checkpoint import open_checkpoint
+from whisperq.evaluation.naming import parse_variant
+from whisperq.evaluation.plan import place_all, plan_rows
+from whisperq.options import Placement
+from whisperq.runtimes import Variant, placing
+from whisperq.techniques.beam import Beam
+from whisperq.techniques.fold import Fold
+from whisperq.techniques.vad import Vad
 
 
 def test_each_batch_size_gets_its_own_rows_and_recommendation(small_model, small_w8a8, tmp_path):
@@ -12,18 +21,28 @@ def test_each_batch_size_gets_its_own_rows_and_recommendation(small_model, small
     lines = [line for line in report.lines if line.variant == "q@2"]
     wall = sum({line.call: line.latency_ms for line in lines}.values())
     assert report["q@2"].rtfx == pytest.approx(1000 * sum(line.seconds for line in lines) / wall, rel=1e-3)
+    # This process holds torch, which is over 100 MB. A worker must not be charged for its parent.
+    assert report["float"].peak_memory_bytes < psutil.Process().memory_info().rss - 100e6
     by_length = [line.call for line in sorted(lines, key=lambda line: line.seconds)]
     assert by_length[0] == by_length[1] != by_length[2] == by_length[3]
 
 
-def test_a_candidate_in_another_runtime_meets_float_in_that_runtime(small_model, small_w8a8, tmp_path):
-    report = whisperq.evaluate(small_model, f"q={small_w8a8},runtime=transformers", data="demo", limit=1, out=tmp_path)
-    assert [(row.name, row.runtime, row.kernels, row.baseline) for row in report.variants[1:]] == [
-        ("float-transformers", "transformers", "native", "float"),
-        ("q", "transformers", "emulated", "float-transformers"),
+def test_a_candidate_in_another_runtime_meets_float_in_that_runtime(small_model, small_w8a8):
+    models = [parse_variant(model) for model in (small_model, f"q={small_w8a8},runtime=transformers")]
+    assert [
+        (row.name, row.runtime, row.timed, row.baseline) for row in plan_rows(place_all(models, [], Placement()))
+    ] == [
+        ("float", "onnx", True, None),
+        ("float-transformers", "transformers", True, "float"),
+        ("q", "transformers", False, "float-transformers"),
     ]
-    # torch alone is over 100 MB. The onnx worker must not be charged for it, nor for this process.
-    assert report["float"].peak_memory_bytes < report["float-transformers"].peak_memory_bytes - 100e6
+
+
+@pytest.mark.slow
+def test_a_worker_is_not_charged_for_anothers_libraries(small_model, small_w8a8, tmp_path):
+    report = whisperq.evaluate(small_model, f"q={small_w8a8},runtime=transformers", data="demo", limit=1, out=tmp_path)
+    assert [row.kernels for row in report.variants] == ["native", "native", "emulated"]
+    assert report["float"].peak_memory_bytes < report["float-transformers"].peak_memory_bytes - 100e6  # torch
 
 
 def test_the_cpu_is_not_timed_beside_a_gpu_unless_asked(small_model, tmp_path, monkeypatch):
@@ -31,3 +50,24 @@ def test_the_cpu_is_not_timed_beside_a_gpu_unless_asked(small_model, tmp_path, m
     with pytest.raises(whisperq.InputError, match=r"H100.*--device cpu"):
         whisperq.evaluate(small_model, data="demo", limit=1, runtime="onnx", out=tmp_path)
     assert whisperq.evaluate(small_model, data="demo", limit=1, device="cpu", out=tmp_path)["float"].device == "cpu"
+
+
+def test_beams_and_voice_detection_go_on_top_of_every_row_but_plain_float(small_model, small_w8a8):
+    techniques = Fold(16), Beam(5), Vad(True)
+    models = [Variant(open_checkpoint(model), techniques=techniques) for model in (small_model, small_w8a8)]
+    assert [(row.name, row.baseline) for row in plan_rows(place_all(models, [], Placement()))] == [
+        ("float", None),
+        ("float+beam5+vad", "float"),
+        ("w8a8+beam5+vad", "float+beam5+vad"),
+        ("float+fold16+beam5+vad", "float+beam5+vad"),
+        ("w8a8+fold16+beam5+vad", "float+fold16+beam5+vad"),
+    ]
+
+
+def test_what_beams_cost_is_in_no_other_factor():
+    beams = {"techniques": {"beam_size": 5}}
+    searched = baseline("float+beam5", decoder=500, baseline="float", **beams)
+    report = judged(baseline(), searched, variant("q+beam5", 100, 400, baseline="float+beam5", **beams), clips=320)
+    assert report["q+beam5"].factors == pytest.approx({"beam_size": 0.5, "quantization": 1.6}, rel=0.01)
+    [choice] = report.choices  # slower than plain float, but the user asked for beams
+    assert choice.suggested == "q+beam5" and "Against float+beam5 it runs at 1.60x" in choice.summary

@@ -25,19 +25,7 @@ def alone(quantized, tmp_path_factory):
     return models, data, folder / "out"
 
 
-def test_the_scores_are_those_of_one_process(alone, tmp_path):
-    models, data, expected = alone
-    done = cli("evaluate", *models, "--data", data, "--batch-size", 2, "--ray", "local", "--out", tmp_path)
-    assert done.returncode == 0 and "Times come from 4 of the 12 clips" in (tmp_path / "report.md").read_text(), (
-        done.stderr
-    )
-    assert scores(tmp_path) == scores(expected)
-    found, wanted = (json.loads((out / "report.json").read_text())["variants"] for out in (tmp_path, expected))
-    assert [row["error_delta_ci"] for row in found] == [row["error_delta_ci"] for row in wanted]
-    assert [row["timed_clips"] for row in found] == [4, 4, 0] and found[1]["speedup_ci"]
-
-
-def test_a_killed_worker_on_a_machine_without_the_files(alone, tmp_path, monkeypatch, caplog):
+def test_the_scores_are_the_same_despite_a_killed_worker_and_missing_files(alone, tmp_path, monkeypatch):
     models, data, expected = alone
     receive, load = cluster._Pool._receive, cluster._Pool._load
     finished, workers, sent = [], set(), []
@@ -59,8 +47,13 @@ def test_a_killed_worker_on_a_machine_without_the_files(alone, tmp_path, monkeyp
     monkeypatch.setattr(
         ModelFiles, "__getstate__", lambda parcel: vars(replace(parcel, folder="/not/there")), raising=False
     )
-    whisperq.evaluate(*models, data=data, batch_size=2, ray="local", out=tmp_path)
-    assert "died. Another takes over" in caplog.text and scores(tmp_path) == scores(expected)
+    done = cli("evaluate", *models, "--data", data, "--batch-size", 2, "--ray", "local", "--out", tmp_path)
+    assert done.returncode == 0 and "died. Another takes over" in done.stderr, done.stderr
+    assert scores(tmp_path) == scores(expected)
+    found, wanted = (json.loads((out / "report.json").read_text())["variants"] for out in (tmp_path, expected))
+    assert [row["error_delta_ci"] for row in found] == [row["error_delta_ci"] for row in wanted]
+    assert [row["timed_clips"] for row in found] == [4, 4, 0] and found[1]["speedup_ci"]
+    assert "Times come from 4 of the 12 clips" in (tmp_path / "report.md").read_text()
     assert (len(workers), sum(sent), len(sent)) == (4, 3, 7)  # each model is sent once, and loaded once by each
 
 

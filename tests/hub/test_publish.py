@@ -15,10 +15,11 @@ from helpers import TINY, demo_audio, demo_rows, edit_json, slow, write_recipe, 
 from huggingface_hub import ModelCard
 from loopback import serving
 from loopback_hub import REPO, TOKEN, Hub
-from made_up import baseline, judged, variant, wrong
+from made_up import baseline, finished, judged, variant, wrong
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
+from whisperq.checkpoint.record import Settings
 from whisperq.evaluation.invocation import Invocation
 from whisperq.reporting.folder import write_reports
 from whisperq.system import retries
@@ -114,6 +115,34 @@ def test_nothing_private_goes_up(small_model, hub, tmp_path, exported):
     )
     assert (card.data.license, card.data.language, card.data.base_model) == ("mit", ["no"], None)
     assert "calibrated on 1 of the evaluated" in card.text and not card.data.eval_results
+
+
+def test_best_goes_up_with_its_results_and_without_what_is_private(small_model, small_w8a8, hub, tmp_path):
+    def clip(at):
+        return {"columns": {"queue": f"secret-{at % 2}"}}
+
+    techniques, out = {"fold": 16, "beam_size": 2}, tmp_path / "secret-run"
+    settings = Settings(language="de", prompt="secret")
+    finished(out, small_model, small_w8a8, 100, settings, techniques=techniques, change=clip)
+    done = cli("publish", out / "best", REPO)
+    assert "Left out, as possibly private: the prompt" in done.stderr and done.returncode == 0, done.stderr
+    files = hub.branches["main"]
+    assert [name for name, content in files.items() if b"secret" in content] == [] and "requirements.txt" in files
+    card = files["README.md"].decode()
+    assert "this runs the row **w8a8+fold16+beam2**" in card and "only likely" in card
+    bare = f'\nprint(ascii(whisperq.load("{REPO}").transcribe("speech.wav").text))\n```'
+    heard = run_snippets(re.sub(r"print\((.*)\)\n```", lambda found: f"print(ascii({found[1]})){bare}", card), tmp_path)
+    row, plain = (
+        whisperq.transcribe(small_w8a8, tmp_path / "speech.wav", language="de", **own) for own in (techniques, {})
+    )
+    assert heard == [ascii(row[0].text)] * 2 and row[0].text != plain[0].text
+
+
+def test_a_snippet_turns_off_what_is_stored_and_was_not_in_its_row(small_w8a8, tmp_path):
+    folder = shutil.copytree(small_w8a8, tmp_path / "q")
+    edit_json(folder / "whisperq.json", settings={"techniques": {"fold": 16, "beam_size": 2, "vad": True}})
+    card = whisperq.publish(folder, REPO, report=save_report(tmp_path / "r", folder), dry_run=True).card
+    assert 'runtime="onnx", fold=0, beam_size=1, vad=False)' in card and "--beam-size 2 --vad, which is not" in card
 
 
 def save_report(folder, model, **changes):

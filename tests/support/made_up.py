@@ -4,10 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from whisperq.checkpoint import open_checkpoint
+from whisperq.checkpoint.record import Settings
 from whisperq.evaluation.judge import give_verdicts
 from whisperq.evaluation.report import Data
 from whisperq.evaluation.tally import score_run
 from whisperq.options import Budget
+from whisperq.reporting.folder import finish_run
+from whisperq.runtimes import Variant
 from whisperq.scoring.rows import Line, Row
 
 WORDS = [f"word{letter}{other}" for letter in "abcd" for other in "abcde"]
@@ -94,3 +98,12 @@ def errors_every(step, count=1):
 def a_run(gpu=None, encoder=100, **options):
     faster = variant("w8a8", encoder=encoder, change=lambda index: {"text": wrong(index % 25 == 0)})
     return judged(baseline(), faster, environment=ENVIRONMENT | {"gpu": gpu}, **options)
+
+
+def finished(out, base, winner, clips=320, settings=None, **row):
+    """A run of two real folders in which the second is faster, left in `out` with its `best`."""
+    models = open_checkpoint(base), open_checkpoint(winner)
+    plain, own = ({"model": model.name, "weights_digest": model.digest} for model in models)
+    report = judged(baseline(**plain), variant("q", 100, **{"change": errors_every(25)} | own | row), clips=clips)
+    out.mkdir(exist_ok=True)
+    return finish_run(replace(report, settings=settings or Settings()), out, list(map(Variant, models)))

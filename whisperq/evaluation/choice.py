@@ -109,10 +109,11 @@ def _against_current(row: Row, current: Row, scoring: Scoring) -> str:
     if row.current_speedup is None:
         speed = "was not timed"
     else:
-        low, high = row.current_speedup_ci or (0, 2)
-        speed = f"runs at {row.current_speedup:.2f}x the speed" + (
-            ", which is no clear difference" * (low <= 1 <= high)
-        )
+        speed = f"runs at {row.current_speedup:.2f}x the speed"
+        if row.current_speedup_ci is None:
+            speed += ", on too few clips to be sure"
+        elif row.current_speedup_ci[0] <= 1 <= row.current_speedup_ci[1]:
+            speed += ", which is no clear difference"
     if row.cost_per_1000_hours and current.cost_per_1000_hours:
         ours, theirs = row.cost_per_1000_hours, current.cost_per_1000_hours
         saved = f"{'saves' if ours <= theirs else 'adds'} {money(abs(theirs - ours))}"

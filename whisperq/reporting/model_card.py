@@ -17,6 +17,7 @@ from whisperq.reporting.snippet import Quote, measures, python_snippet
 from whisperq.reporting.tables import size_basis
 from whisperq.runtimes import EXPORTERS, RUNTIMES
 from whisperq.runtimes.base import Usage
+from whisperq.runtimes.stored import as_flags
 from whisperq.scoring.rows import Row
 from whisperq.system.files import signed
 from whisperq.system.tables import Table, megabytes
@@ -49,6 +50,8 @@ def render_card(
     if not runs:
         blocks.append("**Not evaluated.** Nothing is claimed about the accuracy or the speed of these weights.")
     blocks += ["## Use it", _lead(quote), code_block("python", python_snippet(model, settings, repo_id, revision))]
+    if quote and (stored := model.record.stored.techniques) and stored != settings.techniques:
+        blocks.append(escape(f"With no arguments it runs with its stored {as_flags(stored)}, which is not that row."))
     if usages and (quote or settings.techniques):
         blocks.append(_OTHER_PROGRAMS)
     for usage in usages:

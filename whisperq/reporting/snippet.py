@@ -9,6 +9,7 @@ from whisperq.checkpoint.record import Settings
 from whisperq.evaluation.report import Report
 from whisperq.runtimes.base import DOWNLOAD, hub_arguments
 from whisperq.scoring.rows import Row
+from whisperq.techniques.table import TECHNIQUES
 
 
 def measures(row: Row, model: Checkpoint) -> bool:
@@ -52,7 +53,7 @@ def python_snippet(model: Checkpoint, settings: Settings, repo_id: str, revision
     """Every setting is written out, so that a reader sees it. What the folder stores besides is turned off."""
     stored = model.record.stored
     loading = {"runtime": None if model.export_target else settings.runtime}
-    loading |= {name: type(value)() for name, value in stored.techniques.items()} | settings.techniques
+    loading |= {each.name: each.off for each in TECHNIQUES if each.name in stored.techniques} | settings.techniques
     decoding = {"language": settings.language, "languages": settings.languages}
     if not (settings.language or settings.languages) and (stored.language or stored.languages):
         decoding["language"] = "auto"

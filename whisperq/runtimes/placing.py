@@ -15,8 +15,6 @@ from whisperq.runtimes.variant import Variant
 from whisperq.system.machine import check_card, check_device_name, default_threads, gpu_name
 from whisperq.system.progress import log
 
-_TURNING_OFF = "To drop a stored setting, pass --fold 0, --merge 0, --beam-size 1, --no-vad or --draft ''."
-
 
 def place(variant: Variant, placement: Placement, timed: bool = False) -> Variant:
     """Fills in what the model stores, then the runtime, the device, the threads and the techniques' defaults.
@@ -24,13 +22,16 @@ def place(variant: Variant, placement: Placement, timed: bool = False) -> Varian
     Techniques that are off are dropped.
     """
     filled = with_stored(variant)
-    taken = {each.name: each.setting for each in filled.techniques if each not in variant.techniques}
+    stored = [each for each in filled.techniques if each not in variant.techniques]
+    taken = {each.name: each.setting for each in stored}
     try:
         placed = _place(filled, placement, timed)
     except InputError as error:
-        if not any(f"--{name.replace('_', '-')}" in str(error) for name in taken):
+        blamed = {each.name: each.off for each in stored if as_flags({each.name: True}) in str(error)}
+        if not blamed:
             raise
-        raise InputError(f"{error} {variant.model.name} stores {as_flags(taken)}. {_TURNING_OFF}") from error
+        cause = f"{variant.model.name} stores {as_flags({name: taken[name] for name in blamed})}"
+        raise InputError(f"{error} {cause}, which {as_flags(blamed)} turns off.") from error
     if taken and not timed:
         log.info("%s runs with its stored %s.", variant.model.name, as_flags(taken))
     return placed

@@ -46,6 +46,8 @@ def _is_inside(name: str, folder: Path) -> bool:
 
 def as_flags(options: Mapping[str, Any]) -> str:
     """For a message."""
-    flags = {f"--{name.replace('_', '-')}": value for name, value in options.items() if value not in (None, "", [])}
-    words = ([flag] if value is True else [flag, str(value)] for flag, value in flags.items())
-    return shlex.join(word for pair in words for word in pair)
+    words = []
+    for name, value in options.items():
+        flag = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
+        words += [flag] if isinstance(value, bool) else [flag, str(value)]
+    return shlex.join(words)

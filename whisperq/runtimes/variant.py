@@ -72,6 +72,7 @@ class Technique(Group):
     """Anything besides quantization that changes the time or the text. Its fields are its options."""
 
     name: ClassVar[str]  # also that of the option that turns it on
+    off: ClassVar[int | str] = 0  # that option's value for "not even if the folder stores it"
     lossy: ClassVar[bool]  # it may change the text
     lacking: ClassVar[str]  # ends the sentence "The vllm runtime ..."
     # Where `compare` tries it unasked, it does so only on top of this one, and only for float and the fastest scheme.

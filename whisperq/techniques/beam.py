@@ -17,6 +17,7 @@ MOST_BEAMS = 64
 @dataclass(frozen=True)
 class Beam(ReportedTechnique):
     name = "beam_size"
+    off = 1
     noun = "beam search"
     lacking = "has no beam search"
     on_a_card = "searched with {} beams"

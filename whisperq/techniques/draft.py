@@ -24,6 +24,7 @@ from whisperq.techniques.fold import Fold
 @dataclass(frozen=True)
 class Draft(ReportedTechnique):
     name = "draft"
+    off = ""
     noun = "the draft"
     lacking = "takes no draft"
     on_a_card = "drafted"

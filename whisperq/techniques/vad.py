@@ -11,6 +11,7 @@ from whisperq.techniques.base import ReportedTechnique
 @dataclass(frozen=True)
 class Vad(ReportedTechnique):
     name = "vad"
+    off = False
     noun = "voice detection"
     lacking = "takes no voice detection from whisperq"
     on_a_card = "voice detection"

@@ -80,4 +80,4 @@ class ExecuTorchRuntime(Converter):
         language, last = vocabulary.default_language or "en", checkpoint.shape.text_positions - 1
         tokens = {"prefix": vocabulary.prefix(language), "end": vocabulary.end, "language": language}
         code = _SNIPPET.format(where=hub_arguments(repo_id, revision), file=file, last=last, **tokens)
-        return Usage("With ExecuTorch alone, making the calls that an app would:", code, library=self.name)
+        return Usage("With ExecuTorch and `tokenizers<1`, making the calls that an app would:", code, library=self.name)

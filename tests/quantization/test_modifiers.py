@@ -4,6 +4,7 @@ import yaml
 from helpers import write_recipe
 
 import whisperq
+from whisperq.checkpoint import open_checkpoint
 
 
 def test_falling_back_to_rounding_is_a_warning(small_model, tmp_path, caplog):
@@ -34,3 +35,29 @@ def test_awq_runs_without_a_gpu(small_model, tmp_path):
     )
     made = whisperq.quantize(small_model, tmp_path / "awq.yaml", out=tmp_path / "q", calibration="demo", samples=2)
     assert (made.scheme, made.calibration_clips) == ("w8a16", 2)
+
+
+ROUNDING = {"targets": ["Linear"], "scheme": "W4A16", "ignore": ["proj_out"]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "modifiers",
+    [
+        {"AutoRoundModifier": ROUNDING | {"iters": 3, "batch_size": 2, "enable_torch_compile": False}},
+        {"GPTQModifier": ROUNDING, "QADModifier": {}},
+    ],
+)
+def test_modifiers_that_train_reach_the_decoder(small_model, tmp_path, modifiers):
+    (tmp_path / "r.yaml").write_text(yaml.safe_dump({"a_stage": {"a_modifiers": modifiers}}, sort_keys=False))
+    made = whisperq.quantize(small_model, tmp_path / "r.yaml", out=tmp_path / "q", calibration="demo", samples=3)
+    name = "model.decoder.layers.1.fc1"
+    before, after = (open_checkpoint(each).weights.linear(name).dequantized() for each in (small_model, made.folder))
+    assert made.scheme == "w4a16" and 0 < abs(after - before).mean() < 0.2 * abs(before).mean()
+
+
+def test_distillation_needs_a_modifier_that_it_can_follow(small_model, tmp_path):
+    modifiers = {"CorrectingGPTQModifier": ROUNDING, "QADModifier": {}}
+    (tmp_path / "r.yaml").write_text(yaml.safe_dump({"a_stage": {"a_modifiers": modifiers}}, sort_keys=False))
+    with pytest.raises(whisperq.InputError, match="QADModifier has to follow"):
+        whisperq.quantize(small_model, tmp_path / "r.yaml", out=tmp_path / "q", calibration="demo")

@@ -123,7 +123,11 @@ class Quantizer:
     def already_built(self, recipe: Recipe, folder: Path) -> bool:
         """Whether an interrupted run left a whole checkpoint from these very inputs."""
         record, base = Record.read(folder), self.base
-        wanted = self.clips and (self.clips.fingerprint, recipe.text_source(self.text), self._kind_of_variations(recipe))
+        wanted = self.clips and (
+            self.clips.fingerprint,
+            recipe.text_source(self.text),
+            self._kind_of_variations(recipe),
+        )
         found = record.calibration
         if recipe.needs_data and not (found and (found.fingerprint, found.text, found.variations) == wanted):
             return False

@@ -39,15 +39,18 @@ class CorrectingGPTQModifier(GPTQModifier):
             for name, norm in layer.named_children():
                 if name in ("encoder_attn_layer_norm", "final_layer_norm"):
                     self.register_hook(norm, lambda _, given: self._between.append(given[0][0]), "forward_pre")
-            self.register_hook(layer, self._keep_pass, "forward")
+            self.register_hook(layer, self._keep_pass, "forward", with_kwargs=True)
         targets = match_named_modules(state.model, self.resolved_targets, self.ignore)
         self._module_names = {module: name for name, module in targets if isinstance(module, torch.nn.Linear)}
 
-    def _keep_pass(self, layer: Any, given: tuple[Tensor, ...], output: Tensor) -> None:
-        """`given` is as folded.forward passes it, for one clip."""
+    def _keep_pass(self, layer: Any, given: tuple[Tensor, ...], named: dict[str, Tensor], output: Tensor) -> None:
+        """The arguments are as folded.forward passes them, for one clip."""
         states = [given[0][0], *self._between, output[0]]
         self._between.clear()
-        self._passes[layer].append(FloatPass(states, given[1], *((given[2][0], given[3]) if given[2:] else ())))
+        frames = named["encoder_hidden_states"][0] if "encoder_hidden_states" in named else None
+        self._passes[layer].append(
+            FloatPass(states, named["attention_mask"], frames, named.get("encoder_attention_mask"))
+        )
 
     def compress_modules(self) -> None:
         encoder, decoder = self._whisper.encoder, self._whisper.decoder

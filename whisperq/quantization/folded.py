@@ -64,9 +64,11 @@ def forward(
     frames = gelu(encoder.conv2(gelu(encoder.conv1(features)))).transpose(1, 2)
     frames = frames[:, rows[0]] + encoder.embed_positions(positions)
     for layer in encoder.layers:
-        frames = layer(frames, log_weights)
+        frames = layer(frames, attention_mask=log_weights)  # AutoRound passes on only what is named
     frames = encoder.layer_norm(frames)
     states = decoder.embed_tokens(tokens) + decoder.embed_positions(tokens, position_ids=token_positions)
     for layer in decoder.layers:
-        states = layer(states, causal_mask, frames, log_weights)
+        states = layer(
+            states, attention_mask=causal_mask, encoder_hidden_states=frames, encoder_attention_mask=log_weights
+        )
     return decoder.layer_norm(states)

@@ -5,7 +5,7 @@ from typing import Any
 from whisperq.errors import InputError, did_you_mean
 from whisperq.quantization.mappings import AWQ
 
-CORRECTING = "CorrectingGPTQModifier"
+AUTOROUND, CORRECTING = "AutoRoundModifier", "CorrectingGPTQModifier"
 QUANTIZING_OPTIONS = (
     *("scheme", "config_groups", "targets", "ignore", "kv_cache_scheme", "bypass_divisibility_checks"),
     *("observer", "weight_observer", "input_observer", "output_observer"),
@@ -21,7 +21,7 @@ MODIFIERS: dict[str, tuple[str, ...]] = {
     AWQ: ("mappings", "duo_scaling", "n_grid", "offload_device"),
     "SmoothQuantModifier": _SMOOTH,
     "LogarithmicEqualizationModifier": _SMOOTH,
-    "AutoRoundModifier": (*QUANTIZING_OPTIONS, "iters", "enable_torch_compile", "batch_size", "lr", "disable_opt_rtn"),
+    AUTOROUND: (*QUANTIZING_OPTIONS, "iters", "enable_torch_compile", "batch_size", "lr", "disable_opt_rtn"),
     "QADModifier": (
         *("reobserve_weights", "num_epochs", "lr", "weight_decay", "gradient_accumulation_steps", "max_grad_norm"),
         *("seed", "validation_fraction"),

@@ -13,7 +13,7 @@ from whisperq.decoding.sinks import sinks_of
 from whisperq.errors import WhisperqError, first_line
 from whisperq.quantization.calibration import Example
 from whisperq.quantization.folded import folded_inputs, taking_folded_inputs
-from whisperq.quantization.modifiers import CORRECTING
+from whisperq.quantization.modifiers import AUTOROUND, CORRECTING
 from whisperq.quantization.patches import build_modifiers, oneshot, tuned_for_cpu
 from whisperq.quantization.recipes import Recipe
 from whisperq.rounding.gptq import accumulate
@@ -39,8 +39,9 @@ def run_oneshot(
     modifiers = build_modifiers(recipe.text)
     folded = bool(examples) and not recipe.stock
     sinks = sinks_of(checkpoint) if folded else None
-    loader = DataLoader(_Examples(examples, checkpoint.shape.mels, sinks), batch_size=1) if examples else None
     calibrated = [type(modifier).__name__ for modifier in modifiers if modifier.requires_calibration_data]
+    shown = _Examples(examples, checkpoint.shape.mels, sinks, stacked=AUTOROUND in calibrated)
+    loader = DataLoader(shown, batch_size=1) if examples else None
     # A second pass would hand each layer its quantized predecessor's output. GPTQ alone gains nothing from that.
     propagate = not folded or calibrated != ["GPTQModifier"]
     propagate &= CORRECTING not in calibrated  # it needs the float layer's
@@ -74,11 +75,13 @@ def _load_rounded(checkpoint: Checkpoint) -> Any:
 
 
 class _Examples(Dataset):
-    def __init__(self, examples: Sequence[Example], mels: int, sinks: Sequence[int] | None) -> None:
-        """With no `sinks`, the windows are whole."""
+    def __init__(self, examples: Sequence[Example], mels: int, sinks: Sequence[int] | None, stacked: bool) -> None:
+        """With no `sinks`, the windows are whole. Examples that will be `stacked` all get the same shapes."""
         self._examples = examples
         self._mels = mels
         self._sinks = sinks
+        self._samples = max(len(example.audio()) for example in examples) if stacked else 0
+        self._tokens = max(len(example.tokens) for example in examples) if stacked else 0
 
     def __len__(self) -> int:
         return len(self._examples)
@@ -87,8 +90,11 @@ class _Examples(Dataset):
         example = self._examples[index]
         if self._sinks is not None:
             audio = example.audio()
-            layout = lay_out(len(audio), DEFAULT_FOLD, self._sinks)
-            return folded_inputs(audio, example.tokens, self._mels, layout, example.others)
+            layout, others = lay_out(self._samples or len(audio), DEFAULT_FOLD, self._sinks), example.others
+            if self._tokens:  # filled up with the same transcript again
+                more = range(self._tokens - len(example.tokens), 0, -len(example.tokens))
+                others = tuple(example.tokens[:count] for count in more)
+            return folded_inputs(audio, example.tokens, self._mels, layout, others)
         return {
             "input_features": torch.from_numpy(log_mel(example.clip.audio(), self._mels)),
             "decoder_input_ids": torch.tensor(example.tokens),

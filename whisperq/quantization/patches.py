@@ -9,6 +9,7 @@ import torch
 import yaml
 
 import whisperq.quantization.correcting  # noqa: F401 - it registers its modifier
+from whisperq.quantization.modifiers import AUTOROUND
 from whisperq.rounding.gptq import accumulate
 from whisperq.runtimes.transformers.engine import quiet_libraries
 from whisperq.system.progress import log
@@ -34,7 +35,7 @@ def oneshot(model: Any, loader: Any, modifiers: list[Any], propagate_error: bool
     # Distillation trains each layer as it is rounded. Other modifiers each get a pass of their own.
     together = any(type(modifier).__name__ == "QADModifier" for modifier in modifiers)
     options = {"propagate_error": propagate_error, "pipeline": "sequential" if together else "independent"}
-    with _relayed_warnings(), working_on(device), quiet_libraries():
+    with _relayed_warnings(), working_on(device), quiet_libraries(), _autoround_for_whisper(model, modifiers):
         llmcompressor.oneshot(model=model, processor=_NoProcessor(), dataset=loader, recipe=modifiers, **options)
 
 
@@ -72,6 +73,20 @@ def working_on(name: str) -> Iterator[None]:
         else:  # prefetching opens a stream on any card that it sees, and AWQ pins its inputs even with none
             stack.enter_context(patch_attr(torch.accelerator, "is_available", lambda: False))
             stack.enter_context(patch_attr(IntermediatesCache, "pin_memory", lambda *_: None))
+        yield
+
+
+@contextmanager
+def _autoround_for_whisper(model: Any, modifiers: list[Any]) -> Iterator[None]:
+    """AutoRound would read folding's weights as a mask of padding, and feed the encoder's output to the decoder."""
+    with ExitStack() as stack:
+        for modifier in (modifier for modifier in modifiers if type(modifier).__name__ == AUTOROUND):
+            stack.enter_context(patch_attr(type(modifier), "_pad_captured_inputs", lambda _, inputs: (inputs, None)))
+            stack.enter_context(patch_attr(type(modifier), "_set_attention_masks", lambda *_, **__: None))
+            first = model.model.decoder.layers[0]
+            stack.enter_context(
+                first.register_forward_pre_hook(lambda *_, own=modifier: setattr(own, "_q_input", None))
+            )
         yield
 
 

@@ -17,7 +17,13 @@ from whisperq.data.readers.text import read_lines
 from whisperq.errors import InputError, did_you_mean, first_line
 from whisperq.options import PathLike
 from whisperq.quantization.mappings import AWQ, SMOOTHING, check_mappings, whisper_mappings
-from whisperq.quantization.modifiers import CORRECTING, QUANTIZING_OPTIONS, check_modifier_name, check_options
+from whisperq.quantization.modifiers import (
+    AUTOROUND,
+    CORRECTING,
+    QUANTIZING_OPTIONS,
+    check_modifier_name,
+    check_options,
+)
 from whisperq.runtimes import RUNTIMES
 from whisperq.system.files import shipped
 from whisperq.system.limits import YAML_BYTES, check_size, check_yaml
@@ -110,8 +116,8 @@ def parse_recipe(name: str, text: str, shape: Shape, where: str) -> Recipe:
         )
     if (head := content.get("head")) not in (None, "small"):
         raise InputError(f"{where}: `head` can only be `small`, not {head!r}. Without it, exports round it to int8.")
-    if style == "stock" and any(kind == CORRECTING for kind, _ in modifiers):
-        raise InputError(f"{where}: {CORRECTING} works on folded windows. Remove `calibration: stock`.")
+    if style == "stock" and (kind := next((kind for kind, _ in modifiers if kind in (AUTOROUND, CORRECTING)), None)):
+        raise InputError(f"{where}: {kind} works on folded windows. Remove `calibration: stock`.")
     needs_data, schemes = _check_with_llm_compressor(text, modifiers, shape, where)
     if head and not (needs_data and all(scheme.weights.type == "int" for scheme in schemes.values())):
         raise InputError(f"{where}: `head: small` needs integer weights and a modifier that calibrates. Remove it.")
@@ -288,4 +294,8 @@ def _check_order(
             raise InputError(f"{where}: {name} would rescale weights that are already rounded. Put it first.")
         if name == AWQ and modifier.duo_scaling and any(own.weights.strategy == "tensor" for own in schemes.values()):
             raise InputError(f"{where}: {AWQ}'s `duo_scaling` cannot take `strategy: tensor`. Set it to false.")
+        if name == "QADModifier" and (not rounded or re.search(f"imatrix_mse|{AUTOROUND}|{CORRECTING}", repr(written))):
+            raise InputError(
+                f"{where}: {name} has to follow GPTQModifier or QuantizationModifier, with any observer but imatrix_mse."
+            )
         rounded |= any(key in arguments for key in _QUANTIZING_KEYS)

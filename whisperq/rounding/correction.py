@@ -15,6 +15,7 @@ from torch.nn.functional import layer_norm, linear, scaled_dot_product_attention
 
 from whisperq.rounding.gptq import Grid, Rounded, accumulate, damped, round_matrix
 
+_MANY = 128  # rows of a clip, above which they are frames. Neighbouring frames are alike, so half of them will do.
 _ROWS = 512  # that go into a Hessian at once; a decoder's clip alone has too few to be worth a product
 
 
@@ -77,8 +78,8 @@ class Corrector:
         norm = layer.final_layer_norm
         self._fit([layer.fc1], _normed_pairs(norm, states, floats, -2))
 
-        def hidden(clip: int) -> Tensor:  # computed twice, since it is four times the size of the stream
-            return layer.activation_fn(_product(layer.fc1, normed(norm, states[clip])))
+        def hidden(clip: int, rows: slice) -> Tensor:  # not kept, since it is four times the size of the stream
+            return layer.activation_fn(_product(layer.fc1, normed(norm, states[clip][rows])))
 
         self._write(layer.fc2, hidden, states, [each.states[-1] for each in floats])
 
@@ -88,7 +89,7 @@ class Corrector:
         readers = [own.k_proj, own.v_proj]
         self._fit([own.q_proj, *([] if frames else readers)], _normed_pairs(norm, states, floats, block))
         if frames:
-            self._fit(readers, zip(frames, [each.frames for each in floats], strict=True))
+            self._fit(readers, _sampled_pairs(frames, [each.frames for each in floats]))
         attended = []
         for clip, each in enumerate(floats):
             x = normed(norm, states[clip])
@@ -96,13 +97,16 @@ class Corrector:
             parts = [_product(own.q_proj, x), *(_product(reader, source) for reader in readers)]
             query, key, value = (part.unflatten(1, (own.num_heads, -1)).transpose(0, 1)[None] for part in parts)
             attended.append(scaled_dot_product_attention(query, key, value, mask)[0].transpose(0, 1).flatten(1))
-        self._write(own.out_proj, attended.__getitem__, states, [each.states[block + 1] for each in floats])
+        wanted = [each.states[block + 1] for each in floats]
+        self._write(own.out_proj, lambda clip, rows: attended[clip][rows], states, wanted)
 
-    def _write(self, module: Any, inputs: Callable[[int], Tensor], states: list[Tensor], wanted: list[Tensor]) -> None:
-        clips = range(len(states))
-        self._fit([module], ((inputs(clip), wanted[clip] - states[clip]) for clip in clips), outputs=True)
-        for clip in clips:
-            states[clip] = states[clip] + _product(module, inputs(clip))
+    def _write(self, module: Any, inputs: Callable[..., Tensor], states: list[Tensor], wanted: list[Tensor]) -> None:
+        """`inputs` takes a clip's number and some of its rows."""
+        sampled = enumerate(_samples(states))
+        pairs = ((inputs(clip, rows), wanted[clip][rows] - states[clip][rows]) for clip, rows in sampled)
+        self._fit([module], pairs, outputs=True)
+        for clip, before in enumerate(states):
+            states[clip] = before + _product(module, inputs(clip, slice(None)))
 
     def _fit(self, modules: Sequence[Any], pairs: Iterable[tuple[Tensor, Any]], outputs: bool = False) -> None:
         """`pairs` has the rounded stream's inputs, each with the float stream's inputs or else the `outputs` wanted."""
@@ -128,10 +132,20 @@ def normed(norm: Any, x: Tensor) -> Tensor:
     return layer_norm(x, norm.normalized_shape, norm.weight, norm.bias, norm.eps)
 
 
+def _samples(clips: Sequence[Tensor]) -> list[slice]:
+    """Clips take the odd rows or the even ones in turn, so that no place in the window is always left out."""
+    return [slice(number // 2 % 2, None, 2) if len(x) > _MANY else slice(None) for number, x in enumerate(clips)]
+
+
+def _sampled_pairs(clips: Sequence[Tensor], floats: Sequence[Any]) -> Iterable[tuple[Tensor, Tensor]]:
+    return ((x[rows], wanted[rows]) for x, wanted, rows in zip(clips, floats, _samples(clips), strict=True))
+
+
 def _normed_pairs(
     norm: Any, states: Sequence[Tensor], floats: Sequence[FloatPass], block: int
 ) -> Iterable[tuple[Tensor, Tensor]]:
-    return ((normed(norm, x), normed(norm, each.states[block])) for x, each in zip(states, floats, strict=True))
+    pairs = _sampled_pairs(states, [each.states[block] for each in floats])
+    return ((normed(norm, x), normed(norm, wanted)) for x, wanted in pairs)
 
 
 def _product(module: Any, x: Tensor) -> Tensor:

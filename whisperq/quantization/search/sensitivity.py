@@ -52,8 +52,11 @@ class _Run:
         self._given: dict[Any, tuple[torch.Tensor, ...]] = {}
         with ExitStack() as hooks:
             for layer in (*self._encoder.layers, *self._decoder.layers):
-                hooks.enter_context(layer.register_forward_pre_hook(self._given.__setitem__))
+                hooks.enter_context(layer.register_forward_pre_hook(self._keep, with_kwargs=True))
             self._expected = self._log_probabilities(forward(model, **inputs))
+
+    def _keep(self, layer: Any, given: tuple[torch.Tensor, ...], named: dict[str, torch.Tensor]) -> None:
+        self._given[layer] = *given, *named.values()
 
     def divergence(self, block: Block) -> float:
         """Nats, summed over the tokens"""

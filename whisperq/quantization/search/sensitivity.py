@@ -83,13 +83,15 @@ def _rounded(model: Any, block: Block, bits: int) -> Iterator[None]:
         for name, _, inputs in block.linears:
             linear = model.get_submodule(name)
             undo.callback(setattr, linear.weight, "data", linear.weight.data)
-            linear.weight.data = _round(linear.weight.data, bits, GROUP_SIZE if bits == 4 else inputs)
+            linear.weight.data = round_to_nearest(linear.weight.data, bits, GROUP_SIZE if bits == 4 else inputs)
             if bits == 8:
-                undo.enter_context(linear.register_forward_pre_hook(lambda _, x: _round(x[0], 8, x[0].shape[-1])))
+                undo.enter_context(
+                    linear.register_forward_pre_hook(lambda _, x: round_to_nearest(x[0], 8, x[0].shape[-1]))
+                )
         yield
 
 
-def _round(values: torch.Tensor, bits: int, group: int) -> torch.Tensor:
+def round_to_nearest(values: torch.Tensor, bits: int, group: int) -> torch.Tensor:
     """compressed-tensors' symmetric rounding, with a scale for each `group` values of the last dimension."""
     groups, top = values.reshape(-1, group), 2 ** (bits - 1)
     scales = groups.abs().amax(1, keepdim=True).clamp(min=1e-12) / (top - 0.5)

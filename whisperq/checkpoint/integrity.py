@@ -16,6 +16,9 @@ def binary_digests(folder: Path) -> dict[str, str]:
 def check_intact(model: Checkpoint) -> None:
     """Someone else's checkpoint, and an export of an earlier release, have no digest to be held against."""
     record = model.record
+    binaries = (model.folder / name for name in record.model_files if Path(name).suffix not in _TEXT)
+    if missing := [path.name for path in binaries if not path.is_file()]:
+        raise InputError(f"{model.name} lacks {', '.join(missing)}. Copy the whole folder, or make it again.")
     digests = {model.folder / name: digest for name, digest in (record.file_digests or {}).items()}
     changed = [path.name for path, digest in digests.items() if not (path.is_file() and file_digest(path) == digest)]
     if not model.export_target and record.digest not in (None, model.digest):

@@ -134,8 +134,7 @@ def _public_run(run: Report, own: list[Row], model: Checkpoint, dataset_name: st
         notes += (_NO_PROMPT,)
     if any(row.terms or any(part.by != LANGUAGE for part in row.slices) for row in rows):
         notes += ("The terms and the slices' values may be private, and are not published.",)
-    settings = replace(run.settings, prompt=None)
-    run = replace(run, settings=settings, dropped={}, best=None)
+    run = replace(run, settings=replace(run.settings, prompt=None), dropped={}, best=None)
     public = replace(run, data=data, notes=notes, variants=tuple(rows), price_per_hour=None, invocation=None)
     return give_verdicts(public, Budget())
 

@@ -113,9 +113,10 @@ def follow_verdicts(report: Report) -> Report:
 
 def _found_again(name: str, row: Row, report: Report, folder: Path) -> Checkpoint:
     """The run's folder may have moved, and the command may be given from elsewhere."""
-    base_model = report.invocation and report.invocation.options.get("base_model")
+    base_model = report.invocation.options.get("base_model") if report.invocation else None
     nearby = [folder.parent / Path(name).name, folder] if name == row.model else [folder / "draft"]
-    for place in (*filter(Path.is_dir, nearby), name):
+    places: list[PathLike] = [*filter(Path.is_dir, nearby), name]
+    for place in places:
         with suppress(InputError):
             model = find_model(place, base_model)
             is_it = name != row.model or model.digest == row.weights_digest

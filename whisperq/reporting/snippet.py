@@ -52,7 +52,7 @@ class Quote:
 def python_snippet(model: Checkpoint, settings: Settings, repo_id: str, revision: str | None) -> str:
     """Every setting is written out, so that a reader sees it. What the folder stores besides is turned off."""
     stored = model.record.stored
-    loading = {"runtime": None if model.export_target else settings.runtime}
+    loading: dict[str, object] = {"runtime": None if model.export_target else settings.runtime}
     loading |= {each.name: each.off for each in TECHNIQUES if each.name in stored.techniques} | settings.techniques
     decoding = {"language": settings.language, "languages": settings.languages}
     if not (settings.language or settings.languages) and (stored.language or stored.languages):

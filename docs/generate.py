@@ -15,6 +15,7 @@ import typer
 
 import whisperq
 from whisperq.cli import app
+from whisperq.decoding.recording import Audio
 from whisperq.reporting.markdown import table
 from whisperq.runtimes import EXPORTERS, RUNTIMES
 from whisperq.system.tables import Table
@@ -97,9 +98,11 @@ def _doc(thing: Any) -> str:
 
 def _plain(hint: Any) -> str:
     """An annotation as the source has it."""
-    text = inspect.formatannotation(hint).replace("typing.", "")
+    text, audio = (inspect.formatannotation(each).replace("typing.", "") for each in (hint, Audio))
+    text = text.replace(audio, "Audio").replace(audio.removesuffix("]"), "Union[Audio")
+    text = re.sub(r"^Union\[(Audio), (.*)\]$", r"\1 | \2", text)
     text = re.sub(r"numpy\.ndarray\[.*?float32\]\]", "Floats", text.replace("str | os.PathLike[str]", "PathLike"))
-    return re.sub(r"\b(\w+\.)+(?=[A-Z])", "", text).replace("PathLike | Floats", "Audio")
+    return re.sub(r"\b(\w+\.)+(?=[A-Z])", "", text)
 
 
 def _signature(name: str, function: Callable[..., Any]) -> str:

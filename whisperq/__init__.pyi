@@ -21,7 +21,7 @@ from whisperq.roofline.estimates import Explanation as Explanation
 from whisperq.scoring.metric import ErrorRate as ErrorRate
 
 __version__: str
-__all__ = ['ErrorRate', 'Explanation', 'Export', 'InputError', 'Inspection', 'Model', 'Profile', 'Published', 'Quantized', 'Rendered', 'Report', 'Search', 'Segment', 'Transcript', 'WhisperqError', 'compare', 'evaluate', 'explain', 'export', 'inspect', 'load', 'profile', 'publish', 'quantize', 'report', 'transcribe']
+__all__ = ['ErrorRate', 'Explanation', 'Export', 'InputError', 'Inspection', 'Model', 'Profile', 'Published', 'Quantized', 'Rendered', 'Report', 'Search', 'Segment', 'Transcript', 'WhisperqError', 'compare', 'evaluate', 'explain', 'export', 'inspect', 'load', 'profile', 'publish', 'quantize', 'report', 'serve', 'transcribe']
 
 def compare(model: PathLike, *, data: PathLike, out: PathLike,
     recipes: PathLike | Sequence[PathLike] = ("w8a8", "w4a16", "fp8"), calibration: PathLike = "peoples-speech",
@@ -32,13 +32,14 @@ def compare(model: PathLike, *, data: PathLike, out: PathLike,
     base_model: PathLike | None = None, runtime: str | Sequence[str] | None = None, device: str | None = None,
     threads: int | None = None, runtime_python: PathLike | None = None,
     batch_size: int | Iterable[int] | None = None, fold: int | None = None, merge: int | None = None,
-    draft: PathLike | None = None, draft_fold: int | None = None, max_wer_increase: float | None = None,
-    max_disagreement: float | None = None, price_per_hour: float | None = None, ray: str | None = None,
-    timed_clips: int | None = None, current: PathLike | None = None, until_decided: bool = False,
-    time_limit: float | None = None, settle_all: bool = False, by: list[str] | Sequence[str] | None = None,
+    draft: PathLike | None = None, draft_fold: int | None = None, beam_size: int | None = None,
+    vad: bool | None = None, max_wer_increase: float | None = None, max_disagreement: float | None = None,
+    price_per_hour: float | None = None, ray: str | None = None, timed_clips: int | None = None,
+    current: PathLike | None = None, until_decided: bool = False, time_limit: float | None = None,
+    settle_all: bool = False, by: list[str] | Sequence[str] | None = None,
     condition: list[str] | Sequence[str] | None = None, terms: PathLike | None = None, prompt: str | None = None,
-    overwrite: bool = False) -> Report:
-    """Leaves a checkpoint for each recipe in `out/<recipe>`, and the report in `out`."""
+    languages: str | Sequence[str] | None = None, overwrite: bool = False) -> Report:
+    """Leaves a checkpoint for each recipe in `out/<recipe>`, the report in `out`, and the suggested row in `out/best`."""
 def evaluate(baseline: PathLike, *candidates: PathLike | Sequence[PathLike], data: PathLike, out: PathLike,
     channel: int | None = None, track: int | None = None, limit: int | None = None, language: str | None = None,
     text_column: str | None = None, audio_column: str | None = None, seed: int = 0, encoding: str | None = None,
@@ -46,18 +47,19 @@ def evaluate(baseline: PathLike, *candidates: PathLike | Sequence[PathLike], dat
     device: str | None = None, threads: int | None = None, runtime_python: PathLike | None = None,
     batch_size: int | Iterable[int] = 1, concurrency: int | Iterable[int] = 1, fold: int | None = None,
     merge: int | None = None, draft: PathLike | None = None, draft_fold: int | None = None,
-    max_wer_increase: float | None = None, max_disagreement: float | None = None,
-    price_per_hour: float | None = None, ray: str | None = None, timed_clips: int | None = None,
-    current: PathLike | None = None, until_decided: bool = False, time_limit: float | None = None,
-    settle_all: bool = False, by: list[str] | Sequence[str] | None = None,
+    beam_size: int | None = None, vad: bool | None = None, max_wer_increase: float | None = None,
+    max_disagreement: float | None = None, price_per_hour: float | None = None, ray: str | None = None,
+    timed_clips: int | None = None, current: PathLike | None = None, until_decided: bool = False,
+    time_limit: float | None = None, settle_all: bool = False, by: list[str] | Sequence[str] | None = None,
     condition: list[str] | Sequence[str] | None = None, terms: PathLike | None = None, prompt: str | None = None,
-    overwrite: bool = False) -> Report:
+    languages: str | Sequence[str] | None = None, overwrite: bool = False) -> Report:
     """Each model is `[NAME=]MODEL[,runtime=R][,quantization=fp8][,served-model=M]`, where MODEL may be a URL."""
 def explain(model: PathLike, gpu: str = "this", *, measured_ms: float | None = None,
     batch_size: int | Iterable[int] = (1, 32), tokens: int = 30, threads: int | None = None) -> Explanation:
     """Estimates from the model's config alone, for clips that produce `tokens` each."""
 def export(model: PathLike, to: str = "onnx", *, out: PathLike, base_model: PathLike | None = None,
-    model_filename: str | None = None, calibration: PathLike | None = None, overwrite: bool = False) -> Export:
+    model_filename: str | None = None, calibration: PathLike | None = None, fold: int | None = None,
+    merge: int | None = None, overwrite: bool = False) -> Export:
     """Saves the model for a runtime, with the checkpoint's own integers, and proves that the result runs."""
 def inspect(src: PathLike, *, channel: int | None = None, track: int | None = None, limit: int | None = None,
     language: str | None = None, text_column: str | None = None, audio_column: str | None = None, seed: int = 0,
@@ -66,7 +68,8 @@ def inspect(src: PathLike, *, channel: int | None = None, track: int | None = No
 def load(model: PathLike, runtime: str | None = None, *, base_model: PathLike | None = None,
     device: str | None = None, threads: int | None = None, runtime_python: PathLike | None = None,
     fold: int | None = None, merge: int | None = None, draft: PathLike | None = None,
-    draft_fold: int | None = None, batch_size: int = 1) -> Model:
+    draft_fold: int | None = None, beam_size: int | None = None, vad: bool | None = None,
+    batch_size: int = 1) -> Model:
     """Loads a Hub id, a checkpoint folder or an export. `batch_size` is for vLLM: the windows to make room for."""
 def profile(*models: PathLike | Sequence[PathLike], text: str | None = None, audio: PathLike | None = None,
     language: str | None = None, max_tokens: int = 200, device: str | None = None, threads: int | None = None,
@@ -86,16 +89,27 @@ def quantize(model: PathLike, recipe: PathLike = "w8a8", *, out: PathLike,
     max_disagreement: float | None = None, data: PathLike | None = None, runtime: str | None = None,
     device: str | None = None, threads: int | None = None, runtime_python: PathLike | None = None,
     overwrite: bool = False) -> Quantized:
-    """Quantizes a float checkpoint, and saves it in `out` once the saved files have transcribed a clip."""
+    """Quantizes a float checkpoint, and saves it in `out` once the saved files have passed a check against float."""
 def report(*folders: PathLike | Sequence[PathLike], out: PathLike | None = None,
     max_wer_increase: float | None = None, max_disagreement: float | None = None,
     price_per_hour: float | Sequence[float] | None = None, overwrite: bool = False) -> Rendered:
-    """Judges saved runs again, and measures nothing. With no `out`, one folder is rendered where it is."""
+    """Judges saved runs again, and measures nothing. With no `out`, one folder is rendered where it is,"""
+def serve(model: PathLike, *, host: str = "127.0.0.1", port: int = 8000, batch_size: int | None = None,
+    batch_windows: bool | None = None, max_upload_mb: float = 250, max_seconds: float = 7200, max_queue: int = 64,
+    runtime: str | None = None, base_model: PathLike | None = None, channel: int | None = None,
+    track: int | None = None, language: str | None = None, task: str | None = None, prompt: str | None = None,
+    timestamps: bool = False, max_tokens: int | None = None, timeout: float | None = None,
+    languages: str | Sequence[str] | None = None, word_timestamps: bool = False, temperature: float = 0,
+    device: str | None = None, threads: int | None = None, runtime_python: PathLike | None = None,
+    fold: int | None = None, merge: int | None = None, draft: PathLike | None = None,
+    draft_fold: int | None = None, beam_size: int | None = None, vad: bool | None = None) -> None:
+    """Serves OpenAI's audio API. It returns after SIGTERM or Ctrl-C, once the accepted requests are answered."""
 def transcribe(model: PathLike, audio: Audio | Sequence[Audio], *, channel: int | None = None,
     track: int | None = None, language: str | None = None, task: str | None = None, prompt: str | None = None,
     timestamps: bool = False, max_tokens: int | None = None, timeout: float | None = None,
+    languages: str | Sequence[str] | None = None, word_timestamps: bool = False, temperature: float = 0,
     runtime: str | None = None, base_model: PathLike | None = None, device: str | None = None,
     threads: int | None = None, runtime_python: PathLike | None = None, fold: int | None = None,
     merge: int | None = None, draft: PathLike | None = None, draft_fold: int | None = None,
-    batch_size: int = 1) -> list[Transcript]:
+    beam_size: int | None = None, vad: bool | None = None, batch_size: int = 1) -> list[Transcript]:
     """Loads the model, and returns one transcript for each recording, in order."""

@@ -78,7 +78,7 @@ def load_model(model: Shape | Path, scheme: str) -> tuple[Weights, Vocabulary]:
     if source.scheme == scheme:
         return source, vocabulary
     schemes = dict.fromkeys(source.shape.linears(), own) if (own := SCHEMES[scheme]) else {}
-    return RoundedWeights(no_files, source.shape, schemes, source.tied, source), vocabulary
+    return RoundedWeights(no_files, source.shape, schemes, source.tied, source=source), vocabulary
 
 
 def never_ending(vocabulary: Vocabulary) -> Vocabulary:

@@ -39,7 +39,7 @@ class CheckedEngine(Engine):
 
     def _follow(self, window: Window, result: Decoded, options: Options) -> None:
         engine, vocabulary = self.engine, self.engine.vocabulary
-        batch = engine.steps.start(engine.encode([window], self.thinning, Stopwatch()))
+        batch = engine.steps.start(engine.encode([window], self.thinning, options, Stopwatch()))
         if window.language is None:
             logits = batch.step(np.array([[vocabulary.start]]))[0, 0]
             best, chosen = logits[list(vocabulary.languages.values())].max(), vocabulary.languages[result.language]

@@ -61,7 +61,7 @@ def test_correcting_ends_nearer_to_float_than_passing_errors_on(calibrated, tmp_
 
 
 def test_it_leaves_other_layers_alone_and_saves_its_zero_points(calibrated, tmp_path):
-    base, examples = calibrated
+    base = calibrated[0]
     name = "model.decoder.layers.0.encoder_attn.v_proj"
     path = write_recipe(tmp_path / "r.yaml", CORRECTING, **rounding(GROUPS | {"symmetric": False}, name))
     saved = open_checkpoint(

@@ -1,6 +1,5 @@
 """`CorrectingGPTQModifier`: rounding.correction, as a modifier of llm-compressor."""
 
-from collections import defaultdict
 from functools import partial
 from typing import Any
 
@@ -27,7 +26,7 @@ class CorrectingGPTQModifier(GPTQModifier):
     correction_dampening_frac: float = 0.2  # the more, the less of the earlier layers' error is corrected
 
     _whisper: Any = PrivateAttr(None)
-    _passes: dict[Any, list[FloatPass]] = PrivateAttr(default_factory=lambda: defaultdict(list))
+    _passes: dict[Any, list[FloatPass]] = PrivateAttr(default_factory=dict)
     _between: list[Tensor] = PrivateAttr(default_factory=list)  # the stream between the running layer's blocks
     _states: list[Tensor] = PrivateAttr(default_factory=list)
     _frames: list[Tensor] = PrivateAttr(default_factory=list)
@@ -48,7 +47,7 @@ class CorrectingGPTQModifier(GPTQModifier):
         states = [given[0][0], *self._between, output[0]]
         self._between.clear()
         frames = named["encoder_hidden_states"][0] if "encoder_hidden_states" in named else None
-        self._passes[layer].append(
+        self._passes.setdefault(layer, []).append(
             FloatPass(states, named["attention_mask"], frames, named.get("encoder_attention_mask"))
         )
 

@@ -36,8 +36,13 @@ _REFUSED = {
     "ConstantPruningModifier": _NO_SPARSITY,
 }
 # llm-compressor takes any number, and fails only once it is calibrating.
-_RANGES = {"smoothing_strength": (0, 1), "dampening_frac": (0, 100), "block_size": (1, 65_536), "n_grid": (4, 1_000)}
-_RANGES["correction_dampening_frac"] = (0.001, 1_000_000)
+_RANGES: dict[str, tuple[float, float]] = {
+    "smoothing_strength": (0, 1),
+    "dampening_frac": (0, 100),
+    "correction_dampening_frac": (0.001, 1_000_000),
+    "block_size": (1, 65_536),
+    "n_grid": (4, 1_000),
+}
 _INPUT_OBSERVERS = ("minmax", "static_minmax", "memoryless_minmax", "mse", "memoryless_mse")
 OBSERVERS = {"weights": (*_INPUT_OBSERVERS, "imatrix_mse"), "input_activations": _INPUT_OBSERVERS}
 

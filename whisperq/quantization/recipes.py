@@ -296,6 +296,6 @@ def _check_order(
             raise InputError(f"{where}: {AWQ}'s `duo_scaling` cannot take `strategy: tensor`. Set it to false.")
         if name == "QADModifier" and (not rounded or re.search(f"imatrix_mse|{AUTOROUND}|{CORRECTING}", repr(written))):
             raise InputError(
-                f"{where}: {name} has to follow GPTQModifier or QuantizationModifier, with any observer but imatrix_mse."
+                f"{where}: {name} has to follow GPTQModifier or QuantizationModifier, and cannot use imatrix_mse."
             )
         rounded |= any(key in arguments for key in _QUANTIZING_KEYS)

@@ -57,10 +57,17 @@ struct Head {
                 take(at, to_floats(load_bytes(row + at) - 128) * *scale);
     }
 
-    float exact(int token, const float* x) const {
-        Floats sums = {}, others = {};  // two chains, to hide the latency
-        read(token, [&](int at, Floats own) { std::swap(sums, others), sums = multiply_add(own, load(x + at), sums); });
-        return total(sums + others);
+    // For some rows of `x`, which share the work of reading the token's
+    template <int ROWS>
+    INLINE void exact(int token, View x, View logits) const {
+        Floats sums[ROWS] = {}, others[ROWS] = {};  // two chains, to hide the latency
+        read(token, [&](int at, Floats own) {
+            UNROLL for (int row = 0; row < ROWS; row++) {
+                const Floats next = multiply_add(own, load(x[row] + at), others[row]);
+                others[row] = sums[row], sums[row] = next;
+            }
+        });
+        UNROLL for (int row = 0; row < ROWS; row++) logits[row][token] = total(sums[row] + others[row]);
     }
 
     void measure_channels() {
@@ -130,24 +137,36 @@ struct Head {
                 for (int token = first; token < std::min(first + RUN, text); token++)
                     if (own[token] > top && !barred[token]) top = own[best = token];
             }
-            floors[row] = best < 0 ? -INFINITY : exact(best, x[row]) - NATS - shifts[row];
+            floors[row] = -INFINITY;
+            if (best < 0) return;
+            exact<1>(best, x.at(row), logits.at(row));
+            floors[row] = own[best] - NATS - shifts[row];
+            own[best] = top;
         });
         const int parts = 2 * settings.pool->size(), runs = divide_up(text, RUN);
-        settings.pool->run(rows * parts, [&](int task) {
-            const int row = task / parts, part = task % parts, special = vocabulary - text;
-            const float shift = shifts[row], doubt = doubts[row], floor = floors[row];
-            float* own = logits[row];
-            auto highest = [&](int at) { return load(own + at) + doubt * load(&errors[at]); };
-            for (int first = runs * part / parts * RUN; first < runs * (part + 1) / parts * RUN; first += RUN) {
-                if (first + RUN <= text && run_peak(first, highest) < floor) {
-                    for (int at = first; at < first + RUN; at += LANES) store(own + at, load(own + at) + shift);
-                    continue;
-                }
-                for (int token = first; token < std::min(first + RUN, text); token++)
-                    own[token] = own[token] + doubt * errors[token] < floor ? own[token] + shift : exact(token, x[row]);
-            }
+        settings.pool->run(parts, [&](int part) {
+            // A run for all rows at a time, since beams want much the same tokens.
+            for (int first = runs * part / parts * RUN; first < runs * (part + 1) / parts * RUN; first += RUN)
+                for (int row = 0; row < rows; row++)
+                    settle(first, x.at(row), logits.at(row), shifts[row], doubts[row], floors[row]);
+            const int special = vocabulary - text;
             for (int token = text + special * part / parts; token < text + special * (part + 1) / parts; token++)
-                own[token] = exact(token, x[row]);
+                for_tiles<6>(0, rows, [&](int row, auto size) { exact<size>(token, x.at(row), logits.at(row)); });
         });
+    }
+
+    // Turns a run of one row's rough scores into logits. Those that could reach `floor` are scored again.
+    INLINE void settle(int first, View x, View logits, float shift, float doubt, float floor) const {
+        float* own = logits[0];
+        auto highest = [&](int at) { return load(own + at) + doubt * load(&errors[at]); };
+        if (first + RUN <= text && run_peak(first, highest) < floor) {
+            for (int at = first; at < first + RUN; at += LANES) store(own + at, load(own + at) + shift);
+            return;
+        }
+        for (int token = first; token < std::min(first + RUN, text); token++)
+            if (own[token] + doubt * errors[token] < floor)
+                own[token] += shift;
+            else
+                exact<1>(token, x, logits);
     }
 };

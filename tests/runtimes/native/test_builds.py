@@ -24,7 +24,7 @@ from whisperq.runtimes.onnx.native import library
 library.library_file = lambda path: pathlib.Path(sys.argv[1])
 sys.path.insert(0, "tests/support")
 from helpers import babble
-audios = [babble(0, seconds) for seconds in (0.4, 1.319, 2.5)]
+audios = [babble(1, seconds) for seconds in (0.4, 1.319, 2.5)]  # a seed for which none counts as silence
 for folder in sys.argv[2:]:
     for technique in ({"draft": folder}, {"beam_size": 5}):
         model = whisperq.load(folder, fold=16, merge=75, threads=3, **technique)

@@ -112,8 +112,8 @@ def word_gaps(clips: list[Clip], arguments: argparse.Namespace) -> dict[str, lis
         model, gaps[name] = whisperq.load(arguments.w8a8_model, "onnx", threads=arguments.threads, **techniques), []
         for clip, theirs in zip(clips, expected, strict=True):
             ours = model.transcribe(clip.audio(), "en", word_timestamps=True).words or ()
-            spelled = [[word.word.strip(" .,!?").lower() for word in each] for each in (ours, theirs)]
-            for own, their, count in SequenceMatcher(None, *spelled, autojunk=False).get_matching_blocks():
+            spelled, as_theirs = ([word.word.strip(" .,!?").lower() for word in each] for each in (ours, theirs))
+            for own, their, count in SequenceMatcher(None, spelled, as_theirs, autojunk=False).get_matching_blocks():
                 pairs = zip(ours[own : own + count], theirs[their : their + count], strict=True)
                 gaps[name] += [(1000 * abs(a.start - b.start), 1000 * abs(a.end - b.end)) for a, b in pairs]
     return gaps

@@ -1,4 +1,4 @@
-"""Beam search, against a plain search that keeps no cache, and against transformers and CTranslate2."""
+"""Beam search, against a plain search that keeps no cache, and against CTranslate2."""
 
 import numpy as np
 import pytest
@@ -94,14 +94,22 @@ def test_the_first_releases_graphs_search_too(load_in):
         searched.transcribe(AUDIOS[0], word_timestamps=True)
 
 
-@pytest.mark.parametrize("peer", ["ctranslate2", "transformers"])
 @pytest.mark.slow
-def test_the_real_model_finds_its_peers_text(peer):
+def test_the_real_model_finds_ctranslate2s_text():
     speech = demo_audio(1)[0][:48_000]
     noisy = [speech + np.random.default_rng(0).normal(0, 0.12, len(speech)).astype("f")]
     greedy, ours, theirs = (
         decoded(whisperq.load(TINY, runtime, beam_size=size), noisy)[0].tokens
-        for runtime, size in (("onnx", 1), ("onnx", 5), (peer, 5))
+        for runtime, size in (("onnx", 1), ("onnx", 5), ("ctranslate2", 5))
+    )
+    assert greedy != ours == theirs
+
+
+def test_transformers_own_search_agrees_where_no_text_ends_early(small_model):
+    """Among texts of unlike lengths it may choose another, since it counts the end token in a length."""
+    greedy, ours, theirs = (
+        [result.tokens for result in decoded(whisperq.load(small_model, runtime, beam_size=size), AUDIOS, max_tokens=8)]
+        for runtime, size in (("onnx", 1), ("onnx", 5), ("transformers", 5))
     )
     assert greedy != ours == theirs
 

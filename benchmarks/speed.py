@@ -65,6 +65,8 @@ def programs_for(arguments: argparse.Namespace) -> Programs:
         programs["whisperq float"] = ours | {"model": arguments.float_model}
         programs |= {"whisperq W4A16": ours | {"model": arguments.w4a16}} if arguments.w4a16 else {}
         for kind in ("float", "int8-weights", "int8"):
+            if re.search(arguments.skip, f"OpenVINO {kind}"):  # it takes minutes to make
+                continue
             model = openvino_model(base, kind, arguments.calibration, arguments.samples)
             programs[f"OpenVINO {kind}"] = {"program": "openvino", "model": str(model)}
         programs["sherpa-onnx int8"] = sherpa()

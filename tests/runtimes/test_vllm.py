@@ -123,7 +123,8 @@ def test_on_a_gpu_the_feature_workers_share_the_threads_and_no_card_is_published
 
 def test_the_cache_is_the_batchs_own_in_whole_pages():
     shape = STANDARD_SHAPES["openai/whisper-large-v3"]
-    reserved = paged_cache_bytes(SimpleNamespace(checkpoint=SimpleNamespace(shape=shape), on_gpu=True, batch_size=32))
+    model = SimpleNamespace(shape=shape, weights=SimpleNamespace(schemes={}))
+    reserved = paged_cache_bytes(SimpleNamespace(checkpoint=model, on_gpu=True, batch_size=32))
     position = shape.decoder_layers * 2 * shape.width * 2  # bytes
     for page in (16, 32, 64, 128):
         assert reserved // (page * position) >= 32 * (ceil(1500 / page) + ceil(448 / page)) + 1

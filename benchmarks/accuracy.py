@@ -1,6 +1,6 @@
 """The WER of quantized models against float, in the onnx runtime. Nothing is timed, so it runs in batches.
 
-python -m benchmarks.accuracy FLOAT_MODEL MODEL... --data SRC [--data SRC]... [--fold MODEL] [--ggml q4_0]
+python -m benchmarks.accuracy FLOAT_MODEL MODEL... --data SRC [--data SRC]... [--fold MODEL | --fold-all] [--ggml q4_0]
 
 Targets, in points, on LibriSpeech test-clean and test-other:
 w8a8, base and small   +0.15 and +0.3
@@ -66,7 +66,7 @@ def rows_for(clips: Sequence[Clip], arguments: argparse.Namespace) -> list[list[
     audios, languages = [clip.audio() for clip in clips], [clip.language for clip in clips]
 
     def transcribe(model: str, fold: int | None = None) -> list[Transcript]:
-        loaded = load_bare(model, fold, arguments.threads)
+        loaded = load_bare(model, DEFAULT_FOLD if arguments.fold_all else fold, arguments.threads)
         return loaded.transcribe_batch(audios, languages, batch_size=BATCH)
 
     results = {model: transcribe(model) for model in (arguments.float_model, *arguments.models)}
@@ -88,6 +88,7 @@ def main() -> None:
     parser.add_argument("--limit", type=int)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--fold", action="append", default=[], help="one of the models, to fold against itself")
+    parser.add_argument("--fold-all", action="store_true", help="float too, which is several times quicker")
     parser.add_argument("--ggml", action="append", default=[], help="whisper.cpp's own rounding; English only")
     arguments = parser.parse_args()
     if not set(arguments.fold) <= {arguments.float_model, *arguments.models}:

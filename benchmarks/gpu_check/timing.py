@@ -8,7 +8,7 @@ from torch.autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile
 
 from whisperq.audio.waveform import SAMPLE_RATE, Floats
-from whisperq.decoding import Options, Stopwatch, Window
+from whisperq.decoding import Options, Stopwatch, Thinning, Window
 from whisperq.decoding.transcript import SETUP
 from whisperq.runtimes.torch.loop import DeviceEngine
 
@@ -21,7 +21,7 @@ def run(engine: DeviceEngine, audio: Floats, rows: int, tokens: int = TOKENS) ->
     """Milliseconds: `total`, and each stage's."""
     windows, watch = [Window(audio[: SECONDS * SAMPLE_RATE], "en")] * rows, Stopwatch()
     started = time.perf_counter()
-    results = engine.decode_once(windows, None, Options(max_tokens=tokens), watch)
+    results = engine.decode_once(windows, Thinning(), Options(max_tokens=tokens), watch)
     seconds = {"total": time.perf_counter() - started, **watch.seconds}
     if {len(result.tokens) for result in results} != {tokens}:
         raise RuntimeError(f"It did not write {tokens} tokens for each clip, so its time cannot be compared.")

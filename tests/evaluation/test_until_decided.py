@@ -113,6 +113,7 @@ def test_it_scores_only_what_the_decision_needs_and_resumes_to_the_same_one(serv
     assert resumed.choices[0].worst_case_points == whole.choices[0].worst_case_points
 
 
+@pytest.mark.slow
 def test_a_time_limit_ends_in_a_report_and_the_printed_command_goes_on(server, calls, tmp_path, monkeypatch):
     model, _ = server
     add = Journal.add

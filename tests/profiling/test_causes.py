@@ -41,7 +41,7 @@ def test_cross_attention_that_is_never_cached_is_named(tmp_path, monkeypatch):
     ("model", "options", "start"),
     [
         (T5, {"text": "translate English to German: The house is small."}, "Das Haus ist klein."),
-        (TINY, {"audio": demo_rows(1)[0][0]}, demo_rows(1)[0][1][:12]),
+        pytest.param(TINY, {"audio": demo_rows(1)[0][0]}, demo_rows(1)[0][1][:12], marks=pytest.mark.slow),
     ],
 )
 def test_a_healthy_model_has_no_cause(model, options, start):

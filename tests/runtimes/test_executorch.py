@@ -99,6 +99,7 @@ def test_our_runtime_has_the_limits_of_transcribe(made):
     assert model.transcribe(babble(0), timeout=1e-9).stop_reason == "timeout"
 
 
+@pytest.mark.slow
 def test_a_strangers_bundle_needs_only_the_program_and_a_tokenizer(made, tmp_path):
     shutil.copy(made[1] / "whisper_x.pte", tmp_path)
     with pytest.raises(whisperq.InputError, match="--base-model"):

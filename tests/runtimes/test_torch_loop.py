@@ -92,6 +92,7 @@ def test_batch_sizes_share_a_few_shapes():
     assert all(count <= bucket_rows(count) < 1.25 * count for count in range(1, 300))
 
 
+@pytest.mark.slow
 def test_new_lengths_and_batch_sizes_compile_nothing_new(tmp_path):
     torch.compiler.reset()
     counter, folder = CompileCounter(), make_whisper(tmp_path, max_target_positions=80, encoder_layers=1)

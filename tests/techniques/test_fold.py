@@ -71,7 +71,7 @@ def test_sinks_are_measured_once_and_reach_calibration_checkpoints_and_exports(w
     sinks.sinks_of(open_checkpoint(with_sinks))
     monkeypatch.setattr(sinks, "find_sinks", lambda _: pytest.fail("measured again"))
     seen, inputs = [], oneshot.folded_inputs
-    monkeypatch.setattr(oneshot, "folded_inputs", lambda *given: seen.append(given[-1]) or inputs(*given))
+    monkeypatch.setattr(oneshot, "folded_inputs", lambda *given: seen.append(given[3]) or inputs(*given))
     made = whisperq.quantize(with_sinks, "w8a8", out=tmp_path / "w8a8", calibration="demo", samples=1).folder
     assert seen and all({700, 1203} <= set(layout.positions[layout.log_weights == 0]) for layout in seen)
     export = whisperq.export(made, out=tmp_path / "export").folder

@@ -37,11 +37,13 @@ def folded_inputs(
 
 
 @contextmanager
-def taking_folded_inputs(model: Any) -> Iterator[None]:
+def taking_folded_inputs(model: Any, one_length: bool = False) -> Iterator[None]:
     """Replaces the instance's `forward`. llm-compressor finds its mappings by class name, so a subclass will not do."""
     model.forward = MethodType(forward, model)
     # oneDNN keeps a primitive for each length of clip. They splinter the heap, by about 10 MB a clip.
-    onednn, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+    # Without it, AutoRound's products in bfloat16 are many times slower.
+    onednn = torch.backends.mkldnn.enabled
+    torch.backends.mkldnn.enabled = onednn and one_length
     try:
         yield
     finally:

@@ -51,7 +51,7 @@ def run_oneshot(
     torch.manual_seed(seed)
     try:
         with (
-            taking_folded_inputs(model) if folded else nullcontext(),
+            taking_folded_inputs(model, one_length=AUTOROUND in calibrated) if folded else nullcontext(),
             _tracked(model, examples, passes, f"Quantizing with {recipe.name}"),
         ):
             oneshot(model, loader, modifiers, propagate, device)

@@ -14,7 +14,7 @@ from whisperq.errors import WhisperqError, first_line
 from whisperq.quantization.calibration import Example
 from whisperq.quantization.folded import folded_inputs, taking_folded_inputs
 from whisperq.quantization.modifiers import AUTOROUND, CORRECTING
-from whisperq.quantization.patches import build_modifiers, oneshot, tuned_for_cpu
+from whisperq.quantization.patches import build_modifiers, oneshot, quick_layers, tuned_for_cpu
 from whisperq.quantization.recipes import Recipe
 from whisperq.rounding.gptq import accumulate
 from whisperq.runtimes.transformers.engine import load_pretrained
@@ -52,6 +52,7 @@ def run_oneshot(
     try:
         with (
             taking_folded_inputs(model, one_length=AUTOROUND in calibrated) if folded else nullcontext(),
+            quick_layers() if folded and AUTOROUND not in calibrated else nullcontext(),
             _tracked(model, examples, passes, f"Quantizing with {recipe.name}"),
         ):
             oneshot(model, loader, modifiers, propagate, device)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ import yaml
 import whisperq.quantization.correcting  # noqa: F401 - it registers its modifier
 from whisperq.quantization.modifiers import AUTOROUND
 from whisperq.rounding.gptq import accumulate
+from whisperq.rounding.products import quick_linear
 from whisperq.runtimes.transformers.engine import quiet_libraries
 from whisperq.system.progress import log
 
@@ -50,6 +51,11 @@ class CpuGPTQModifier(GPTQModifier):
             self._hessians[module], self._num_samples[module] = make_empty_hessian(module), torch.zeros(())
         accumulate(self._hessians[module], args[0])
         self._num_samples[module] += len(args[0])
+
+
+def quick_layers() -> AbstractContextManager[None]:
+    """llm-compressor wraps each layer's own `forward`, so the product is replaced beneath it."""
+    return patch_attr(torch.nn.functional, "linear", quick_linear)
 
 
 def tuned_for_cpu(modifier: Any) -> Any:

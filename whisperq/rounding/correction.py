@@ -11,9 +11,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import layer_norm, linear, scaled_dot_product_attention
+from torch.nn.functional import layer_norm, scaled_dot_product_attention
 
 from whisperq.rounding.gptq import Grid, Rounded, accumulate, damped, round_matrix
+from whisperq.rounding.products import add_product, quick_linear
 
 _MANY = 128  # rows of a clip, above which they are frames. Neighbouring frames are alike, so half of them will do.
 _ROWS = 512  # that go into a Hessian at once; a decoder's clip alone has too few to be worth a product
@@ -54,7 +55,7 @@ class _Moments:
         for values, shift, total in zip((inputs, targets), self._shifts, self._sums, strict=True):
             total += values.sub_(shift).sum(0)
         accumulate(self.hessian, inputs, 1)
-        self.cross.addmm_(targets.T, inputs)
+        add_product(self.cross, targets, inputs)
         self._count += len(inputs)
 
 
@@ -149,4 +150,4 @@ def _normed_pairs(
 
 
 def _product(module: Any, x: Tensor) -> Tensor:
-    return linear(x, module.weight, module.bias)
+    return quick_linear(x, module.weight, module.bias)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from whisperq.rounding.products import add_product
+
 _BLOCK = 32  # columns that are taken one by one, before one product updates the rest
 _SHRINKS = (1.0, 0.95, 0.9, 0.85, 0.8, 0.75, 0.7, 0.62)  # of the scale that would clip nothing
 _LEAST_SCALE = 2**-24  # float16's
@@ -148,5 +150,5 @@ def accumulate(hessian: Tensor, inputs: Tensor, weight: float = 2) -> None:
         return
     for first in range(0, len(hessian), _BAND):
         last = first + _BAND
-        hessian[first:last, first:].addmm_(rows[:, first:last].T, rows[:, first:], alpha=weight)
+        add_product(hessian[first:last, first:], rows[:, first:last], rows[:, first:], weight)
         hessian[last:, first:last] = hessian[first:last, last:].T

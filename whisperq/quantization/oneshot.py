@@ -40,7 +40,8 @@ def run_oneshot(
     folded = bool(examples) and not recipe.stock
     sinks = sinks_of(checkpoint) if folded else None
     calibrated = [type(modifier).__name__ for modifier in modifiers if modifier.requires_calibration_data]
-    shown = _Examples(examples, checkpoint.shape.mels, sinks, stacked=AUTOROUND in calibrated)
+    stacked = AUTOROUND in calibrated  # it joins examples into batches
+    shown = _Examples(examples, checkpoint.shape.mels, sinks, stacked)
     loader = DataLoader(shown, batch_size=1) if examples else None
     # A second pass would hand each layer its quantized predecessor's output. GPTQ alone gains nothing from that.
     propagate = not folded or calibrated != ["GPTQModifier"]
@@ -51,8 +52,8 @@ def run_oneshot(
     torch.manual_seed(seed)
     try:
         with (
-            taking_folded_inputs(model, one_length=AUTOROUND in calibrated) if folded else nullcontext(),
-            quick_layers() if folded and AUTOROUND not in calibrated else nullcontext(),
+            taking_folded_inputs(model, one_length=stacked) if folded else nullcontext(),
+            quick_layers() if folded and not stacked else nullcontext(),
             _tracked(model, examples, passes, f"Quantizing with {recipe.name}"),
         ):
             oneshot(model, loader, modifiers, propagate, device)

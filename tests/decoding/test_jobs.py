@@ -9,7 +9,6 @@ from helpers import TINY, babble, demo_audio, write_wav
 from listener import listener, spoken, words_of
 
 import whisperq
-from whisperq.audio.decode import TooLong
 from whisperq.checkpoint import RECORD, open_checkpoint
 from whisperq.options import DecodingOptions
 
@@ -70,16 +69,15 @@ def test_a_cancelled_job_is_read_no_further(small_model, tmp_path):
     assert words_of(other.transcript()) == LONG
 
 
-def test_bad_audio_and_a_deadline_end_only_their_own_jobs(small_model, tmp_path):
+def test_bad_audio_and_a_deadline_end_only_their_own_jobs(small_model):
     model, options, audio = listener(small_model), DecodingOptions("en"), said(LONG)
-    jobs = junk, long, late, good = [
+    jobs = junk, late, good = [
         model.start(b"not audio", options),
-        model.start(write_wav(tmp_path / "long.wav", audio), options, most_seconds=10),
         model.start(audio, DecodingOptions("en", timeout=1e-6)),
         model.start(audio, options),
     ]
     finish(model, jobs)
-    assert "cannot be decoded" in str(junk.error) and isinstance(long.error, TooLong)
+    assert "cannot be decoded" in str(junk.error)
     assert (late.transcript().stop_reason, late.transcript().windows) == ("timeout", 1)
     assert (words_of(good.transcript()), good.transcript().stop_reason) == (LONG, "eos")
 

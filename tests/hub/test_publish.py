@@ -130,12 +130,12 @@ def test_best_goes_up_with_its_results_and_without_what_is_private(small_model, 
     assert [name for name, content in files.items() if b"secret" in content] == [] and "requirements.txt" in files
     card = files["README.md"].decode()
     assert "this runs the row **w8a8+fold16+beam2**" in card and "only likely" in card
-    bare = f'\nprint(ascii(whisperq.load("{REPO}").transcribe("speech.wav").text))\n```'
-    heard = run_snippets(re.sub(r"print\((.*)\)\n```", lambda found: f"print(ascii({found[1]})){bare}", card), tmp_path)
-    row, plain = (
-        whisperq.transcribe(small_w8a8, tmp_path / "speech.wav", language="de", **own) for own in (techniques, {})
-    )
-    assert heard == [ascii(row[0].text)] * 2 and row[0].text != plain[0].text
+    # The random model's tokens spell no text. The card's call is followed by one with no settings.
+    show = "print(model.engine.beams, model.engine.thinning.fold, said.language, said.tokens)"
+    bare = f'model = whisperq.load("{REPO}")\nsaid = model.transcribe("speech.wav")'
+    heard = run_snippets(re.sub(r"print\((.*)\.text\)\n", f"said = \\1\n{show}\n{bare}\n{show}\n", card), tmp_path)
+    [row] = whisperq.transcribe(small_w8a8, tmp_path / "speech.wav", language="de", **techniques)
+    assert row.tokens and heard == [f"2 16 de {row.tokens}"] * 2
 
 
 def test_a_snippet_turns_off_what_is_stored_and_was_not_in_its_row(small_w8a8, tmp_path):

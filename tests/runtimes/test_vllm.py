@@ -26,6 +26,7 @@ from whisperq.runtimes.table import RUNTIMES
 from whisperq.runtimes.variant import Variant
 from whisperq.runtimes.vllm.names import unreachable_layers
 from whisperq.runtimes.vllm.settings import Settings, hub_command, paged_cache_bytes
+from whisperq.techniques.beam import Beam
 
 
 @pytest.fixture
@@ -150,6 +151,12 @@ def test_a_second_cache_is_counted_only_where_one_is_held(small_model, runtime, 
     model = open_checkpoint(small_model)
     held = RUNTIMES[runtime].cache_bytes(Variant(model, runtime, device, batch_size=32), model.shape, 2)
     assert round(held / model.shape.cache_bytes(32, 2)) == caches
+
+
+def test_each_beam_is_counted_with_its_own_past_and_not_with_the_audio(small_model):
+    model, runtime = open_checkpoint(small_model), RUNTIMES["torch"]
+    one, five = (runtime.memory_needed(Variant(model, "torch", "cuda", techniques=(Beam(size),))) for size in (1, 5))
+    assert five - one == 4 * (2 * 2 * 48 * 128 * 2)  # layers, keys and values, positions, width, bytes
 
 
 def test_fp8_on_a_cpu_is_emulated_and_its_memory_unknown(quantized, python):

@@ -91,9 +91,10 @@ class Shape:
         """The size that quantized weights are held against, whatever type the publisher saved."""
         return 2 * sum(map(prod, [*self.linears().values(), *self.other_tensors().values()]))
 
-    def cache_bytes(self, rows: int, bytes_a_value: int) -> int:
-        """Of the decoder's keys and values, at their longest."""
-        return rows * self.decoder_layers * 2 * (ENCODER_POSITIONS + self.text_positions) * self.width * bytes_a_value
+    def cache_bytes(self, rows: int, bytes_a_value: int, beams: int = 1) -> int:
+        """Of the decoder's keys and values, at their longest. A row's beams share those of the audio."""
+        positions = ENCODER_POSITIONS + beams * self.text_positions
+        return rows * self.decoder_layers * 2 * positions * self.width * bytes_a_value
 
     def _layers(self) -> list[tuple[str, tuple[str, ...], int]]:
         encoder = [f"model.encoder.layers.{index}" for index in range(self.encoder_layers)]

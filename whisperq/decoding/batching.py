@@ -1,7 +1,7 @@
 """Which windows are decoded together. Each has its own audio, language and prompt, so none affects another's text."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
 
@@ -41,14 +41,3 @@ def decode(engine: Engine, batch: _Batch, watch: Stopwatch) -> None:
     results = list(zip(batch, engine.decode(list(windows), options, watch), strict=True))
     for (job, stretch), decoded in results:
         job.add(stretch, decoded)
-
-
-def settle(batches: Sequence[_Batch]) -> list[Job]:
-    """Returns the jobs that these batches served."""
-    for job in (jobs := _jobs_in(batches)):
-        job.settle()
-    return jobs
-
-
-def _jobs_in(batches: Sequence[_Batch]) -> list[Job]:
-    return list(dict.fromkeys(job for batch in batches for job, _ in batch))

@@ -151,23 +151,14 @@ class Model:
         options = Options(task=self.checkpoint.vocabulary.default_task)
         return self.engine.decode(list(map(Window, audios, codes)), options, Stopwatch())
 
-    def start(
-        self,
-        audio: Audio,
-        options: DecodingOptions,
-        *,
-        scores: bool = False,
-        batched: bool = False,
-        most_seconds: float | None = None,
-    ) -> Job:
+    def start(self, audio: Audio, options: DecodingOptions, *, scores: bool = False, batched: bool = False) -> Job:
         """A job for `advance`. The options are checked, and no audio is read yet.
 
         `scores` fills each segment's `avg_logprob` and `no_speech`. With `batched`, a long recording offers several
-        windows at once, and none of them is shown the text before it. A file of more than `most_seconds` fails.
+        windows at once, and none of them is shown the text before it.
         """
         asked = self.requests.of(options, scores, batched)
-        recording = Recording(audio, options, levelled=asked.bare_clips, most_seconds=most_seconds)
-        return Job(recording, self.checkpoint, asked, self.detector)
+        return Job(Recording(audio, options, levelled=asked.bare_clips), self.checkpoint, asked, self.detector)
 
     def advance(self, jobs: Sequence[Job], batch_size: int, watch: Stopwatch | None = None) -> None:
         """Decodes up to `batch_size` windows of the first jobs. An error in reading one becomes its `error`.
@@ -176,7 +167,8 @@ class Model:
         """
         for batch in (batches := batching.next_batches(jobs, batch_size)):
             batching.decode(self.engine, batch, watch or Stopwatch())
-        batching.settle(batches)
+        for job in dict.fromkeys(job for batch in batches for job, _ in batch):
+            job.settle()
 
     def _run(
         self, audios: Sequence[Audio], asked: Sequence[DecodingOptions], batch_size: int | None

@@ -39,11 +39,9 @@ def seconds_of(audio: Audio) -> float:
 
 
 class Recording:
-    def __init__(
-        self, audio: Audio, choice: AudioOptions, levelled: bool = False, most_seconds: float | None = None
-    ) -> None:
+    def __init__(self, audio: Audio, choice: AudioOptions, levelled: bool = False) -> None:
         """`levelled` is for an array that was scaled with its whole file, and may be a quiet part of it."""
-        self._audio, self._choice, self._levelled, self._most_seconds = audio, choice, levelled, most_seconds
+        self._audio, self._choice, self._levelled = audio, choice, levelled
         name = audio if isinstance(audio, str | os.PathLike) else getattr(audio, "name", None)
         self.file = os.fspath(name) if isinstance(name, str | os.PathLike) else None
         self._lead = 0.0  # seconds before a file's audio starts, which the model is spared
@@ -77,8 +75,7 @@ class Recording:
     def _decoded(self, source: Source) -> Iterator[Floats]:
         from whisperq.audio.decode import Reading  # a process that is only given arrays needs no PyAV
 
-        choice = self._choice
-        reading = Reading(source, channel=choice.channel, track=choice.track, most_seconds=self._most_seconds)
+        reading = Reading(source, channel=self._choice.channel, track=self._choice.track)
         for piece in reading:
             self._lead = reading.start
             yield piece

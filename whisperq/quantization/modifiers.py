@@ -5,7 +5,7 @@ from typing import Any
 from whisperq.errors import InputError, did_you_mean
 from whisperq.quantization.mappings import AWQ
 
-AUTOROUND, CORRECTING = "AutoRoundModifier", "CorrectingGPTQModifier"
+AUTOROUND, CORRECTING, DISTILLING = "AutoRoundModifier", "CorrectingGPTQModifier", "QADModifier"
 QUANTIZING_OPTIONS = (
     *("scheme", "config_groups", "targets", "ignore", "kv_cache_scheme", "bypass_divisibility_checks"),
     *("observer", "weight_observer", "input_observer", "output_observer"),
@@ -22,7 +22,7 @@ MODIFIERS: dict[str, tuple[str, ...]] = {
     "SmoothQuantModifier": _SMOOTH,
     "LogarithmicEqualizationModifier": _SMOOTH,
     AUTOROUND: (*QUANTIZING_OPTIONS, "iters", "enable_torch_compile", "batch_size", "lr", "disable_opt_rtn"),
-    "QADModifier": (
+    DISTILLING: (
         *("reobserve_weights", "num_epochs", "lr", "weight_decay", "gradient_accumulation_steps", "max_grad_norm"),
         *("seed", "validation_fraction"),
     ),

@@ -9,7 +9,7 @@ import torch
 import yaml
 
 import whisperq.quantization.correcting  # noqa: F401 - it registers its modifier
-from whisperq.quantization.modifiers import AUTOROUND
+from whisperq.quantization.modifiers import AUTOROUND, DISTILLING
 from whisperq.rounding.gptq import accumulate
 from whisperq.rounding.products import quick_linear
 from whisperq.runtimes.transformers.engine import quiet_libraries
@@ -34,7 +34,7 @@ def build_modifiers(recipe_text: str) -> list[Any]:
 
 def oneshot(model: Any, loader: Any, modifiers: list[Any], propagate_error: bool, device: str) -> None:
     # Distillation trains each layer as it is rounded. Other modifiers each get a pass of their own.
-    together = any(type(modifier).__name__ == "QADModifier" for modifier in modifiers)
+    together = any(type(modifier).__name__ == DISTILLING for modifier in modifiers)
     options = {"propagate_error": propagate_error, "pipeline": "sequential" if together else "independent"}
     with _relayed_warnings(), working_on(device), quiet_libraries(), _autoround_for_whisper(model, modifiers):
         llmcompressor.oneshot(model=model, processor=_NoProcessor(), dataset=loader, recipe=modifiers, **options)

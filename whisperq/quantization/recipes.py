@@ -20,6 +20,7 @@ from whisperq.quantization.mappings import AWQ, SMOOTHING, check_mappings, whisp
 from whisperq.quantization.modifiers import (
     AUTOROUND,
     CORRECTING,
+    DISTILLING,
     QUANTIZING_OPTIONS,
     check_modifier_name,
     check_options,
@@ -294,7 +295,7 @@ def _check_order(
             raise InputError(f"{where}: {name} would rescale weights that are already rounded. Put it first.")
         if name == AWQ and modifier.duo_scaling and any(own.weights.strategy == "tensor" for own in schemes.values()):
             raise InputError(f"{where}: {AWQ}'s `duo_scaling` cannot take `strategy: tensor`. Set it to false.")
-        if name == "QADModifier" and (not rounded or re.search(f"imatrix_mse|{AUTOROUND}|{CORRECTING}", repr(written))):
+        if name == DISTILLING and (not rounded or re.search(f"imatrix_mse|{AUTOROUND}|{CORRECTING}", repr(written))):
             raise InputError(
                 f"{where}: {name} has to follow GPTQModifier or QuantizationModifier, and cannot use imatrix_mse."
             )

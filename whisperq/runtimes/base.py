@@ -118,7 +118,7 @@ class Runtime(Protocol):
 
     def cache_bytes(self, variant: Variant, shape: Shape, width: int) -> int:
         """At the peak. A loop on the host holds each window's keys and values while it joins them into a batch's."""
-        return (1 if variant.on_gpu and self.steps else 2) * shape.cache_bytes(variant.batch_size, width)
+        return (1 if variant.on_gpu and self.steps else 2) * shape.cache_bytes(variant.batch_size, width, variant.beams)
 
     def memory_needed(self, variant: Variant) -> int:
         """A rough figure, used only to decide which variants can be loaded together."""

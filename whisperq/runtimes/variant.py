@@ -152,7 +152,6 @@ class Variant:
 
     @property
     def beams(self) -> int:
-        """For a runtime that searches with a loop of its own"""
         return int(self.settings.get("beam_size") or 1)
 
     @property

@@ -31,9 +31,8 @@ def run_check(folder, *options, site=""):
     return done, json.loads(saved.read_text()) if saved.exists() else None
 
 
-@pytest.mark.parametrize(
-    "schemes", [["float", "w8a8"], pytest.param(["w4a16", "fp8"], marks=pytest.mark.slow)], ids="+".join
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("schemes", [["float", "w8a8"], ["w4a16", "fp8"]], ids="+".join)
 def test_the_rehearsal_runs_every_case_with_few_packages(tmp_path, schemes):
     done, report = run_check(tmp_path, "--device", "cpu", "--schemes", *schemes)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 from command_line import cli
-from helpers import DEMO, TINY, scores, slow, write_recipe
+from helpers import DEMO, TINY, scores, write_recipe
 
 import whisperq
 from whisperq.errors import BrokenCheckpointError
@@ -92,8 +92,9 @@ def test_a_float_layer_is_not_rounded_unasked(small_model, tmp_path):
         whisperq.compare(small_model, recipes=recipe, runtime="ctranslate2", data="demo", out=tmp_path / "out")
 
 
-@pytest.mark.parametrize("others", [["ctranslate2"], slow(["ctranslate2", "ggml"])], ids="+".join)
-def test_compare_holds_each_runtime_against_its_own_float(tiny_run, tmp_path, others):
+@pytest.mark.slow
+def test_compare_holds_each_runtime_against_its_own_float(tiny_run, tmp_path):
+    others = ["ctranslate2", "ggml"]
     for recipe in ("w8a8", "fp8"):
         shutil.copytree(tiny_run[0] / recipe, tmp_path / recipe)
     arguments = [*"--calibration demo --samples 8 --data demo --limit 1 --fold 0 --out".split(), tmp_path]

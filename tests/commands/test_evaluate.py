@@ -31,6 +31,7 @@ def test_a_model_against_itself_fails_the_gate(small_model, tmp_path):
     assert json.loads((tmp_path / "report.json").read_text())["variants"][1]["verdict"] == "no-gain"
 
 
+@pytest.mark.slow
 def test_untranscribed_calls_are_compared_in_the_same_windows(tiny_run, tmp_path):
     write_call(tmp_path / "calls" / "call.wav", demo_audio(8))
     report = whisperq.evaluate(TINY, tiny_run[0] / "w8a8", data=tmp_path / "calls", out=tmp_path / "out")

@@ -51,6 +51,7 @@ def test_weights_that_do_not_run_replace_nothing(small_model, small_w8a8, tmp_pa
     assert open_checkpoint(out).scheme == "w8a8" and list(tmp_path.iterdir()) == [out]
 
 
+@pytest.mark.slow
 def test_the_recipe_beside_the_checkpoint_makes_it_again(small_model, tmp_path):
     common = {"calibration": "demo", "samples": 2}
     found = whisperq.quantize(small_model, "auto", out=tmp_path / "auto", limit=2, objective="size", **common)

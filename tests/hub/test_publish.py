@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import huggingface_hub
 import pytest
 from command_line import cli
-from helpers import TINY, demo_audio, demo_rows, edit_json, slow, write_recipe, write_table, write_wav
+from helpers import TINY, demo_audio, demo_rows, edit_json, write_recipe, write_table, write_wav
 from huggingface_hub import ModelCard
 from loopback import serving
 from loopback_hub import REPO, TOKEN, Hub
@@ -76,9 +76,9 @@ def test_an_export_on_a_branch_is_downloaded_and_runs(tiny_run, hub, tmp_path):
     assert heard == whisperq.load(bundle).transcribe(tmp_path / "speech.wav").text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("target", "library"),
-    [("ctranslate2", "ctranslate2"), slow("ggml", "whisper.cpp"), slow("executorch", "executorch")],
+    ("target", "library"), [("ctranslate2", "ctranslate2"), ("ggml", "whisper.cpp"), ("executorch", "executorch")]
 )
 def test_another_runtimes_export_has_its_own_card_and_loads_by_name(tiny_run, hub, tmp_path, target, library):
     bundle = whisperq.export(tiny_run[0] / "w8a8", target, out=tmp_path / "bundle").folder

@@ -12,10 +12,12 @@ from pathlib import Path
 FOLDER = Path(__file__).parent
 PORTABLE = "portable"
 _AVX2 = ("-mavx2", "-mfma", "-mf16c")
+_AVX512 = (*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512vl")
 # Path -> its flags, the fastest first
 PATHS: dict[str, tuple[str, ...]] = {
-    "avx512-vnni": (*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512vl", "-mavx512vnni"),
+    "avx512-vnni": (*_AVX512, "-mavx512vnni"),
     "avx-vnni": (*_AVX2, "-mavxvnni"),
+    "avx512": _AVX512,
     "avx2": _AVX2,
     "arm-dot": ("-march=armv8.2-a+dotprod",),
     PORTABLE: (),

@@ -64,9 +64,9 @@ EXPORT int wq_cpu_runs(const char* path) {
     const bool avx2 = halves && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     if (is("avx2")) return avx2;
     if (is("avx-vnni")) return avx2 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
-    if (is("avx512-vnni"))
-        return avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
-               __builtin_cpu_supports("avx512vnni");
+    const bool avx512 = avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+    if (is("avx512")) return avx512;
+    if (is("avx512-vnni")) return avx512 && __builtin_cpu_supports("avx512vnni");
 #elif defined(__aarch64__) && defined(__linux__)
     if (is("arm-dot")) return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
 #elif defined(__aarch64__) && defined(__APPLE__)

@@ -15,7 +15,7 @@
 #define UNROLL _Pragma("GCC unroll 16")
 
 // WIDE_TILES gives the portable path AVX-512's shapes, so that they are tested on CPUs that lack it.
-#if defined(__AVX512VNNI__) || defined(WIDE_TILES)
+#if defined(__AVX512BW__) || defined(WIDE_TILES)
 constexpr int LANES = 16, TILE_ROWS = 12;
 #elif defined(__AVX2__)
 constexpr int LANES = 8, TILE_ROWS = 6;
@@ -23,7 +23,7 @@ constexpr int LANES = 8, TILE_ROWS = 6;
 constexpr int LANES = 4, TILE_ROWS = 6;
 #endif
 
-// Plain AVX2 adds two byte products in 16 bits. They fit only if one of the factors has 7 bits.
+// Without VNNI, x86 adds two byte products in 16 bits. They fit only if one of the factors has 7 bits.
 #if defined(__AVX2__) && !defined(__AVXVNNI__) && !defined(__AVX512VNNI__)
 #define NARROW_SUMS 1
 #else
@@ -66,7 +66,7 @@ INLINE Vector smaller(Vector a, Vector b) {
 
 // a * b + c. The compiler may fuse nothing by itself, or a row's result would depend on the size of its tile.
 INLINE Floats multiply_add(Floats a, Floats b, Floats c) {
-#if defined(__AVX512VNNI__)
+#if defined(__AVX512BW__)
     return _mm512_fmadd_ps(a, b, c);
 #elif defined(__AVX2__)
     return _mm256_fmadd_ps(a, b, c);
@@ -103,7 +103,7 @@ INLINE float peak(Floats values) {
 
 // Four vectors of integers from -128 to 255, in order, as bytes
 INLINE void store_bytes(void* to, const Ints values[4]) {
-#if defined(__AVX512VNNI__)
+#if defined(__AVX512BW__)
     UNROLL for (int part = 0; part < 4; part++)
         store((char*)to + 16 * part, _mm512_cvtepi32_epi8((__m512i)values[part]));
 #elif defined(__AVX2__)
@@ -120,7 +120,7 @@ INLINE void store_bytes(void* to, const Ints values[4]) {
 
 // Unsigned
 INLINE Ints load_bytes(const uint8_t* from) {
-#if defined(__AVX512VNNI__)
+#if defined(__AVX512BW__)
     return (Ints)_mm512_cvtepu8_epi32(load<__m128i>(from));
 #elif defined(__AVX2__)
     return (Ints)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(from)));
@@ -132,7 +132,7 @@ INLINE Ints load_bytes(const uint8_t* from) {
 
 // Finite float16 values
 INLINE Floats load_halves(const void* from) {
-#if defined(__AVX512VNNI__)
+#if defined(__AVX512BW__)
     return _mm512_cvtph_ps(load<__m256i>(from));
 #elif defined(__AVX2__)
     return _mm256_cvtph_ps(load<__m128i>(from));
@@ -153,11 +153,11 @@ INLINE Ints dot(Ints sums, Ints unsigned_bytes, Ints signed_bytes) {
     return (Ints)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)unsigned_bytes, (__m256i)signed_bytes);
 #elif defined(__AVX2__)
     // In assembly, since with intrinsics the compiler regroups the sums and runs out of registers
-    static const Ints ones = {0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001, 0x10001};
+    static constexpr Ints ones = Ints{} + 0x10001;
     Ints pairs;
     asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
-        : "+x"(sums), "=&x"(pairs)
-        : "x"(unsigned_bytes), "x"(signed_bytes), "m"(ones));
+        : "+v"(sums), "=&v"(pairs)
+        : "v"(unsigned_bytes), "v"(signed_bytes), "m"(ones));
     return sums;
 #elif defined(__ARM_FEATURE_DOTPROD)
     return vdotq_s32(sums, (int8x16_t)((Words)unsigned_bytes ^ 0x80808080), (int8x16_t)signed_bytes);
@@ -180,11 +180,17 @@ constexpr int DOT_SHIFT = 0;
 INLINE Ints narrow_dot(Ints sums, Ints unsigned_bytes, Ints signed_bytes) {
     Ints pairs;
     asm("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0"
-        : "+x"(sums), "=x"(pairs)
-        : "x"(unsigned_bytes), "x"(signed_bytes));
+        : "+v"(sums), "=v"(pairs)
+        : "v"(unsigned_bytes), "v"(signed_bytes));
     return sums;
 }
-INLINE Ints widen(Ints sums) { return (Ints)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1)); }
+INLINE Ints widen(Ints sums) {
+#if defined(__AVX512BW__)
+    return (Ints)_mm512_madd_epi16((__m512i)sums, _mm512_set1_epi16(1));
+#else
+    return (Ints)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
+#endif
+}
 #endif
 
 // 2 to the power of x, for x up to 127. Six terms reach float32's precision, and three are within 0.2%.

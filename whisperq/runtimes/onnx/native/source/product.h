@@ -37,14 +37,20 @@ INLINE void for_tiles(int row, int end, Tile tile) {
         if (row < end) for_tiles<(MOST > 6 ? 6 : MOST - 1)>(row, end, tile);
 }
 
-constexpr int AHEAD = 1024;  // bytes; few rows are bound by memory, and the CPU's own prefetching stops at each page
+// A product of few rows is bound by memory, and the CPU's own prefetching stops at each page.
+template <int BYTES>
+INLINE void fetch_ahead(const uint8_t* weights) {
+    constexpr int AHEAD = 2048;  // bytes
+    UNROLL for (int line = 0; line < BYTES; line += 64)
+        __builtin_prefetch((const void*)(uintptr_t(weights) + AHEAD + line));
+}
 
 // Adds the products of one block to `sums`.
 template <Kind KIND, bool NARROW, int ROWS>
 INLINE void add_block(Ints (&sums)[ROWS][2], const int8_t* rows, const uint8_t* weights) {
     constexpr int step = (KIND == Kind::NIBBLE ? 1 : 2) * sizeof(Ints);
     _Pragma("GCC unroll 4") for (int at = 0; at < BLOCK; at += 4, weights += step) {
-        if (ROWS <= 4) __builtin_prefetch((const void*)(uintptr_t(weights) + AHEAD));
+        if (ROWS <= 4) fetch_ahead<step>(weights);
         Ints own[2] = {load<Ints>(weights), load<Ints>(weights + step - sizeof(Ints))};
         if (KIND == Kind::NIBBLE) {
             own[0] &= 0x0f0f0f0f;
@@ -170,7 +176,7 @@ void float_tile(View x, const Slab& slab, Floats (*partial)[2], View out, Finish
         slab.bias ? load(slab.bias + half * LANES) : partial[row][half];
     const uint8_t* weights = slab.weights;
     _Pragma("GCC unroll 4") for (int at = 0, inputs = slab.inputs; at < inputs; at++, weights += 2 * step) {
-        if (ROWS <= 4) __builtin_prefetch((const void*)(uintptr_t(weights) + AHEAD));
+        if (ROWS <= 4) fetch_ahead<2 * step>(weights);
         Floats own[2];
         UNROLL for (int half = 0; half < 2; half++) own[half] =
             KIND == Kind::HALF ? load_halves(weights + half * step) : load(weights + half * step);

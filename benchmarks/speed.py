@@ -49,6 +49,9 @@ def programs_for(arguments: argparse.Namespace) -> Programs:
     peer = {"program": "faster_whisper", "model": str(ctranslate2_model(base))}
     reference = {"program": "transformers_float", "model": str(base.folder)}
 
+    def wanted(name: str) -> bool:  # asked before a peer's model is made, which can take minutes
+        return name == PEER or not re.search(arguments.skip, name)
+
     def cpp(kind: str, **options: Any) -> dict[str, Any]:
         return {"program": "whisper_cpp", "model": str(ggml_model(base, kind)), **options}
 
@@ -65,16 +68,20 @@ def programs_for(arguments: argparse.Namespace) -> Programs:
         programs["whisperq float"] = ours | {"model": arguments.float_model}
         programs |= {"whisperq W4A16": ours | {"model": arguments.w4a16}} if arguments.w4a16 else {}
         for kind in ("float", "int8-weights", "int8"):
-            if re.search(arguments.skip, f"OpenVINO {kind}"):  # it takes minutes to make
-                continue
-            model = openvino_model(base, kind, arguments.calibration, arguments.samples)
-            programs[f"OpenVINO {kind}"] = {"program": "openvino", "model": str(model)}
-        programs["sherpa-onnx int8"] = sherpa()
-        programs |= {f"whisper.cpp {kind}": cpp(kind, flash=arguments.flash) for kind in ("q8_0", "q4_0")}
-        programs["whisper.cpp q8_0, audio_ctx cut"] = cpp("q8_0", flash=arguments.flash, spare_seconds=arguments.spare)
+            if wanted(name := f"OpenVINO {kind}"):
+                model = openvino_model(base, kind, arguments.calibration, arguments.samples)
+                programs[name] = {"program": "openvino", "model": str(model)}
+        if wanted(name := "sherpa-onnx int8"):
+            programs[name] = sherpa()
+        for kind in ("q8_0", "q4_0"):
+            if wanted(name := f"whisper.cpp {kind}"):
+                programs[name] = cpp(kind, flash=arguments.flash)
+        if wanted(name := "whisper.cpp q8_0, audio_ctx cut"):
+            programs[name] = cpp("q8_0", flash=arguments.flash, spare_seconds=arguments.spare)
         programs[f"transformers {arguments.dtype}"] = reference | {"dtype": arguments.dtype}
     elif arguments.mode == "smaller":
         programs[f"{FOLDED}, stock kernels"] = folded | {"kernels": "stock"}
+        programs["whisperq float"] = ours | {"model": arguments.float_model}
         for name in arguments.smaller:
             programs[f"faster-whisper, {name}"] = peer | {"model": str(ctranslate2_model(open_checkpoint(name)))}
     elif arguments.mode == "settings":
@@ -82,8 +89,7 @@ def programs_for(arguments: argparse.Namespace) -> Programs:
         programs |= {f"whisper.cpp q8_0, {spare} s spare": cpp("q8_0", spare_seconds=spare) for spare in (0, 2.5)}
         programs |= {f"sherpa-onnx, {spare} s spare": sherpa(spare_seconds=spare) for spare in (3, 10, 30)}
         programs |= {f"transformers {dtype}": reference | {"dtype": dtype} for dtype in ("float32", "bfloat16")}
-    programs = {name: each for name, each in programs.items() if name == PEER or not re.search(arguments.skip, name)}
-    return {name: request | {"threads": arguments.threads} for name, request in programs.items()}
+    return {name: request | {"threads": arguments.threads} for name, request in programs.items() if wanted(name)}
 
 
 def gain(peer: Result, result: Result) -> str:

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import pytest
 from command_line import cli
 from helpers import (
     TINY,

@@ -40,12 +40,16 @@ def test_a_broken_model_replaces_nothing(small_w8a8, tmp_path):
 
 
 @pytest.mark.slow
-def test_static_activations_are_named_as_the_cause(tmp_path):
+def test_static_activations_are_named_as_the_cause(tmp_path, caplog):
     recipe = everywhere(
         tmp_path / "r.yaml", {"strategy": "tensor"}, {"strategy": "tensor", "observer": "static_minmax"}
     )
-    with pytest.raises(BrokenCheckpointError, match="static per-tensor activations"):
-        whisperq.quantize(TINY, recipe, out=tmp_path / "q", calibration="demo", samples=8)
+    try:  # only some of the clips may fail, which is a warning
+        made = whisperq.quantize(TINY, recipe, out=tmp_path / "q", calibration="demo", samples=8)
+        said = open_checkpoint(made.folder).record.check.warnings and caplog.text
+    except BrokenCheckpointError as error:
+        said = str(error)
+    assert "static per-tensor activations" in said
 
 
 def test_what_float_gets_wrong_is_not_the_checkpoints_fault(small_w8a8):

@@ -25,7 +25,7 @@ def edit_weights(folder, change):
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
 
 
-def test_a_trainer_checkpoint_borrows_only_the_side_files(small_model, folder, tmp_path, caplog):
+def test_a_trainer_checkpoint_borrows_only_the_side_files(small_model, folder, tmp_path):
     (folder / "tokenizer.json").unlink()
     (folder / "generation_config.json").unlink()
     edit_weights(folder, lambda tensors: tensors["model.decoder.layer_norm.bias"].fill_(0.5))
@@ -34,7 +34,7 @@ def test_a_trainer_checkpoint_borrows_only_the_side_files(small_model, folder, t
         whisperq.quantize(folder, "fp8", out=tmp_path / "q")
     saved = open_checkpoint(whisperq.quantize(folder, "fp8", out=tmp_path / "q", base_model=small_model).folder)
     assert set(saved.weights.floats("model.decoder.layer_norm.bias")) == {0.5}
-    assert "has no tokenizer files" in caplog.text and sorted(folder.iterdir()) == before
+    assert sorted(folder.iterdir()) == before
 
 
 def test_the_wrong_base_model_is_refused(folder, tmp_path):
@@ -52,13 +52,12 @@ def save_adapter(base, folder):
     return adapted.merge_and_unload()
 
 
-def test_an_adapter_is_merged_into_the_base_that_it_names(small_model, tmp_path, caplog):
+def test_an_adapter_is_merged_into_the_base_that_it_names(small_model, tmp_path):
     merged = save_adapter(small_model, tmp_path / "lora")
     name = "model.decoder.layers.1.encoder_attn.v_proj.weight"
     found = torch.tensor(open_checkpoint(tmp_path / "lora").weights.floats(name))
     assert torch.equal(found, merged.state_dict()[name])
     assert not torch.equal(found, load_file(small_model / "model.safetensors")[name])
-    assert "It is merged into" in caplog.text
     assert whisperq.quantize(tmp_path / "lora", "fp8", out=tmp_path / "q").scheme == "fp8"
     assert not list((tmp_path / "q").glob("adapter*"))
 
@@ -89,11 +88,10 @@ def test_weights_past_float16_are_refused_before_any_data_is_read(folder, no_aud
         whisperq.quantize(folder, out=tmp_path / "q", calibration=no_audio)
 
 
-def test_an_untied_head_is_kept(tmp_path, caplog):
+def test_an_untied_head_is_kept(tmp_path):
     base = open_checkpoint(make_whisper(tmp_path / "untied", tie_word_embeddings=False))
     saved = open_checkpoint(whisperq.quantize(base.folder, "fp8", out=tmp_path / "q").folder)
     assert (saved.weights.floats("proj_out.weight") == base.weights.floats("proj_out.weight").astype("f2")).all()
-    assert "vLLM would drop it" in caplog.text
 
 
 def test_added_tokens_survive_and_are_text(folder, tmp_path):

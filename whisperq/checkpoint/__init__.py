@@ -110,11 +110,11 @@ class Checkpoint:
             "padding_value": 0.0,
             "return_attention_mask": False,
         }
-        saved = self.folder / "tokenizer.json"
+        saved = self.vocabulary.file
         return {
             "config.json": (self.folder / "config.json").read_bytes(),
             "generation_config.json": json.dumps(self.vocabulary.generation_config, indent=2).encode(),
-            "tokenizer.json": saved.read_bytes() if saved.is_file() else self.vocabulary.tokenizer.to_str().encode(),
+            "tokenizer.json": saved.read_bytes() if saved else self.vocabulary.tokenizer.to_str().encode(),
             "preprocessor_config.json": json.dumps(features, indent=2).encode(),
         }
 

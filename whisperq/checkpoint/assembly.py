@@ -6,7 +6,7 @@ from pathlib import Path
 
 from whisperq.checkpoint.locate import locate
 from whisperq.checkpoint.vocabulary import TOKENIZER_FILES, has_tokenizer
-from whisperq.errors import InputError, first_line, needs_extra
+from whisperq.errors import InputError, needs_extra
 from whisperq.options import PathLike
 from whisperq.system.cache import CachedFolder
 from whisperq.system.files import read_json
@@ -20,14 +20,15 @@ _WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*")  # with their shards a
 
 def assemble(model: PathLike, folder: Path, base_model: PathLike | None) -> Path:
     """`folder` itself, unless it needs its base model. The user's folder is never changed."""
-    if (folder / ADAPTER_CONFIG).is_file() and not any(_weight_files(folder)):
-        base_model = base_model or _adapters_base(model, folder)
-        log.warning("%s is an adapter. It is merged into %s.", model, base_model)
-        return _cached(folder, locate(base_model)[0], _merge)
+    if (folder / ADAPTER_CONFIG).is_file():
+        whole = any(_weight_files(folder))
+        lender = base_model or (model if whole and has_tokenizer(folder) else _adapters_base(model, folder))
+        log.info("Running the adapter in %s on %s.", model, "the weights beside it" if whole else lender)
+        return _cached(folder, locate(lender)[0], _merge)
     if base_model and (folder / "config.json").is_file() and not has_tokenizer(folder):
         base = locate(base_model)[0]
         _check_same_tokens(model, folder, base_model, base)
-        log.warning("%s has no tokenizer files. Those of %s are used.", model, base_model)
+        log.info("%s has no tokenizer files. Those of %s are used.", model, base_model)
         return _cached(folder, base, _link_weights)
     return folder
 
@@ -85,32 +86,11 @@ def _link_weights(own: Path, _base: Path, stage: Path) -> None:
 
 def _merge(adapter: Path, base: Path, stage: Path) -> None:
     with needs_extra("peft", "Merging an adapter"):
-        import peft
-    import torch
-    import transformers
+        from whisperq.checkpoint.adapters import holds_merged, save_merged
 
-    if not any(adapter.glob("adapter_model.*")):
-        raise InputError(f"{adapter} has no adapter_model.safetensors. Copy the whole folder.")
-    config = read_json(base / "config.json")
-    if config.get("model_type") != "whisper" or config.get("quantization_config"):
-        raise InputError(f"The adapter in {adapter} can be merged only into a float Whisper. Pass one as --base-model.")
-    try:
-        model = transformers.WhisperForConditionalGeneration.from_pretrained(base, dtype=torch.float32)
-        adapted = peft.PeftModel(model, peft.PeftConfig.from_pretrained(str(adapter)))
-        stored = peft.load_peft_weights(str(adapter), device="cpu")
-        # peft only warns of an adapter for more or fewer layers, and then merges what happens to fit.
-        expected = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)
-        if odd := [name for name in set(stored) ^ set(expected) if "lora_" in name]:
-            raise ValueError(f"{min(odd)} is in only one of them")
-        peft.set_peft_model_state_dict(adapted, stored)
-        merged = adapted.merge_and_unload(safe_merge=True)
-    except Exception as error:  # torch's, peft's and safetensors' own
-        raise InputError(
-            f"The adapter in {adapter} does not fit its base model ({first_line(error)}). Pass the one that it was "
-            "trained on as --base-model."
-        ) from error
-    head, embedding = merged.get_output_embeddings().weight, merged.get_input_embeddings().weight
-    merged.config.tie_word_embeddings = torch.equal(head, embedding)  # an adapter may have trained either alone
-    merged.generation_config = transformers.GenerationConfig()  # a stale one would refuse to be saved
-    merged.save_pretrained(stage)
-    (stage / "generation_config.json").unlink()
+    if not any(_weight_files(adapter)):
+        save_merged(adapter, base, stage)
+    elif holds_merged(adapter):
+        _link_weights(adapter, base, stage)
+    else:
+        save_merged(adapter, adapter, stage)

@@ -8,7 +8,7 @@ from whisperq.checkpoint.record import RECORD, Record
 from whisperq.errors import InputError, first_line
 from whisperq.options import PathLike
 
-_WANTED = ["*.json", "README.md", "merges.txt", "model.safetensors", "model-*.safetensors"]
+_WANTED = ["*.json", "README.md", "merges.txt", "model.safetensors", "model-*.safetensors", "adapter_model.*"]
 _CONFIGS = ["config.json", "adapter_config.json", RECORD]
 _UNWANTED = ["*/*", "*fp32*"]  # other formats of the same weights
 
@@ -35,13 +35,13 @@ def locate(model: PathLike, *, config_only: bool = False) -> tuple[Path, str | N
         if (record := Record.read(folder)).target:
             snapshot_download(model, allow_patterns=record.files)
         elif not (folder / "config.json").is_file():
-            snapshot_download(model, allow_patterns=[*_WANTED, "adapter_model.*", "*.pte"], ignore_patterns=_UNWANTED)
+            snapshot_download(model, allow_patterns=[*_WANTED, "*.pte"], ignore_patterns=_UNWANTED)
         # Another kind of model is refused by its config, so its weights are not worth the download.
         elif b'"whisper"' in (folder / "config.json").read_bytes():
             with disable_progress_bars() if any(folder.glob("*.safetensors")) else nullcontext():
                 wanted = [*_WANTED, *record.files]
                 folder = Path(snapshot_download(model, allow_patterns=wanted, ignore_patterns=_UNWANTED))
-            if not any(folder.glob("*.safetensors")):
+            if not any(folder.glob("model*.safetensors")):
                 snapshot_download(model, allow_patterns=["pytorch_model*.bin", "*.pte"], ignore_patterns=_UNWANTED)
     except Exception as error:  # the Hub client and its HTTP library share no base class
         raise InputError(

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from whisperq.checkpoint.shape import EMBEDDING, HEAD
 from whisperq.errors import InputError, first_line
 from whisperq.system.files import read_json
 
@@ -51,6 +52,8 @@ class Tensors(Mapping[str, NDArray[Any]]):
         self._tensors: dict[str, _Stored | NDArray[Any]] = {}
         for path in self.files:
             self._tensors |= _index(path) if path.suffix == ".safetensors" else _unpickle(path)
+        if f"{HEAD}.weight" in self and f"{EMBEDDING}.weight" not in self:  # some savers keep this name of the two
+            self._tensors[f"{EMBEDDING}.weight"] = self._tensors.pop(f"{HEAD}.weight")
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         found = self._tensors[name]

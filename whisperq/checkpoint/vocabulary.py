@@ -14,6 +14,7 @@ from whisperq.system.files import read_json
 
 # Whisper's English-only models end their text with this id. The multilingual ones have one more text token.
 _ENGLISH_ONLY_END = 50256
+_TIMESTAMPS = 1501  # 0 to 30 s, 20 ms apart
 _SUPPRESSION_KEYS = ("suppress_tokens", "begin_suppress_tokens")
 
 # The first is enough for us. Some converters and older loaders want the others.
@@ -31,9 +32,12 @@ TOKENIZER_FILES = (
 @dataclass(frozen=True)
 class Vocabulary:
     tokenizer: Tokenizer = field(repr=False)
+    file: Path | None  # tokenizer.json, where that alone holds the tokenizer
     start: int
     end: int
-    no_timestamps: int  # the timestamps follow it, 20 ms apart
+    no_timestamps: int
+    timestamps: range  # which follow it; empty where a fine-tune has lost them
+    added: range  # by a fine-tune, after the timestamps
     tasks: dict[str, int]  # empty for an English-only model
     languages: dict[str, int]  # empty for an English-only model
     default_language: str | None  # what a fine-tuned checkpoint fixes
@@ -49,7 +53,7 @@ class Vocabulary:
     @classmethod
     def read(cls, folder: Path, config: dict[str, Any]) -> "Vocabulary":
         """Ids come from the tokenizer, because fine-tuned checkpoints often carry a stale generation config."""
-        tokenizer = _read_tokenizer(folder)
+        tokenizer, file = _read_tokenizer(folder)
         added = {token.content: index for index, token in tokenizer.get_added_tokens_decoder().items()}
 
         def special(name: str) -> int:
@@ -95,11 +99,18 @@ class Vocabulary:
         suppress, suppress_first = (
             tuple(token for token in suppression[key] if 0 <= token < config["vocab_size"]) for key in _SUPPRESSION_KEYS
         )
+        # An old tokenizer lists no timestamps, so tokens that are added to it take their ids.
+        zero = no_timestamps + 1
+        timed = config["vocab_size"] >= zero + _TIMESTAMPS and tokenizer.id_to_token(zero) in (None, "<|0.00|>")
+        timestamps = range(zero, zero + _TIMESTAMPS * timed)
         return cls(
             tokenizer=tokenizer,
+            file=file,
             start=start,
             end=end,
             no_timestamps=no_timestamps,
+            timestamps=timestamps,
+            added=range(timestamps.stop, config["vocab_size"]),
             tasks=generation["task_to_id"] if multilingual else {},
             languages={tag[2:-2]: index for tag, index in tags.items()},
             default_language=language_code(fixed) if multilingual and isinstance(fixed, str) else None,
@@ -150,14 +161,13 @@ class Vocabulary:
         return [f"<|unused {at}|>" if name is None else renamed.get(name, name) for at, name in enumerate(names)]
 
     def is_timestamp(self, token: int) -> bool:
-        return self.no_timestamps < token <= self.no_timestamps + 1501
+        return token in self.timestamps
 
     def is_text(self, token: int) -> bool:
-        """Tokens that a fine-tune added come after the timestamps, and are text."""
-        return token < self.end or token > self.no_timestamps + 1501
+        return token < self.end or token >= self.added.start
 
     def decode(self, tokens: Sequence[int]) -> str:
-        return str(self.tokenizer.decode(list(filter(self.is_text, tokens)), skip_special_tokens=False))
+        return str(self.tokenizer.decode(list(filter(self.is_text, tokens)), skip_special_tokens=True))
 
     def encode(self, text: str) -> list[int]:
         parts = re.split(r"(?<=<)(?=\|)", text)  # so that a written <|endoftext|> stays text
@@ -184,20 +194,23 @@ def has_tokenizer(folder: Path) -> bool:
     return (folder / "tokenizer.json").is_file() or (folder / "vocab.json").is_file()
 
 
-def _read_tokenizer(folder: Path) -> Tokenizer:
+def _read_tokenizer(folder: Path) -> tuple[Tokenizer, Path | None]:
     if not has_tokenizer(folder):
         raise InputError(
             f"{folder} has no tokenizer files, as Trainer checkpoints often do not. Name the model that it was trained "
             "from, as in --base-model openai/whisper-small."
         )
+    # transformers 4 saves added tokens beside the base model's tokenizer.json, and leaves that as it was.
+    listed = read_json(path) if (path := folder / "added_tokens.json").is_file() else {}
     try:
-        if (folder / "tokenizer.json").is_file():
-            tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-            # From tokenizers 1.0, which an export's requirements allow, only a compiled one encodes and decodes.
-            return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+        if (file := folder / "tokenizer.json").is_file():
+            tokenizer = Tokenizer.from_file(str(file))
+            if max(listed.values(), default=0) < tokenizer.get_vocab_size():
+                # From tokenizers 1.0, which an export's requirements allow, only a compiled one encodes and decodes.
+                return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer, file
         from transformers import WhisperTokenizer
 
-        return WhisperTokenizer.from_pretrained(folder).backend_tokenizer
+        return WhisperTokenizer.from_pretrained(folder).backend_tokenizer, None
     except Exception as error:  # tokenizers raises the bare class
         raise InputError(
             f"The tokenizer in {folder} cannot be read ({first_line(error)}). Copy it again from the base model."

@@ -92,8 +92,10 @@ class Weights:
                 f"{folder}: {unexplained[0]} is quantized in a way that config.json does not describe, or that is not "
                 "supported. Quantize only the linear layers."
             )
-        own_head = f"{HEAD}.weight" in tensors and not config.get("tie_word_embeddings", True)
-        tied, small = not (own_head or HEAD in schemes), folder / SMALL_HEAD
+        # The tensors decide, since training the head alone leaves a config that still says that it is tied.
+        head, embedding, small = f"{HEAD}.weight", f"{EMBEDDING}.weight", folder / SMALL_HEAD
+        both = head in tensors and embedding in tensors
+        tied = HEAD not in schemes and not (both and not np.array_equal(tensors[head], tensors[embedding]))
         weights = cls(tensors, shape, schemes, tied, small if tied and schemes and small.is_file() else None)
         weights._check(folder)
         return weights
@@ -158,6 +160,8 @@ class Weights:
         for name, size in self.shape.linears().items():
             if f"{name}.weight_packed" not in self.tensors:
                 expected[f"{name}.weight"] = size
+        if not self.tied and HEAD not in self.schemes:
+            expected[f"{HEAD}.weight"] = expected[f"{EMBEDDING}.weight"]
         for name, wanted in expected.items():
             found = self.tensors.shape(name) if name in self.tensors else "missing"
             if found != wanted:

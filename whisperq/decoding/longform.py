@@ -130,7 +130,7 @@ class TimedStretch(Stretch):
             if not (attempt.timestamps and vocabulary.is_timestamp(token)):
                 worded = True
                 continue
-            time = min(size, (token - vocabulary.no_timestamps - 1) * FRAME)
+            time = min(size, vocabulary.timestamps.index(token) * FRAME)
             if worded:
                 passages.append(Passage(attempt.start + opened, attempt.start + time, tokens))
                 tokens, worded = [], False

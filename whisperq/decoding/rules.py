@@ -102,29 +102,31 @@ class Rules:
     def _apply_timestamp_rules(self, logits: Floats, tokens: Sequence[int]) -> float:
         """Timestamps open the text, come in pairs (an end, then a start), and never go back."""
         vocabulary = self._vocabulary
-        zero = vocabulary.no_timestamps + 1
+        zero, added = vocabulary.timestamps.start, vocabulary.added.start
+        times, others = logits[zero:added], (logits[:zero], logits[added:])
         logits[vocabulary.no_timestamps] = -np.inf
         if not tokens:
             latest = vocabulary.generation_config.get("max_initial_timestamp_index", _LATEST_FIRST_TIMESTAMP)
-            logits[:zero] = -np.inf
+            logits[:zero] = logits[added:] = -np.inf
             if latest is not None:
-                logits[zero + latest + 1 :] = -np.inf
+                times[latest + 1 :] = -np.inf
             return np.inf
 
-        after_time = tokens[-1] >= zero
-        segment_ended = after_time and len(tokens) > 1 and tokens[-2] < zero
+        after_time = vocabulary.is_timestamp(tokens[-1])
+        segment_ended = after_time and len(tokens) > 1 and not vocabulary.is_timestamp(tokens[-2])
         if segment_ended:
-            logits[: vocabulary.end] = -np.inf
+            logits[: vocabulary.end] = logits[added:] = -np.inf
         elif after_time:
-            logits[zero:] = -np.inf
-        previous = next(token for token in reversed(tokens) if token >= zero)
+            times[:] = -np.inf
+        previous = next(filter(vocabulary.is_timestamp, reversed(tokens)), zero)
         logits[zero : previous + (0 if segment_ended else 1)] = -np.inf
-        peak = float(logits[zero:].max())
+        peak = float(times.max())
         if peak == -np.inf:
             return np.inf
-        lead = peak + float(np.log(np.exp(logits[zero:] - peak).sum())) - float(logits[:zero].max())
+        rival = max(float(part.max(initial=-np.inf)) for part in others)
+        lead = peak + float(np.log(np.exp(times - peak).sum())) - rival
         if lead > 0:
-            logits[:zero] = -np.inf
+            logits[:zero] = logits[added:] = -np.inf
         return abs(lead)
 
 

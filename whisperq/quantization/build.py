@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from whisperq.checkpoint import FLOAT, HEAD, Checkpoint, open_checkpoint
+from whisperq.checkpoint import FLOAT, Checkpoint, open_checkpoint
 from whisperq.checkpoint.output import staged_folder
 from whisperq.checkpoint.record import CalibrationRecord, CheckRecord, RecipeRecord, Record
 from whisperq.data.clip import Clip, ClipSet
@@ -63,8 +63,6 @@ def open_float(model: PathLike, language: str | None, base_model: PathLike | Non
                 f"{model}: {name} reaches {peak:.3g}, and the checkpoint is saved in float16, which ends at 65504. "
                 "Such weights come from training that diverged: use an earlier checkpoint."
             )
-    if not base.weights.tied:
-        log.warning("%s has its own %s, which is kept. vLLM would drop it, so serve it elsewhere.", model, HEAD)
     return base
 
 

@@ -59,6 +59,10 @@ def open_model(variant: Variant, bare_clips: bool = False) -> Model:
     able = those_that(lambda other: other.steps and kind in other.devices)  # our own loop has them all
     if not runtime.timestamps:
         refusals["timestamps"] = f"The {runtime.name} runtime has no timestamp rules. Use --runtime {able}."
+    if not variant.checkpoint.vocabulary.timestamps:
+        refusals["timestamps"] = (
+            f"{variant.model.name} lost its timestamp tokens when its vocabulary was resized. Ask for plain text."
+        )
     if not runtime.timeout:
         refusals["timeout"] = f"The {runtime.name} runtime has no time limit. Drop --timeout, or use --runtime {able}."
     if not (runtime.steps or runtime.word_times):

@@ -34,6 +34,13 @@ class CTranslate2Runtime(Converter):
     def takes(self, weights: Rounding) -> bool:
         return weights.bits == 8 and weights.one_scale_a_row
 
+    def obstacle(self, checkpoint: Checkpoint) -> str | None:
+        return (
+            "its added tokens would be taken for timestamps"
+            if checkpoint.vocabulary.added
+            else super().obstacle(checkpoint)
+        )
+
     def enter_worker(self) -> None:
         """CTranslate2 imports these for its converters, where it finds them. They would count as its memory."""
         hidden: dict[str, Any] = dict.fromkeys({"torch", "transformers"} - set(sys.modules))

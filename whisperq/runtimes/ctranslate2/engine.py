@@ -1,6 +1,6 @@
 """CTranslate2's own loop, on our windows and features."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,11 @@ class CTranslate2Engine(Engine):
             self._model = ctranslate2.models.Whisper(str(folder), "cpu", compute_type=precision, intra_threads=threads)
         except (RuntimeError, ValueError, IndexError) as error:
             raise unloadable(folder / "model.bin", first_line(error)) from error
+
+    @property
+    def refusals(self) -> Mapping[str, str]:
+        cause = "CTranslate2 takes this export's added tokens for timestamps. Export its checkpoint for onnx."
+        return {"timestamps": cause} if self._vocabulary.added else {}
 
     def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
         with watch.stage("features"):

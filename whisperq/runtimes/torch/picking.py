@@ -15,26 +15,31 @@ _PART = 1024  # the compiler gives one search to one block of threads, so a voca
 class Picker(nn.Module):
     def __init__(self, network: Network, vocabulary: Vocabulary, timestamps: bool) -> None:
         super().__init__()
-        self.timestamps, self.end, self.first_time = timestamps, vocabulary.end, vocabulary.no_timestamps + 1
+        self.timestamps, self.end = timestamps, vocabulary.end
+        self.first_time, self.first_added = vocabulary.timestamps.start, vocabulary.added.start
         later, first = masks = np.zeros((2, network.shape.vocabulary), np.float32)
         later[[*vocabulary.suppress, *[vocabulary.no_timestamps] * timestamps]] = -np.inf
         Rules(vocabulary, network.shape.text_positions, Options(timestamps), Window(first, None)).mask(first, [])
         self.register_buffer("masks", network.target.put(masks))
 
-    def forward(self, logits: Tensor, written: Tensor, last: Tensor, before: Tensor, highest: Tensor) -> Tensor:
+    def is_time(self, tokens: Tensor) -> Tensor:
+        return (tokens >= self.first_time) & (tokens < self.first_added)
+
+    def forward(self, logits: Tensor, written: Tensor, last: Tensor, before: Tensor, latest: Tensor) -> Tensor:
         """[rows, 1], from `logits` [rows, vocabulary], after `written` [1] tokens.
 
-        The rest are [rows, 1]: the last two tokens, and the highest so far, which is the latest timestamp.
+        The rest are [rows, 1]: the last two tokens, and the latest timestamp.
         """
         scores = logits + torch.where(written == 0, self.masks[1], self.masks[0])
         if not self.timestamps:
             return _best(scores)[1]
-        zero, ids = self.first_time, torch.arange(scores.shape[1], device=scores.device)
-        after_time = (written > 0) & (last >= zero)
-        ended = after_time & (written > 1) & (before < zero)
-        earliest = torch.where(ended, highest, torch.where(after_time, len(ids), highest + 1))
-        text_score, text = _best(scores[:, :zero].masked_fill(ended & (ids[:zero] < self.end), -torch.inf))
-        times = scores[:, zero:].masked_fill(ids[zero:] < earliest, -torch.inf)
+        zero, added, ids = self.first_time, self.first_added, torch.arange(scores.shape[1], device=scores.device)
+        after_time = (written > 0) & self.is_time(last)
+        ended = after_time & (written > 1) & ~self.is_time(before)
+        earliest = torch.where(ended, latest, torch.where(after_time, len(ids), latest + 1))
+        barred = self.is_time(ids) | ended & ((ids < self.end) | (ids >= added))
+        text_score, text = _best(scores.masked_fill(barred, -torch.inf))
+        times = scores[:, zero:added].masked_fill(ids[zero:added] < earliest, -torch.inf)
         return torch.where(times.logsumexp(1, keepdim=True) > text_score, zero + times.argmax(1, keepdim=True), text)
 
 

@@ -56,7 +56,7 @@ class Program:
         self._cross = [_view(memory, cross) for memory in store.cross]
         self.features = _view(store.features, (rows, shape.mels, layout.mel_frames))
         self._places = torch.arange(shape.text_positions, device=device)
-        self.tokens, self._highest, self._position, self._begin = (
+        self.tokens, self._latest_time, self._position, self._begin = (
             torch.zeros(size, dtype=torch.int64, device=device)
             for size in ((rows, shape.text_positions), (rows, 1), 1, 1)
         )
@@ -67,7 +67,7 @@ class Program:
         self.tokens[:, :length].copy_(prefixes[torch.arange(len(self.tokens)).clamp_max(rows - 1)])
         self._begin.fill_(length)
         self._position.fill_(length - 1)
-        self._highest.zero_()
+        self._latest_time.zero_()
 
     def bar_languages(self, barred: list[bool]) -> None:
         """For each of the vocabulary's: whether `detect` must pass over it."""
@@ -81,7 +81,7 @@ class Program:
 
     def detect(self) -> None:
         network = self._network
-        inputs = network.embed(torch.full_like(self._highest, self._start), self._span(1), self._span(16))
+        inputs = network.embed(torch.full_like(self._latest_time, self._start), self._span(1), self._span(16))
         logits = network.logits(*network.decode(inputs, self._past, self._cross, None, self._run))
         languages = self._languages[logits[:, :, self._languages].masked_fill(self._barred, -torch.inf).argmax(dim=2)]
         self.tokens.copy_(torch.where(self.tokens == DETECT, languages, self.tokens))
@@ -101,7 +101,7 @@ class Program:
         return self._places[:length].detach()
 
     def _write(self, picker: Picker, x: Tensor, update: Tensor) -> None:
-        state = self.tokens, self._position, self._begin, self._highest
+        state = self.tokens, self._position, self._begin, self._latest_time
         self._run(_write_next, self._network, picker, x, update, *state)
 
 
@@ -117,11 +117,11 @@ def _write_next(
     tokens: Tensor,
     position: Tensor,
     begin: Tensor,
-    highest: Tensor,
+    latest_time: Tensor,
 ) -> None:
     last, before = tokens.index_select(1, position), tokens.index_select(1, (position - 1).clamp_min(0))
-    token = picker(network.logits(x, update)[:, 0], position + 1 - begin, last, before, highest)
+    token = picker(network.logits(x, update)[:, 0], position + 1 - begin, last, before, latest_time)
     if picker.timestamps:
-        highest.copy_(torch.maximum(highest, token))
+        latest_time.copy_(torch.where(picker.is_time(token), token, latest_time))
     tokens.index_copy_(1, position + 1, token)
     position.add_(1)

@@ -36,7 +36,7 @@ def quiet_libraries() -> Iterator[None]:
 
 def load_pretrained(checkpoint: Checkpoint, dtype: torch.dtype, decoder_only: bool = False) -> Any:
     with quiet_libraries():
-        extra = {}
+        extra: dict[str, Any] = {"tie_word_embeddings": checkpoint.weights.tied}
         if checkpoint.scheme != FLOAT:  # left compressed, the layers crash in `generate`
             extra["quantization_config"] = transformers.CompressedTensorsConfig(dequantize=True)
         kind = transformers.WhisperForCausalLM if decoder_only else transformers.WhisperForConditionalGeneration
@@ -110,9 +110,17 @@ class TransformersEngine(Engine):
             drawn = list(map(rules.draw, logits.float().cpu().numpy(), sequences[:, begin:].tolist(), seeds))
             return torch.full_like(logits, -torch.inf).scatter(1, sequences.new_tensor(drawn)[:, None], 0)
 
+        def mask(sequences: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+            masked = logits.float().cpu().numpy().copy()
+            for row, tokens in zip(masked, sequences[:, begin:].tolist(), strict=True):
+                rules.mask(row, tokens)
+            return logits.new_tensor(masked)
+
         processors: list[Any] = []
         if options.temperature:
             seeds, processors = list(map(seed_of, windows)), [draw]
+        elif options.timestamps and vocabulary.added:  # transformers' rule takes them for timestamps
+            processors = [mask]
         elif options.timestamps:
             processors = [transformers.WhisperTimeStampLogitsProcessor(model.generation_config, begin)]
         if self._beams > 1 and not options.temperature:

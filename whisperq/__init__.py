@@ -1,7 +1,12 @@
 """Quantize Whisper, run it on real low-precision kernels, and find out whether it pays off."""
 
+import os
+
 from whisperq.errors import InputError, WhisperqError  # noqa: F401
 from whisperq.system.version import VERSION
+
+# ONNX Runtime reads this as it loads. Otherwise it writes a device id, and queues events for Microsoft.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 __version__ = VERSION
 __all__ = "compare evaluate explain export inspect load profile publish quantize report serve transcribe".split()

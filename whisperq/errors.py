@@ -1,5 +1,7 @@
 """Errors whose message is the whole story: the cause and the way out."""
 
+import errno
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -63,3 +65,14 @@ def check_not_negative(**options: float | None) -> None:
     for name, value in options.items():
         if value is not None and not 0 <= value < float("inf"):
             raise InputError(f"--{name.replace('_', '-')} must be 0 or more, not {value}.")
+
+
+class Shortage(InputError):
+    """An input could not be read for want of memory, threads or open files. It may well be sound."""
+
+
+def is_shortage(error: BaseException) -> bool:
+    scarce = errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOSPC
+    words = "can't start new thread|bad_alloc|(?:to|can't) allocate|out of memory"  # of Python, ONNX Runtime and PyTorch
+    by_words = not isinstance(error, InputError) and re.search(words, str(error), re.IGNORECASE)
+    return isinstance(error, MemoryError | Shortage) or getattr(error, "errno", None) in scarce or bool(by_words)

@@ -63,7 +63,7 @@ class ReadingOptions(AudioOptions):
     text_column: str | None = option(None, "NAME", "The transcripts' column, if its name is unusual.")
     audio_column: str | None = option(None, "NAME", "The audio's column, if its name is unusual.")
     seed: int = option(0, "N", "Seeds the samples and the intervals.", min=0)
-    encoding: str | None = option(None, "NAME", "Of tables and text files.  [default: Unicode, or else Windows-1252]")
+    encoding: str | None = option(None, "NAME", "Of tables and text files.  [default: detected]")
 
     def __post_init__(self) -> None:
         super().__post_init__()

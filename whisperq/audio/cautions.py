@@ -17,7 +17,7 @@ class Kind(Enum):
     """(what several recordings have in common, how many of them a job names)"""
 
     CUT_SHORT = "are cut short", 10
-    DAMAGED = "have damaged parts, which were left out", 10
+    DAMAGED = "are damaged", 10
     LEVEL = "have samples far outside the usual range, which were scaled", 3
     CHANNELS = "have channels that differ, which were mixed (--channel N picks one)", 3
     TRACKS = "have several audio tracks, of which the main one is heard (--track N picks another)", 3

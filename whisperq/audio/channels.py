@@ -1,8 +1,10 @@
 """Mixing channels into one, without letting them cancel."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import chain, pairwise
 
+import av
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,6 +17,35 @@ _DIFFERENT = 0.02  # of the energy, lost in the mix; a codec leaves less between
 # Shares of the power that survive adding up. Unrelated channels keep 1.
 _GONE, _WEAKENED, _OPPOSED = 0.03, 0.2, 0.7
 _SAME_SOUND = 0.9  # cosine
+_LOW_EFFECTS_LEAD = 4  # in power above the rumble, over the rest of the mix
+
+
+def weighted(piece: Floats, layout: str) -> Floats:
+    """[samples, channels], scaled so that their mean is the layout's own downmix."""
+    if piece.shape[1] < 3 or (weights := _downmix(layout)) is None:
+        return piece
+    if (left_out := weights == 0).any():
+        # FLAC calls any six channels 5.1, so the one that a downmix leaves out may be a speaker's microphone.
+        changes = np.diff(piece, axis=0, prepend=piece[:1])
+        if _power(changes[:, left_out]) > _LOW_EFFECTS_LEAD * _power(changes @ (weights / weights.max())):
+            weights = np.where(left_out, weights.max(), weights)
+    return piece * weights
+
+
+@cache
+def _downmix(layout: str) -> Floats | None:
+    """FFmpeg's weights, with a mean of 1. None for channels that have no places."""
+    if "channels" in layout and "(" not in layout:
+        return None
+    try:
+        count = av.AudioLayout(layout).nb_channels
+        frame = av.AudioFrame.from_ndarray(np.eye(count, dtype=np.float32).reshape(1, -1), "flt", layout)
+        frame.sample_rate = SAMPLE_RATE
+        [mixed] = av.AudioResampler("flt", "mono", threads=1).resample(frame)
+    except (av.FFmpegError, ValueError):  # it has no downmix for ambisonics, or for a lopsided layout
+        return None
+    weights = mixed.to_ndarray().ravel()
+    return np.asarray(weights / weights.mean(), np.float32)
 
 
 def mixed_down(pieces: Iterator[Floats], cautions: list[Caution]) -> Iterator[Floats]:
@@ -23,7 +54,7 @@ def mixed_down(pieces: Iterator[Floats], cautions: list[Caution]) -> Iterator[Fl
     energy = lost = 0.0
     judged = ((piece, _cancels(piece)) for piece in pieces)
     for (piece, now), (_, after) in pairwise(chain(judged, [(np.zeros((0, 1), np.float32), False)])):
-        # FFmpeg's own float downmix adds 3 dB to stereo, so the channels are averaged here.
+        # FFmpeg's own float downmix adds 3 dB to stereo, and lets channels cancel.
         mix = piece.mean(axis=1, dtype=np.float32)
         if piece.shape[1] > 1:
             channels = max(channels, piece.shape[1])

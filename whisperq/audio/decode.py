@@ -4,14 +4,14 @@ import os
 from collections.abc import Hashable, Iterator
 from contextlib import closing, suppress
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import av
 import numpy as np
 
-from whisperq.audio.cautions import Caution, version_of, warn
+from whisperq.audio.cautions import Caution, Kind, version_of, warn
 from whisperq.audio.channels import mixed_down
 from whisperq.audio.containers import SUFFIXES, is_media, opened
 from whisperq.audio.level import gain_for, is_usual, scaled, scaling_caution
@@ -19,14 +19,14 @@ from whisperq.audio.source import Given, Source, source_of
 from whisperq.audio.track import TooLong, Track, check_length
 from whisperq.audio.truncation import lacks_bytes
 from whisperq.audio.waveform import SAMPLE_RATE, Floats
-from whisperq.errors import InputError, first_line
+from whisperq.errors import InputError, Shortage, first_line, is_shortage
 from whisperq.options import PathLike
 from whisperq.system.interrupts import interruptible, interruptibly
 
 __all__ = ["SUFFIXES", "Reading", "Span", "TooLong", "is_media", "load_audio", "stated_seconds", "stream_audio"]
 
 _SLACK_SECONDS = 1  # by which a part may overrun its file, since manifests round
-_GLANCE = 16  # pieces, whose level usually shows that no other need be looked at
+_GLANCE = 32 * SAMPLE_RATE  # samples of all channels, whose level usually shows that no other need be looked at
 
 
 class Span(NamedTuple):
@@ -68,6 +68,11 @@ class Reading:
         """Complete once the last piece has been read."""
         return [*self._track.found(), *self._cautions]
 
+    @property
+    def loss(self) -> Caution | None:
+        """Why some of the audio is missing, if it is. Known once the last piece has been read."""
+        return next((each for each in self.cautions if each.kind in (Kind.CUT_SHORT, Kind.DAMAGED)), None)
+
     def __iter__(self) -> Iterator[Floats]:
         source = self._source
         if isinstance(source, Path) and not os.path.isfile(source):  # noqa: PTH113 (it cannot raise for an absurd name)
@@ -75,8 +80,10 @@ class Reading:
             raise InputError(f"{source} {problem}. Check the path.")
         try:
             yield from interruptibly(self._mono(self._levelled(self._checked())))
-        except (av.FFmpegError, OSError) as error:
+        except (av.FFmpegError, OSError, MemoryError) as error:
             cause = getattr(error, "strerror", None) or first_line(error)
+            if is_shortage(error):
+                raise Shortage(f"This machine lacks the resources to read {source} ({cause}). Try again.") from error
             with suppress(OSError):
                 cause = "it is cut short" if lacks_bytes(source) else cause
             raise InputError(
@@ -99,6 +106,7 @@ class Reading:
                     break
                 yield piece
                 if found == wanted:
+                    self._track.cautions.pop(Kind.CUT_SHORT, None)  # this part is whole
                     return
         if not found and (wanted == 0 or not span or span == (0, None)):
             raise InputError(f"{source} holds no audio. Export it again, or remove it.")
@@ -108,7 +116,11 @@ class Reading:
             raise InputError(f"{source} ends before the part from {span.start:g} s to {end} does. {way_out}.")
 
     def _levelled(self, pieces: Iterator[Floats]) -> Iterator[Floats]:
-        glance, gain = list(islice(pieces, _GLANCE)), 1.0
+        glance, gain = list[Floats](), 1.0
+        for piece in pieces:
+            glance.append(piece)
+            if is_usual([piece]) or sum(each.size for each in glance) >= _GLANCE:
+                break
         if self._track.unbounded or not is_usual(glance):
             if isinstance(source := self._source, Path):
                 gain = _kept_gain(source, self._number, self._track.step, version_of(source))
@@ -134,10 +146,13 @@ def _gain(source: Source, track: int | None, step: float, most_seconds: float | 
 
     def readable() -> Iterator[Floats]:
         seconds = 0.0
-        with suppress(av.FFmpegError, InputError):  # a fault is reported by a reading that reaches it
+        try:
             for piece in Track(source, track, None, most_seconds).pieces(None):
                 check_length(source, seconds := seconds + len(piece) / SAMPLE_RATE, most_seconds)
                 yield np.where(np.isfinite(piece), piece, np.float32(0))
+        except (av.FFmpegError, InputError) as error:  # a fault is reported by a reading that reaches it
+            if is_shortage(error):
+                raise
 
     return gain_for(interruptibly(readable()), step)
 

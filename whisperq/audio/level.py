@@ -13,6 +13,8 @@ _LOUDEST = 16  # a float recorder's overs stay below, and Whisper reads them
 _NEVER_SILENT = SILENCE_RMS * math.sqrt(FRAME)  # as a peak
 _FAINTEST = 1e-15  # codecs leave less in digital silence
 _CLICK_FRAMES = 10  # the loudest, which do not set the level
+_CREST = 1000  # a frame whose peak is this far above its median holds a spike, and no loud sound
+_RINGING = 32  # samples, over which resampling spreads a spike to each side
 _WORD_FRAMES = 15
 _SLIPS = (2.0**-15, 2.0**-23, 2.0**-31, 2.0**15)  # integers that were not divided, or were divided twice
 
@@ -27,6 +29,8 @@ def gain_for(pieces: Iterable[Floats], step: float = 0) -> float:
     highest, frames, silent, voiced = np.zeros(0, np.float32), 0, True, 0
     for piece in pieces:
         peaks = np.maximum.reduceat(np.abs(piece).ravel(), np.arange(0, piece.size, FRAME * piece.shape[1]))
+        if peaks.max() > _LOUDEST:
+            peaks = np.minimum(peaks, _CREST * _medians(piece))
         highest, frames = np.sort(np.concatenate([highest, peaks]))[-_CLICK_FRAMES:], frames + len(peaks)
         peak = float(peaks.max())
         silent = silent and peak < _NEVER_SILENT and all(map(is_silent, piece.T))
@@ -40,7 +44,13 @@ def gain_for(pieces: Iterable[Floats], step: float = 0) -> float:
 
 
 def scaled(audio: Floats, gain: float) -> Floats:
-    return audio if gain == 1 else np.clip(audio * np.float64(gain), -_LOUDEST, _LOUDEST).astype(np.float32)
+    """With its spikes muted: Whisper hears nothing that is 80 dB below a window's peak."""
+    if gain == 1 and _peak(audio) <= _LOUDEST:
+        return audio
+    wide = audio * np.float64(gain)
+    spikes = np.abs(wide).reshape(len(wide), -1).max(axis=1) > _LOUDEST
+    wide[np.convolve(spikes, np.ones(2 * _RINGING + 1))[_RINGING:-_RINGING] > 0] = 0
+    return wide.astype(np.float32)
 
 
 def scaling_caution(gain: float) -> Caution:
@@ -57,6 +67,11 @@ def in_usual_range(audio: Floats) -> Floats:
     if gain != 1:
         warn([scaling_caution(gain)], "The audio array")
     return scaled(audio, gain)
+
+
+def _medians(piece: Floats) -> Floats:
+    sizes = np.pad(np.abs(piece).max(axis=1), (0, -len(piece) % FRAME), mode="median")
+    return np.asarray(np.median(sizes.reshape(-1, FRAME), axis=1))
 
 
 def _peak(audio: Floats) -> float:

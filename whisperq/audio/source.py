@@ -5,6 +5,9 @@ import io
 import os
 import shutil
 import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO, BinaryIO, cast
@@ -22,6 +25,7 @@ class Contents:
 
     def __init__(self, file: IO[bytes] | bytes | bytearray | memoryview, name: str | None = None) -> None:
         own = getattr(file, "name", None)
+        self.pace: Callable[[], None] = lambda: None  # called all through a reading, which it may hold up or end
         self._name = name or (own if isinstance(own, str) and own else "The audio")
         file = io.BytesIO(file) if isinstance(file, bytes | bytearray | memoryview) else file
         try:
@@ -41,18 +45,33 @@ class Contents:
         return self._name
 
     def open(self, mode: str = "rb") -> BinaryIO:
-        return cast(BinaryIO, _Cursor(self))
+        return cast(BinaryIO, _Cursor(self.file, self.size))
 
-    def abandon(self) -> None:
-        """From any thread. Every reading of it comes to the end."""
-        self.size = 0
+
+@dataclass(frozen=True)
+class Part:
+    """Some bytes of a source, as a file of their own that begins with `header`."""
+
+    whole: "Source"
+    start: int
+    end: int
+    header: bytes = b""
+
+    @property
+    def size(self) -> int:
+        return len(self.header) + self.end - self.start
+
+    @contextmanager
+    def open(self, mode: str = "rb") -> Iterator[BinaryIO]:
+        with self.whole.open("rb") as file:
+            yield cast(BinaryIO, _Cursor(file, self.size, self.start, self.header))
 
 
 class _Cursor(io.RawIOBase):
     """It has a position of its own, and no name for FFmpeg to guess a format from."""
 
-    def __init__(self, contents: Contents) -> None:
-        self._contents, self._file, self._at = contents, contents.file, 0
+    def __init__(self, file: IO[bytes], size: int, start: int = 0, header: bytes = b"") -> None:
+        self._file, self._size, self._start, self._header, self._at = file, size, start, header, 0
 
     def readable(self) -> bool:
         return True
@@ -64,26 +83,28 @@ class _Cursor(io.RawIOBase):
         return self._at
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        if (at := offset + (0, self._at, self._contents.size)[whence]) < 0:
+        if (at := offset + (0, self._at, self._size)[whence]) < 0:
             raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
         self._at = at
         return at
 
     def read(self, size: int = -1) -> bytes:
-        if (left := self._contents.size - self._at) <= 0:
-            return b""
-        self._file.seek(self._at)
-        self._at += len(data := self._file.read(left if size < 0 else min(size, left)))
+        end = self._size if size < 0 else min(self._size, self._at + size)
+        data = self._header[self._at : end]
+        if (left := end - self._at - len(data)) > 0:
+            self._file.seek(self._start + self._at + len(data) - len(self._header))
+            data += self._file.read(left)
+        self._at += len(data)
         return data
 
 
-Source = Path | Contents
+Source = Path | Contents | Part
 Given = Source | IO[bytes] | bytes | bytearray | memoryview
 
 
 def source_of(given: Given) -> Source:
-    return given if isinstance(given, Path | Contents) else Contents(given)
+    return given if isinstance(given, Source) else Contents(given)
 
 
 def size_of(source: Source) -> int:
-    return source.size if isinstance(source, Contents) else source.stat().st_size
+    return source.stat().st_size if isinstance(source, Path) else source.size

@@ -6,18 +6,33 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from whisperq.audio.silero import STEP, Scorer, Silero
+from whisperq.audio.silero import STEP, Scorer, Silero, shared
 from whisperq.audio.waveform import FRAME, SAMPLE_RATE, Floats
 from whisperq.audio.windows import AudioBuffer
 
 _BEGINS, _GOES_ON = 0.5, 0.35  # probabilities, as Silero recommends
-_SURE = 0.98  # even in noise as loud as itself, a sentence reaches this somewhere
+SURE = 0.98  # even in noise as loud as itself, a sentence reaches this somewhere
 _BREAK = 5 * STEP  # a shorter dip does not end the speech
 _SHORTEST = 6 * STEP  # about 0.2 s; less is a click or a knock
 _BESIDE = SAMPLE_RATE * 4 // 10  # left unmuted on each side of speech
 _PAUSE = 2 * SAMPLE_RATE  # a shorter one is left unmuted, since soft words hide there
 _BLOCK = 400 * STEP
 _AHEAD = 100 * STEP  # more than a pause and the shortest speech, so that a block's fate is known
+_GLANCE = 6 * STEP
+
+
+def best_chance_of_speech(audio: Floats) -> float:
+    """Silero's highest probability, or the first that is SURE. Most speech shows in a glance at its loudest part."""
+    steps = audio[: len(audio) // STEP * STEP].reshape(-1, STEP)
+    if len(steps):
+        start = max(0, int(np.einsum("ij,ij->i", steps, steps).argmax()) * STEP - _GLANCE // 2)
+        if (best := float(Scorer(shared()).probabilities(audio[start : start + _GLANCE]).max())) >= SURE:
+            return best
+    scorer, best, start, size = Scorer(shared()), 0.0, 0, 4 * _GLANCE
+    while start < len(audio) and best < SURE:
+        best = max(best, float(scorer.probabilities(audio[start : start + size]).max()))
+        start += size
+    return best
 
 
 class Speech:
@@ -25,7 +40,6 @@ class Speech:
         self._scorer = Scorer(model)
         self._spans: list[tuple[int, int]] = []  # samples
         self._scored = 0
-        self._sure = bytearray()  # for each step
         self._start, self._end = 0, -_BREAK  # of the latest span, which may be too short to count so far
 
     def alone(self, pieces: Iterable[Floats]) -> Iterator[Floats]:
@@ -45,12 +59,7 @@ class Speech:
             active[max(0, start - origin) // FRAME : (end - origin) // FRAME] = True
         return active
 
-    def is_sure(self, origin: int, samples: int) -> bool:
-        """Whether this part, which `alone` has given, has any moment that is speech beyond doubt."""
-        return any(self._sure[origin // STEP : (origin + samples) // STEP + 1])
-
     def _find(self, probabilities: Floats) -> None:
-        self._sure += (probabilities >= _SURE).tobytes()
         for probability in probabilities.tolist():
             speaking = self._scored - self._end < _BREAK
             if probability >= (_GOES_ON if speaking else _BEGINS):

@@ -1,7 +1,8 @@
 """One audio track of a file, at 16 kHz and on the container's timeline, with its channels still apart."""
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from itertools import chain
 
 import av
@@ -9,13 +10,15 @@ import numpy as np
 from av.container import InputContainer
 
 from whisperq.audio.cautions import Caution, Kind
+from whisperq.audio.channels import weighted
 from whisperq.audio.containers import format_of, opened
+from whisperq.audio.joined import parts_of
 from whisperq.audio.plain import STEP, plain_pieces, plain_samples
-from whisperq.audio.source import Source
+from whisperq.audio.source import Contents, Source
 from whisperq.audio.timeline import lead_in, time_of, with_gaps
 from whisperq.audio.truncation import has_its_seconds, lacks_bytes
 from whisperq.audio.waveform import SAMPLE_RATE, Floats
-from whisperq.errors import InputError
+from whisperq.errors import InputError, is_shortage
 from whisperq.system.limits import AUDIO_HOURS, SAMPLE_RATES
 
 _FILTER_SECONDS = 0.01  # longer than the resampler's filter
@@ -24,6 +27,10 @@ _RUN_UPS = (1, 10, 100, math.inf)
 _BROADCAST = frozenset("mpeg mpegts wtv".split())  # a capture starts within a frame, and reception drops some
 _UNBOUNDED = ("pcm_f", "wavpack")  # codecs that store floats as they are given
 _STEPS = {"u8": 2.0**-7, "s16": STEP}
+_SYLLABLE = 0.15  # seconds; a shorter loss costs no word
+
+_Frames = Iterator[av.AudioFrame]
+_Played = Iterator[av.AudioFrame | float]  # with the seconds of each gap
 
 
 class TooLong(InputError):
@@ -44,6 +51,8 @@ class Track:
         self._source, self._number, self._channel = source, number, channel
         self._most_seconds = most_seconds
         self._failure: av.FFmpegError | None = None  # since the last good frame
+        self._lost = 0.0  # seconds that failed before good audio
+        self._pace = source.pace if isinstance(source, Contents) else lambda: None
         self.cautions: dict[Kind, str] = {}
         self.lead = 0.0  # seconds before its first sample
         self.unbounded = False  # its samples may have any size
@@ -51,14 +60,21 @@ class Track:
 
     def pieces(self, start: float | None) -> Generator[Floats, None, None]:
         """[samples, channels], from `start` seconds or else from the first sample. Silence has one channel."""
+        with closing(self._pieces(start)) as pieces:
+            for piece in pieces:
+                self._pace()
+                yield piece
+
+    def _pieces(self, start: float | None) -> Generator[Floats, None, None]:
         whole = start is None and not (self._number or self._channel)
         if whole and (seconds := plain_samples(self._source) / SAMPLE_RATE) >= _FILTER_SECONDS:
             check_length(self._source, seconds, self._most_seconds)
             self.step = STEP
             yield from plain_pieces(self._source)
             return
-        for run_up in _RUN_UPS:
-            with opened(self._source) as container:
+        part, *later = parts_of(self._source)
+        for run_up in (math.inf,) if later else _RUN_UPS:
+            with opened(part) as container:
                 if not container.streams.audio:
                     return
                 # Matroska states when it ends, by a clock that may have started long before it.
@@ -67,6 +83,9 @@ class Track:
                 stream = self._chosen(container)
                 frames = self._frames(container, stream)
                 if (first := next(frames, None)) is None:
+                    if later:  # a recorder may send its header first, as a file with no samples
+                        yield from self._from(start or 0, self._joined(later))
+                        return
                     break
                 self._describe(container, stream, first)
                 at, start = self.lead, self.lead if start is None else start
@@ -76,17 +95,47 @@ class Track:
                     if landed is None or (time := time_of(landed, stream)) is None or at + time - began > start:
                         continue
                     first, at = landed, at + time - began
-                skip = round((start - at) * SAMPLE_RATE)
-                yield from _silence(-skip)
-                samples = 0
-                for piece in self._resampled(with_gaps(chain([first], frames), container, stream)):
-                    if skip < samples + len(piece):
-                        yield piece[max(skip - samples, 0) :]
-                    samples += len(piece)
-                self._check_end(container, stream, at - self.lead + samples / SAMPLE_RATE)
+                own = self._played(part, container, stream, chain([first], frames), at - self.lead)
+                yield from self._from(start - at, chain(own, self._joined(later)))
                 return
         if self._failure:
             raise self._failure
+
+    def _from(self, seconds: float, frames: _Played) -> Iterator[Floats]:
+        skip, samples = round(seconds * SAMPLE_RATE), 0
+        yield from _silence(-skip)
+        for piece in self._resampled(frames):
+            if skip < samples + len(piece):
+                yield piece[max(skip - samples, 0) :]
+            samples += len(piece)
+
+    def _joined(self, parts: Sequence[Source]) -> _Played:
+        for part in parts:
+            try:
+                with opened(part) as container:
+                    if container.streams.audio:
+                        stream = self._chosen(container)
+                        yield from self._played(part, container, stream, self._frames(container, stream), 0)
+            except av.FFmpegError as error:
+                if is_shortage(error):
+                    raise
+                self._cut_short("a file that was joined to it does not open")
+
+    def _played(
+        self, part: Source, container: InputContainer, stream: av.AudioStream, frames: _Frames, seconds: float
+    ) -> _Played:
+        """`seconds` of the part come before the frames. At their end, it is known whether any are missing."""
+        for frame in with_gaps(frames, container, stream):
+            seconds += frame if isinstance(frame, float) else frame.samples / (frame.sample_rate or 1)
+            yield frame
+        stated = float((stream.duration or 0) * (stream.time_base or 0))
+        whole = has_its_seconds(part, format_of(container), stated, seconds + self._lost)
+        if lacks_bytes(part):
+            self._cut_short("it has fewer bytes than it states")
+        elif whole is False:
+            self._cut_short(f"it states {stated:,.1f} s, and holds {seconds:,.1f} s")
+        elif whole is None and self._failure and format_of(container) not in _BROADCAST:
+            self._cut_short("it ends in a broken frame")
 
     def found(self) -> list[Caution]:
         return [Caution(kind, text) for kind, text in self.cautions.items()]
@@ -113,38 +162,31 @@ class Track:
         self.lead = lead_in(container, stream, first)
         self.unbounded = stream.codec_context.name.startswith(_UNBOUNDED)
         self.step = _STEPS.get(first.format.name.removesuffix("p"), 0)
-        if lacks_bytes(self._source):
-            self._cut_short("it has fewer bytes than it states")
-
-    def _check_end(self, container: InputContainer, stream: av.AudioStream, seconds: float) -> None:
-        stated = float((stream.duration or 0) * (stream.time_base or 0))
-        whole = has_its_seconds(self._source, format_of(container), stated, seconds)
-        if whole is False:
-            self._cut_short(f"it states {stated:,.1f} s, and holds {seconds:,.1f} s")
-        elif whole is None and self._failure:
-            self._cut_short("it ends in a broken frame")
 
     def _cut_short(self, sign: str) -> None:
-        text = f"is cut short: {sign}. Only what is there is heard. Copy or export it again."
-        self.cautions.setdefault(Kind.CUT_SHORT, text)
+        self.cautions.setdefault(Kind.CUT_SHORT, f"is cut short: {sign}. Copy or export it again.")
 
-    def _frames(self, container: InputContainer, stream: av.AudioStream) -> Iterator[av.AudioFrame]:
-        """What fails at the very end is a cut. What fails before good audio is corrupt, except in a broadcast."""
-        self._failure, packets, begun = None, container.demux(stream), False
+    def _frames(self, container: InputContainer, stream: av.AudioStream) -> _Frames:
+        """What fails at the very end is a cut. What fails before good audio is left out, as a player does."""
+        self._failure, packets, begun, lost = None, container.demux(stream), False, 0.0
         while True:
+            self._pace()
+            packet = None
             try:
                 if (packet := next(packets, None)) is None:
                     return
                 frames = stream.decode(packet)
             except av.FFmpegError as error:
+                if is_shortage(error):
+                    raise
                 self._failure = self._failure or error
+                lost += _seconds_in(packet, stream) if packet else 0
                 continue
             if frames and self._failure and packet.size:
-                if format_of(container) not in _BROADCAST:
-                    raise self._failure
-                if begun:
-                    self.cautions[Kind.DAMAGED] = "has damaged parts, which were left out. Words may be missing."
-                self._failure = None
+                self._lost += lost if begun or format_of(container) not in _BROADCAST else 0
+                self._failure, lost = None, 0
+                if self._lost > _SYLLABLE:
+                    self.cautions[Kind.DAMAGED] = f"is damaged: {self._lost:,.1f} s cannot be decoded. Copy or export it again."
             begun = begun or bool(frames)
             yield from frames
 
@@ -159,27 +201,32 @@ class Track:
             return iter(())
         return self._frames(container, stream)
 
-    def _resampled(self, frames: Iterator[av.AudioFrame | float]) -> Iterator[Floats]:
+    def _resampled(self, frames: _Played) -> Iterator[Floats]:
         resampler, source, seconds = None, None, 0.0
         for frame in frames:
             if isinstance(frame, float):
-                yield from _converted(resampler, None)
+                yield from self._converted(resampler, None)
                 yield from _silence(round(frame * SAMPLE_RATE))
                 resampler = source = None
                 continue
             # Joined MP3 files may change rate or layout midway.
             if (shape := (frame.format.name, frame.layout.name, frame.sample_rate)) != source:
                 self._check_shape(frame)
-                yield from _converted(resampler, None)
+                yield from self._converted(resampler, None)
                 # A second at a time: handling each of a codec's short frames costs as much as decoding it.
                 # Its pool of threads would do nothing, and live until the garbage is collected.
                 resampler, source = av.AudioResampler("flt", rate=SAMPLE_RATE, frame_size=SAMPLE_RATE, threads=1), shape
             frame.pts = None
             seconds += frame.samples / frame.sample_rate
-            yield from _converted(resampler, frame)
-        yield from _converted(resampler, None)
+            yield from self._converted(resampler, frame)
+        yield from self._converted(resampler, None)
         if 0 < seconds < _FILTER_SECONDS:  # the resampler may have returned nothing, and the file is not empty
             yield from _silence(1)
+
+    def _converted(self, resampler: av.AudioResampler | None, frame: av.AudioFrame | None) -> Iterator[Floats]:
+        for out in resampler.resample(frame) if resampler else ():
+            piece = out.to_ndarray().reshape(out.samples, -1).astype(np.float32, copy=False)
+            yield weighted(piece, out.layout.name) if self._channel is None else piece
 
     def _check_shape(self, frame: av.AudioFrame) -> None:
         if frame.sample_rate not in SAMPLE_RATES:
@@ -201,9 +248,10 @@ def _lacking(source: Source, noun: str, wanted: int, count: int) -> str:
     return f"{source} has no {noun} {wanted}: it has {has}. --{noun} counts from 0."
 
 
-def _converted(resampler: av.AudioResampler | None, frame: av.AudioFrame | None) -> Iterator[Floats]:
-    for out in resampler.resample(frame) if resampler else ():
-        yield out.to_ndarray().reshape(out.samples, -1).astype(np.float32, copy=False)
+def _seconds_in(packet: av.Packet, stream: av.AudioStream) -> float:
+    """By its size too, since a parser hands over a long run of damage as one frame."""
+    by_size = 8 * packet.size / stream.bit_rate if stream.bit_rate else 0
+    return max(by_size, float((packet.duration or 0) * (stream.time_base or 0)))
 
 
 def _silence(samples: int) -> Iterator[Floats]:

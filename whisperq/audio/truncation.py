@@ -26,10 +26,23 @@ _ASF, _ASF_PROPERTIES = bytes.fromhex("3026b2758e66cf11"), bytes.fromhex("a1dcab
 def lacks_bytes(source: Source) -> bool:
     size = size_of(source)
     with source.open("rb") as file:
-        try:
-            return _stated_bytes(file, size) > size + _SLACK_BYTES
-        except (struct.error, ValueError, OverflowError, OSError):  # a header that cannot be followed states nothing
-            return False
+        return stated_bytes(file, size) > size + _SLACK_BYTES
+
+
+def stated_bytes(file: BinaryIO, size: int) -> int:
+    """Up to the end of the audio, or 0."""
+    try:
+        file.seek(0)
+        return _stated_bytes(file, size)
+    except (struct.error, ValueError, OverflowError, OSError):  # a header that cannot be followed states nothing
+        return 0
+
+
+def after_id3(file: BinaryIO, start: int = 0) -> int:
+    file.seek(start)
+    while len(tag := file.read(10)) == 10 and tag.startswith(b"ID3"):
+        start = file.seek(start + 10 + sum((byte & 0x7F) << 7 * place for place, byte in enumerate(tag[:5:-1])))
+    return start
 
 
 def has_its_seconds(source: Source, form: str, stated: float, decoded: float) -> bool | None:
@@ -107,7 +120,7 @@ def _mp4_bytes(file: BinaryIO) -> int:
     for _ in range(_MOST_CHUNKS):
         file.seek(at)
         length, name, long_length = struct.unpack(">I4sQ", file.read(16).ljust(16, b"\0"))
-        if (length := _unless_placeholder(long_length if length == 1 else length)) < 8:
+        if (length := _unless_placeholder(long_length if length == 1 else length)) < 8 or (end and name == b"ftyp"):
             break
         at += length
         if name in (b"mdat", b"moov", b"moof"):  # phones append data of their own, which is no box
@@ -134,10 +147,7 @@ def _ogg_bytes(file: BinaryIO, size: int) -> int:
 
 def _mp3_bytes(file: BinaryIO) -> int | None:
     """What a Xing or VBRI header states. 0 if it counts only the frames, and None if it does not count those."""
-    start = 0
-    while len(tag := file.read(10)) == 10 and tag.startswith(b"ID3"):
-        start = file.seek(start + 10 + sum((byte & 0x7F) << 7 * place for place, byte in enumerate(tag[:5:-1])))
-    file.seek(start)
+    start = file.seek(after_id3(file))
     found = re.search(rb"\xff.{12,37}?(Xing|Info|VBRI)(.{14})", file.read(_OPENING_BYTES), re.DOTALL)
     if not found:
         return None

@@ -144,6 +144,10 @@ class Vocabulary:
     def previous(self) -> int | None:
         return self.tokenizer.token_to_id("<|startofprev|>")
 
+    @property
+    def no_speech(self) -> int | None:
+        return self.tokenizer.token_to_id("<|nospeech|>") or self.tokenizer.token_to_id("<|nocaptions|>")
+
     def prompt(self, text: str | None, most: int) -> tuple[int, ...]:
         """The tokens that present `text` as what was said before. Of too long a text, Whisper keeps the end."""
         if not (text and text.strip()):

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -17,14 +18,16 @@ from whisperq.options import DecodingOptions, Placement
 from whisperq.system.files import check_output_file, write_text
 from whisperq.system.printing import say
 from whisperq.system.progress import log
+from whisperq.system.staging import sole_writer_of
 from whisperq.techniques.table import TECHNIQUES
 
 _FORMATS = "txt and json are one line for each file. In txt, a file that fails gets an empty line."
 _TEXT = (".srt", ".vtt", ".jsonl")
-_CUT_SHORT = {
-    "max_tokens": "reached the token limit",
-    "repetition_guard": "began to loop, and the repetition guard stopped it",
-    "timeout": "ran out of time",
+_INCOMPLETE = {
+    "max_tokens": "it reached the token limit",
+    "repetition_guard": "it began to loop, and the repetition guard stopped it",
+    "timeout": "it ran out of time",
+    "cut_short": "only the audio that is there was heard",
 }
 Format = Literal["txt", "json", "srt", "vtt"]
 
@@ -58,34 +61,44 @@ def transcribe(
             raise InputError(f"--out {path} is a part of a model, which is never replaced. Name another file.")
     if not any(path.is_file() for path in audio):
         raise InputError(f"{audio[0]} is not a file. Name audio files, as in calls/*.wav.")
-    loaded = whisperq.load(model, runtime, base_model=base_model, batch_size=batch_size, **options)
-    if loaded.execution.kernels == "emulated":
-        log.warning("%s is computed in float here, so its speed means nothing.", loaded.execution.scheme)
-
-    decoding = replace(decoding, timestamps=decoding.timestamps or subtitles)
-    results = loaded.transcribe_many(audio, batch_size=batch_size, **vars(decoding))
-    done, failed = [], 0
-    with counting_warnings():
+    whole = None if subtitles and audio[1:] else places[0]  # the one file that takes everything
+    with sole_writer_of(whole) if whole else nullcontext(), counting_warnings():
+        if whole:
+            check_output_file(whole, overwrite)  # another run may have just finished it
+        loaded = whisperq.load(model, runtime, base_model=base_model, batch_size=batch_size, **options)
+        if loaded.execution.kernels == "emulated":
+            log.warning("%s is computed in float here, so its speed means nothing.", loaded.execution.scheme)
+        decoding = replace(decoding, timestamps=decoding.timestamps or subtitles)
+        results = loaded.transcribe_many(audio, batch_size=batch_size, **vars(decoding))
+        done, failed, incomplete = [], 0, False
         for result, place in zip(results, places, strict=True):
+            _comment_on(result)
             if isinstance(result, InputError):
-                log.error("%s", result)
                 failed += 1
                 if style != "txt" or not audio[1:]:  # only plain lines do not name their file, and have to line up
                     continue
-            elif result.stop_reason != "eos":
-                log.warning("%s %s. Its text may be incomplete.", result.file, _CUT_SHORT[result.stop_reason])
-            elif not (result.text if loaded.detector else result.windows):
-                nothing = "no speech" if loaded.detector else "only silence or steady noise"
-                log.warning("%s holds %s.", result.file, nothing)
+            else:
+                incomplete |= result.stop_reason != "eos"
             done.append("\n" if isinstance(result, InputError) else _render(result, style))
             if place is None:
                 say(done[-1], end="")
-            elif subtitles:
-                write_text(place, done[-1])
-    if out and failed < len(audio) and not subtitles:
-        write_text(out, "".join(done))
-    if failed:
+            elif not whole:
+                with sole_writer_of(place):
+                    check_output_file(place, overwrite)
+                    write_text(place, done.pop())
+        if whole and failed < len(audio):
+            write_text(whole, "".join(done))
+    if failed or incomplete:
         raise Exit(1 if failed < len(audio) else InputError.exit_status)
+
+
+def _comment_on(result: Transcript | InputError) -> None:
+    if isinstance(result, InputError):
+        log.error("%s", result)
+    elif result.stop_reason != "eos":
+        log.error("The text of %s is incomplete: %s.", result.file, _INCOMPLETE[result.stop_reason])
+    elif not result.text:
+        log.warning("%s holds no speech.", result.file)
 
 
 def _render(result: Transcript, style: Format) -> str:

@@ -44,8 +44,11 @@ def serve(
 
     key = os.environ.get(KEY_VARIABLE, "").strip()
     with listener.bound(serving.host, serving.port) as socket:
-        if not (key or listener.is_loopback(socket)):
-            log.warning("Anyone who reaches %s can use this server. Set a key in %s.", serving.host, KEY_VARIABLE)
+        if not (key or serving.no_auth or listener.is_loopback(socket)):
+            raise InputError(
+                f"Anyone who reaches {serving.host} could use this server. Set a key in {KEY_VARIABLE}, "
+                "or pass --no-auth if something else guards it."
+            )
         checkpoint = find_model(model, base_model)
         checkpoint.vocabulary.languages_among(decoding.languages or ())  # before the long work
         _tell_of_evidence(checkpoint)

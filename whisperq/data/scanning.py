@@ -63,6 +63,8 @@ def scan(entry: Entry, heard: AudioOptions | None = None) -> Scan:
                 envelope = loudness(audio[: ENVELOPE_FRAMES * FRAME])
     except InputError as error:
         raise InputError(str(error).replace(str(path), name_of(entry))) from error
+    if reading.loss:  # its transcript is of the whole
+        raise InputError(reading.loss.about(name_of(entry)))
     recording = Recording(digest.hexdigest()[:16], sum(window.samples for window in windows), envelope)
     span = entry.span or (Span(reading.start, None) if reading.start else None)
     return Scan(entry, recording, tuple(windows), span, channel, heard.track, tuple(reading.cautions))

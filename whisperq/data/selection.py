@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
-from whisperq.audio.cautions import Kind, counting_warnings
+from whisperq.audio.cautions import counting_warnings
 from whisperq.data.clip import Clip, ClipSet, Entry, Recording, Source
 from whisperq.data.copies import Distinct
 from whisperq.data.languages import language_code
@@ -150,7 +150,7 @@ class Selector:
             or not all(map(distinct.holds, Scanner(skip_bad=True, heard=scanner.heard).scan_all(waiting, None)))
         )
         clips, unused = overlay_clips(clips, source.typed)
-        notes += distinct.notes + unused + _cut_short(distinct.scans)
+        notes += distinct.notes + unused
         skipped = len(scanner.problems)
         return ClipSet(source.name, _in_order(clips), source.synthetic, source.hub_id, notes, skipped, more)
 
@@ -237,13 +237,6 @@ def _checked(scanner: Scanner, source: Source, usable: bool) -> tuple[str, ...]:
         log.warning("Skipped: %s", problem)
     more = f", and {len(scanner.problems) - _NAMED:,} more" if len(scanner.problems) > _NAMED else ""
     return (f"Skipped: {', '.join(islice(scanner.problems, _NAMED))}{more}.",) if scanner.problems else ()
-
-
-def _cut_short(scans: Sequence[Scan]) -> tuple[str, ...]:
-    """A note that names no file, since a report may be published."""
-    files = {found.entry.path() for found in scans for caution in found.cautions if caution.kind is Kind.CUT_SHORT}
-    note = f"{len(files):,} recording(s) are cut short, so their transcripts may hold words that the audio lacks."
-    return (note,) if files else ()
 
 
 def _files(entries: Sequence[Entry]) -> set[tuple[str, object, int | None]]:

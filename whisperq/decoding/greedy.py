@@ -106,14 +106,15 @@ class GreedyEngine(Engine):
     def begin(self, batch: Batch, windows: Sequence[Window], options: Options) -> tuple[Rules, list[Hypothesis]]:
         """The rules, and an empty text for each window, in the language that it has or is found to have."""
         vocabulary, rules = self.vocabulary, Rules(self.vocabulary, self.shape.text_positions, options, windows[0])
-        if options.scores or not all(window.language for window in windows):
+        if options.scores or any(window.detects for window in windows):
             logits = batch.step(np.full((len(windows), 1), vocabulary.start))[:, -1]
             batch.rewind(0)
         texts = []
         for row, window in enumerate(windows):
-            language = window.language or likeliest_language(vocabulary, options, logits[row])
+            detected = likeliest_language(vocabulary, options, logits[row]) if window.detects else None
             no_speech = no_speech_probability(vocabulary, logits[row]) if options.scores else None
-            texts.append(Hypothesis.of(window, language, no_speech, rules, options))
+            texts.append(Hypothesis.of(window, window.language_given(detected), no_speech, rules, options))
+            texts[-1].detected = detected
         return rules, texts
 
     def _timed(self, result: Decoded, encoded: Any, window: Window, options: Options) -> Decoded:

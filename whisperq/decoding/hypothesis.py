@@ -1,7 +1,7 @@
 """A window's text while it is being written."""
 
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 from whisperq.audio.waveform import Floats
 from whisperq.decoding.rules import Rules, log_total, seed_of
@@ -18,6 +18,7 @@ class Hypothesis:
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)  # the end token's too; among what the rules allow
     stop_reason: StopReason | None = None
+    detected: tuple[str, float] | None = None
 
     @classmethod
     def of(cls, window: Window, language: str, no_speech: float | None, rules: Rules, options: Options) -> Self:
@@ -36,4 +37,5 @@ class Hypothesis:
     def result(self) -> Decoded:
         assert self.stop_reason
         logprobs = tuple(self.logprobs[: len(self.tokens)]) if self.scored else ()
-        return Decoded(tuple(self.tokens), self.language, self.stop_reason, logprobs=logprobs, no_speech=self.no_speech)
+        heard: dict[str, Any] = {"no_speech": self.no_speech, "detected": self.detected}
+        return Decoded(tuple(self.tokens), self.language, self.stop_reason, logprobs=logprobs, **heard)

@@ -1,25 +1,24 @@
 """One recording on its way through the decoder, and the transcript that comes of it."""
 
 import time
-from collections import deque
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from statistics import fmean
 
 from whisperq.audio.silero import Silero
-from whisperq.audio.speech import Speech
+from whisperq.audio.speech import SURE, Speech
 from whisperq.audio.vad import voice_activity
-from whisperq.audio.waveform import WINDOW_SAMPLES
+from whisperq.audio.waveform import WINDOW_SAMPLES, Floats
 from whisperq.audio.windows import AudioBuffer, split_at_pauses
 from whisperq.checkpoint import Checkpoint
-from whisperq.data.languages import UNSPACED
+from whisperq.decoding.language_change import ChangeSearch, other_language
 from whisperq.decoding.longform import TimedStretch
+from whisperq.decoding.no_speech import is_invented
 from whisperq.decoding.recording import Recording
-from whisperq.decoding.stretch import Hearing, OneWindow, Passage, Request, Stretch
+from whisperq.decoding.stretch import Attempt, Hearing, OneWindow, Passage, Request, Stretch
 from whisperq.decoding.transcript import Decoded, Drafting, Options, Segment, Transcript, Window, Word
-
-_GUESSING = -1.0  # mean log probability of a window's tokens, below which Whisper itself distrusts them
 
 
 class Job:
@@ -29,13 +28,18 @@ class Job:
         self.finished = False
         self.error: Exception | None = None  # an InputError where the audio is at fault
         self._recording, self._vocabulary, self._asked = recording, checkpoint.vocabulary, asked
-        self._language = asked.language
-        self._speech = Speech(detector) if detector else None
-        self._coming = _stretches(recording, checkpoint, asked, self._speech)
+        self._checkpoint = checkpoint
+        self._language = asked.language  # of the latest words
+        speech = Speech(detector) if detector else None
+        self._as_it_is = False  # an evaluation's clip, whose text is to show the model's faults
+        self._hearing = Hearing(speech.activity, True) if speech else Hearing(lambda _, audio: voice_activity(audio), False)
+        self._coming = self._stretches(speech.alone(recording) if speech else recording)
         self._open: deque[Stretch] = deque()  # begun, in order
         self._passages: list[Passage] = []  # of the stretches before those
+        self._latest: Attempt | None = None  # the window that gave the last of them
+        self._changing: Stretch | None = None  # its window is in another language, and what follows has to wait
         self._decoded: list[Decoded] = []  # also those that were not kept
-        self._retried = 0
+        self._retried = self._held_from = 0
         self._timed_out = False
         self._started = time.perf_counter()
 
@@ -51,7 +55,7 @@ class Job:
         """Up to `room` stretches with a window to decode. It reads what audio that takes, and commits to nothing."""
         if self.cancelled or self._timed_out:
             self._finish()
-        room = room if self._language else 1  # the others wait for the language that the first one finds
+        room = room if self._language and not self._changing else 1  # the others wait for the first one's language
         ready = [stretch for stretch in self._open if stretch.attempt]
         with self._on_its_own():
             while len(ready) < room and (stretch := next(self._coming, None)):
@@ -64,28 +68,71 @@ class Job:
 
     def window(self, stretch: Stretch) -> tuple[Window, Options]:
         assert stretch.attempt
-        scores = self._asked.options.scores or self._is_doubtful(stretch)
-        options = replace(self._asked.options, timestamps=stretch.attempt.timestamps, scores=scores)
-        return replace(stretch.attempt.window, language=self._language), options
+        window, options = stretch.attempt.window, self._asked.options
+        if isinstance(stretch, ChangeSearch):
+            return window, Options(max_tokens=1, deadline=options.deadline, languages=(stretch.old, stretch.new))
+        scores = options.scores or self._is_doubtful(stretch.attempt)
+        window = replace(window, language=window.language or self._language, checked=window.checked and bool(self._language))
+        return window, replace(options, timestamps=stretch.attempt.timestamps, scores=scores)
 
-    def _is_doubtful(self, stretch: Stretch) -> bool:
-        assert stretch.attempt
-        return bool(self._speech and not self._speech.is_sure(stretch.attempt.start, len(stretch.attempt.window.audio)))
+    def _is_doubtful(self, attempt: Attempt) -> bool:
+        return self._vocabulary.no_speech is not None and not self._as_it_is and attempt.voice < SURE
 
     def add(self, stretch: Stretch, decoded: Decoded) -> None:
         if self.finished:
             return
-        self._decoded.append(decoded)
         self._timed_out |= decoded.stop_reason == "timeout"
-        if decoded.logprobs and fmean(decoded.logprobs) < _GUESSING and self._is_doubtful(stretch):
-            decoded = Decoded((), decoded.language, "eos")  # neither model makes out words, as in a crowd's murmur
         with self._on_its_own():
-            # Music and knocks come back with no words, and with any language.
-            if self._language is None and any(map(str.isalpha, self._vocabulary.decode(decoded.tokens))):
-                self._language = decoded.language
-            stretch.keep(decoded)
-        while self._open and not self._open[0].attempt:
-            self._close_first()
+            if isinstance(stretch, ChangeSearch):
+                stretch.keep(decoded)
+            else:
+                self._decoded.append(decoded)
+                if not self._changing or stretch is self._open[0]:
+                    self._keep(stretch, decoded)
+            while self._open and not (first := self._open[0]).attempt:
+                self._close_first()
+                if isinstance(first, ChangeSearch):
+                    self._change_language(first)
+
+    def _keep(self, stretch: Stretch, decoded: Decoded) -> None:
+        assert stretch.attempt
+        if stretch is self._changing:
+            self._changing = None
+        if self._is_doubtful(stretch.attempt):
+            if is_invented(stretch.attempt, decoded, self._vocabulary):
+                decoded = Decoded((), decoded.language, "eos")
+        elif (new := other_language(stretch.attempt.window, decoded)) and not self._timed_out:
+            self._changing = stretch
+            if stretch is self._open[0]:
+                self._seek_change(stretch, decoded.language, new)
+            return
+        # Music and knocks come back with no words, and with any language.
+        if self._language is None and any(map(str.isalpha, self._vocabulary.decode(decoded.tokens))):
+            self._language = decoded.language
+        stretch.keep(decoded)
+
+    def _seek_change(self, stretch: Stretch, old: str, new: str) -> None:
+        """In this window and the one before, whose last words may be in the new language too."""
+        assert stretch.attempt
+        start, before = stretch.attempt.start, stretch.latest or self._latest
+        pieces = [(before.start, before.window.audio[: start - before.start])] if before else []
+        pieces.append((start, stretch.attempt.window.audio))
+        self._passages += stretch.passages
+        stretch.passages, stretch.latest = [], None  # so the old language is no context for the new
+        stretch.skip()
+        self._changing = ChangeSearch(pieces, old, new, self._checkpoint, self._asked, self._hearing)
+        self._open.appendleft(self._changing)
+
+    def _change_language(self, search: ChangeSearch) -> None:
+        pieces = [(start, audio) for start, audio in search.pieces if start + len(audio) > search.change]
+        while self._passages and self._passages[-1].window >= pieces[0][0]:
+            self._passages.pop()
+        for start, audio in reversed(pieces):
+            cut = max(0, search.change - start)
+            for language, first, part in ((search.new, start + cut, audio[cut:]), (search.old, start, audio[:cut])):
+                if len(part):
+                    self._open.appendleft(self._piece(first, part, replace(self._asked, language=language)))
+        self._language, self._changing = search.new, None
 
     def settle(self) -> None:
         """After a batch. One that is shared runs to the latest of its jobs' deadlines, so ours is checked here."""
@@ -113,20 +160,23 @@ class Job:
     def _close_first(self) -> None:
         stretch = self._open.popleft()
         self._passages += stretch.passages
+        self._latest = stretch.latest or self._latest
         self._retried += stretch.retried
 
-    @property
-    def language(self) -> str | None:
-        return self._language or next((decoded.language for decoded in self._decoded), None)
-
-    @property
-    def separator(self) -> str:
-        """What joins the texts of the segments."""
-        return "" if self.language in UNSPACED and self._asked.options.task != "translate" else " "
+    def _main_language(self) -> str | None:
+        spoken = Counter[str]()
+        for passage in self._passages:
+            if any(map(str.isalpha, passage.text)):
+                spoken[passage.language] += passage.end - passage.start
+        written = (passage.language for passage in self._passages if passage.text)
+        return max(spoken, key=spoken.__getitem__, default=self._language or next(written, None))
 
     def segments(self, first: int = 0) -> list[Segment]:
         """Those that are settled, from number `first`. Later calls only add to them."""
         passages = [*self._passages, *(self._open[0].settled if self._open else ())]
+        if passages and not (self.finished or self._asked.language):  # a change of language may take a window back
+            self._held_from = max(self._held_from, passages[-1].window)
+            passages = [passage for passage in passages if passage.window < self._held_from]
         return [self._segment(passage) for passage in [each for each in passages if each.text][first:]]
 
     def _segment(self, passage: Passage) -> Segment:
@@ -140,6 +190,7 @@ class Job:
             avg_logprob=fmean(passage.logprobs) if passage.logprobs else None,
             no_speech=passage.no_speech,
             words=tuple(words),
+            language=passage.language,
         )
 
     def transcript(self, elapsed_s: float | None = None, stages_s: dict[str, float] | None = None) -> Transcript:
@@ -149,11 +200,11 @@ class Job:
         drafted = [decoded.drafting for decoded in self._decoded if decoded.drafting]
         return Transcript(
             file=self._recording.file,
-            text=self.separator.join(segment.text for segment in segments),
-            language=self.language,
+            text="".join(segment.text for segment in segments).lstrip(),
+            language=self._main_language(),
             segments=segments,
             tokens=tuple(token for passage in self._passages for token in passage.tokens),
-            stop_reason="timeout" if self._timed_out else next(reasons, "eos"),
+            stop_reason="timeout" if self._timed_out else next(reasons, "cut_short" if self._recording.incomplete else "eos"),
             elapsed_s=time.perf_counter() - self._started if elapsed_s is None else elapsed_s,
             stages_s=dict(stages_s or {}),
             windows=len(self._decoded),
@@ -165,20 +216,17 @@ class Job:
             duration_s=self._recording.seconds,
         )
 
+    def _stretches(self, pieces: Iterable[Floats]) -> Iterator[Stretch]:
+        buffer, asked = AudioBuffer(pieces), self._asked
+        long = len(buffer.peek(WINDOW_SAMPLES + 1)) > WINDOW_SAMPLES
+        self._as_it_is = asked.bare_clips and not (long or self._hearing.speech_only)
+        if not asked.timed or (long and asked.batched):
+            for start, audio in split_at_pauses(buffer.rest()):
+                yield self._piece(start, audio, asked)
+        else:
+            yield TimedStretch(buffer, long, self._checkpoint, asked, self._hearing)
 
-def _stretches(
-    recording: Recording, checkpoint: Checkpoint, asked: Request, speech: Speech | None
-) -> Iterator[Stretch]:
-    if speech:
-        buffer, hearing = AudioBuffer(speech.alone(recording)), Hearing(speech.activity, speech_only=True)
-    else:
-        buffer, hearing = AudioBuffer(recording), Hearing(lambda _, audio: voice_activity(audio), speech_only=False)
-    long = len(buffer.peek(WINDOW_SAMPLES + 1)) > WINDOW_SAMPLES
-    if not asked.timed:
-        for start, audio in split_at_pauses(buffer.rest()):
-            yield OneWindow(start, audio, checkpoint, asked, hearing)
-    elif long and asked.batched:
-        for start, audio in split_at_pauses(buffer.rest()):
-            yield TimedStretch(AudioBuffer([audio], start), long, checkpoint, asked, hearing)
-    else:
-        yield TimedStretch(buffer, long, checkpoint, asked, hearing)
+    def _piece(self, start: int, audio: Floats, asked: Request) -> Stretch:
+        if asked.timed:
+            return TimedStretch(AudioBuffer([audio], start), True, self._checkpoint, asked, self._hearing)
+        return OneWindow(start, audio, self._checkpoint, asked, self._hearing)

@@ -50,6 +50,11 @@ class TimedStretch(Stretch):
         self._keep(self.attempt, decoded)
         self.attempt = self._next()
 
+    def skip(self) -> None:
+        assert self.attempt
+        self._buffer.advance(len(self.attempt.window.audio))
+        self.attempt = self._next()
+
     def _next(self) -> Attempt | None:
         buffer, speech_only = self._buffer, self._hearing.speech_only
         as_it_is = self._bare and not speech_only
@@ -62,7 +67,8 @@ class TimedStretch(Stretch):
                 buffer.advance(onset - MARGIN)
             else:
                 end, self._in_speech = self._window_end(ahead)
-                window = Window(ahead[:end], None, self._prompt())
+                named = self._asked.language
+                window = Window(ahead[:end], named, self._prompt(), checked=self._long and not named)
                 return Attempt(buffer.position, window, self._long or self._asked.options.timestamps)
         return None
 
@@ -112,11 +118,11 @@ class TimedStretch(Stretch):
                 self._add(*self._whole)
                 self._buffer.advance(len(self._buffer.peek(_AHEAD)))
                 return
-        if self._long:
+        if attempt.timestamps:
             passages, resume = self._settled(attempt, decoded, passages, resume)
         kept = passages if self._bare else [self._tightened(passage, attempt.start) for passage in passages]
         self._add(attempt, decoded, kept)
-        self._buffer.advance(resume if self._long else size)
+        self._buffer.advance(resume)
 
     def _split(self, attempt: Attempt, decoded: Decoded) -> tuple[list[Passage], int]:
         """A passage for each pair of timestamps. Also returns how many samples the model says that it has covered."""

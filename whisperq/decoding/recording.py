@@ -46,6 +46,7 @@ class Recording:
         self.file = os.fspath(name) if isinstance(name, str | os.PathLike) else None
         self._lead = 0.0  # seconds before a file's audio starts, which the model is spared
         self._samples = 0
+        self.incomplete = False  # the file is cut short or damaged
         self.abandoned = False  # no more of it is read
 
     @property
@@ -79,4 +80,5 @@ class Recording:
         for piece in reading:
             self._lead = reading.start
             yield piece
+        self.incomplete = reading.loss is not None
         warn(reading.cautions, source, source if isinstance(source, Path) else None)

@@ -2,7 +2,7 @@
 
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -144,10 +144,17 @@ def language_tokens(vocabulary: Vocabulary, options: Options) -> dict[int, str]:
     return {vocabulary.languages[code]: code for code in options.languages or vocabulary.languages}
 
 
-def likeliest_language(vocabulary: Vocabulary, options: Options, logits: Floats) -> str:
-    """From the logits that follow the start token."""
+def likeliest_language(vocabulary: Vocabulary, options: Options, logits: Floats) -> tuple[str, float]:
+    """With its probability among those that may be detected. From the logits that follow the start token."""
     tokens, codes = zip(*language_tokens(vocabulary, options).items(), strict=True)
-    return str(codes[logits[list(tokens)].argmax()])
+    own = logits[list(tokens)]
+    return str(codes[own.argmax()]), float(np.exp(own.max() - log_total(own)))
+
+
+def likeliest_among(chances: Mapping[str, float]) -> tuple[str, float]:
+    """The same, from another program's probability for each language that may be detected."""
+    language = max(chances, key=chances.__getitem__)
+    return language, chances[language] / (sum(chances.values()) or 1)
 
 
 def log_total(logits: Floats, peak: float | None = None) -> float:
@@ -159,8 +166,7 @@ def log_total(logits: Floats, peak: float | None = None) -> float:
 
 def no_speech_probability(vocabulary: Vocabulary, logits: Floats) -> float | None:
     """From the logits that follow the start token."""
-    found = (vocabulary.tokenizer.token_to_id(name) for name in ("<|nospeech|>", "<|nocaptions|>"))
-    token = next(filter(None, found), None)
+    token = vocabulary.no_speech
     return None if token is None else float(np.exp(logits[token] - log_total(logits)))
 
 

@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from whisperq.audio.speech import best_chance_of_speech
 from whisperq.audio.waveform import FRAME, SAMPLE_RATE, Floats
 from whisperq.checkpoint import Checkpoint
+from whisperq.data.languages import UNSPACED
 from whisperq.decoding.transcript import Decoded, Options, StopReason, Window
 from whisperq.decoding.words import Timed, time_words
 
@@ -39,6 +42,10 @@ class Attempt:
     window: Window
     timestamps: bool
 
+    @cached_property
+    def voice(self) -> float:
+        return best_chance_of_speech(self.window.audio)
+
 
 @dataclass(frozen=True)
 class Passage:
@@ -52,6 +59,8 @@ class Passage:
     logprobs: Sequence[float] = ()
     no_speech: float | None = None
     words: Sequence[Timed] = ()
+    language: str = ""
+    window: int = 0  # the first sample of the one that it came from
 
 
 class Stretch(ABC):
@@ -62,6 +71,7 @@ class Stretch(ABC):
         self._asked, self._hearing = asked, hearing
         self._active: NDArray[np.bool_] = np.zeros(0, bool)  # from the start of `attempt`
         self.passages: list[Passage] = []
+        self.latest: Attempt | None = None  # the one that gave the last of them
         self.retried = 0
 
     @property
@@ -73,13 +83,22 @@ class Stretch(ABC):
     def keep(self, decoded: Decoded) -> None:
         """Takes the result of `attempt`, and moves on."""
 
+    def skip(self) -> None:
+        """Moves on, and leaves the window of `attempt` to others."""
+        self.attempt = None
+
     def _add(self, attempt: Attempt, decoded: Decoded, passages: Sequence[Passage]) -> None:
         """`passages` hold the first of the window's tokens, in order. They get their text, scores and words."""
         first, end = 0, attempt.start + len(attempt.window.audio)
+        spaced = decoded.language not in UNSPACED or self._asked.options.task == "translate"
+        self.latest = attempt
         for passage in passages:
             own = slice(first, first := first + len(passage.tokens))
-            text = self._vocabulary.decode(passage.tokens).strip()
-            passage = replace(passage, text=text, logprobs=decoded.logprobs[own], no_speech=decoded.no_speech)
+            text = self._vocabulary.decode(passage.tokens).rstrip()
+            if text and (spaced or text[0].isspace()):  # a fine-tune may have learnt to begin with no space
+                text = f" {text.lstrip()}"
+            passage = replace(passage, text=text, language=decoded.language, window=attempt.start)
+            passage = replace(passage, logprobs=decoded.logprobs[own], no_speech=decoded.no_speech)
             if self._asked.options.words:
                 room = max(attempt.start, self.passages[-1].end if self.passages else 0), end
                 said = passage.start, passage.end
@@ -101,7 +120,8 @@ class OneWindow(Stretch):
             start, audio = start + first, audio[first : sounding[-1] + MARGIN]
             self._active = self._active[first // FRAME :]
         wanted = len(sounding) or (asked.bare_clips and not hearing.speech_only)
-        self.attempt = Attempt(start, Window(audio, None, asked.prompt), False) if wanted else None
+        window = Window(audio, asked.language, asked.prompt, checked=not asked.language)
+        self.attempt = Attempt(start, window, False) if wanted else None
 
     def keep(self, decoded: Decoded) -> None:
         assert self.attempt

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from whisperq.audio.waveform import Floats
 from whisperq.decoding.subtitles import Cue, readable, to_srt, to_vtt
 
-StopReason = Literal["eos", "max_tokens", "repetition_guard", "timeout"]
+StopReason = Literal["eos", "max_tokens", "repetition_guard", "timeout", "cut_short"]  # the last is of a file
 RUNAWAYS = ("max_tokens", "repetition_guard")
 SETUP = "setup"  # a stage that happens once for each shape, such as recording a CUDA graph
 
@@ -22,6 +22,17 @@ class Window:
     audio: Floats
     language: str | None  # None: detect it
     prompt: tuple[int, ...] = ()  # what comes before the start token; of one length throughout a batch
+    checked: bool = False  # it is written in `language`, and its own is detected as well
+
+    @property
+    def detects(self) -> bool:
+        return self.checked or not self.language
+
+    def language_given(self, detected: tuple[str, float] | None) -> str:
+        """The one to write in."""
+        language = self.language or (detected and detected[0])
+        assert language
+        return language
 
 
 @dataclass(frozen=True)
@@ -69,6 +80,7 @@ class Decoded:
     logprobs: tuple[float, ...] = ()  # of each token
     no_speech: float | None = None  # the model's probability that the window has none
     times: tuple[tuple[float, float], ...] = ()  # each token's start and end, in seconds into the window
+    detected: tuple[str, float] | None = None  # the likeliest language and its probability, where the window `detects`
 
     def choices(self, end: int) -> tuple[int, ...]:
         return (*self.tokens, end) if self.stop_reason == "eos" else self.tokens
@@ -86,18 +98,19 @@ class Word:
 class Segment:
     start: float  # seconds
     end: float
-    text: str
+    text: str  # with the space before it, where the script has one
     tokens: tuple[int, ...] = field(default=(), repr=False, compare=False)
     avg_logprob: float | None = field(default=None, repr=False, compare=False)  # of its tokens
     no_speech: float | None = field(default=None, repr=False, compare=False)  # the model's probability, for its window
     words: tuple[Word, ...] = field(default=(), repr=False, compare=False)
+    language: str | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
 class Transcript:
     file: str | None
     text: str
-    language: str | None  # None where none was given, and there was no speech to tell it from
+    language: str | None  # the one spoken longest; None where none was given, and there was no speech
     segments: tuple[Segment, ...]
     tokens: tuple[int, ...]
     stop_reason: StopReason  # of the first window that did not end by itself

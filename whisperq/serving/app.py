@@ -78,7 +78,7 @@ class _Gate:
         except Refusal as refusal:
             await refusal.response()(scope, receive, noting)
         except Exception as error:  # such as a full disk under an upload
-            scope[OUTCOME], fault = 500, our_fault(error)
+            scope[OUTCOME] = (fault := our_fault(error)).status
             if not status:
                 await fault.response()(scope, receive, noting)
         route, status = scope["path"] if scope["path"] in _API else "other", scope.get(OUTCOME, status)

@@ -19,7 +19,9 @@ from whisperq.serving.metrics import Metrics
 from whisperq.serving.options import ServingOptions
 from whisperq.serving.order import read_order
 from whisperq.serving.refusal import LEFT, Refusal, client_left, our_fault
+from whisperq.serving.turns import Turns
 from whisperq.serving.work import Work
+from whisperq.system.machine import default_threads
 
 OUTCOME = "whisperq.status"  # in a request's scope: how it ended, where a stream's 200 was sent long before
 _UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
@@ -32,6 +34,7 @@ class Desk:
     ) -> None:
         self._model, self._batcher, self._limits, self._metrics = model, batcher, limits, metrics
         self._defaults = replace(defaults, task=model.requests.of(defaults, False, False).options.task)
+        self._turns = Turns(max(1, default_threads() // 4))
         self._taken = 0  # only the event loop changes it
         self._watchers: set[asyncio.Task[None]] = set()  # the loop holds a task weakly
         metrics.in_flight.set_function(lambda: self._taken)
@@ -56,7 +59,7 @@ class Desk:
         try:
             form = await upload.receive_form(request, limits.max_upload_mb)
             order = read_order(form, self._model, defaults, bool(limits.batch_windows))
-            news = self._begin(request, Work(order, self._model, self._batcher, limits.max_seconds))
+            news = self._begin(request, Work(order, self._model, self._batcher, self._turns, limits.max_seconds))
         except BaseException:
             self._taken -= 1
             if form:

@@ -12,9 +12,11 @@ from starlette.types import ASGIApp
 
 from whisperq.errors import InputError, WhisperqError, first_line
 from whisperq.serving.batcher import Batcher
+from whisperq.serving.connections import KEEP_ALIVE_S, Connection, bounded_logs
 from whisperq.system.progress import log
 
-_KEEP_ALIVE_S = 75  # above that of clients and load balancers, or they would send on a connection that is closing
+_ACCEPTED_AT_ONCE = 32  # before idle connections can make room for them
+_BACKLOG = 2048
 _LAST_WORDS_S = 2  # to tell the clients, when the model has stopped
 
 
@@ -45,6 +47,11 @@ def is_loopback(own: socket.socket) -> bool:
 
 
 class _Server(uvicorn.Server):
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        for own in sockets or ():
+            own.listen(_BACKLOG)  # asyncio has one number for both, and has just shortened the kernel's queue to it
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         if count := len(self.server_state.tasks):
             log.info("Finishing %d accepted request(s), and taking no more.", count)
@@ -54,7 +61,7 @@ class _Server(uvicorn.Server):
 def run(app: ASGIApp, batcher: Batcher, own: socket.socket, name: str) -> None:
     """Returns once SIGTERM or Ctrl-C has come, and every accepted request is answered."""
     config = uvicorn.Config(
-        app, lifespan="off", ws="none", timeout_keep_alive=_KEEP_ALIVE_S, log_config=None, access_log=False
+        app, http=Connection, loop="asyncio", lifespan="off", ws="none", backlog=_ACCEPTED_AT_ONCE, timeout_keep_alive=KEEP_ALIVE_S, log_config=None, access_log=False
     )
     server = _Server(config)
 
@@ -65,8 +72,8 @@ def run(app: ASGIApp, batcher: Batcher, own: socket.socket, name: str) -> None:
 
     host, port = own.getsockname()[:2]
     with _explained(host, port):
-        own.listen(server.config.backlog)
-    with ExitStack() as stack:
+        own.listen(_BACKLOG)
+    with bounded_logs(), ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 stack.callback(signal.signal, number, signal.signal(number, stop))

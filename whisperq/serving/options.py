@@ -16,6 +16,7 @@ _LONGEST_QUEUE = 1024  # each request has a thread, a socket and a file
 class ServingOptions(Group):
     host: str = option("127.0.0.1", "HOST", "The address to listen on. 0.0.0.0 is all of this machine's.")
     port: int = option(8000, "PORT", "0 takes any that is free.")
+    no_auth: bool = option(False, "", "Listen beyond this machine with no key in WHISPERQ_API_KEY.")
     batch_size: int | None = option(None, "N", _BATCH_SIZE)
     batch_windows: bool | None = option(None, "", _BATCH_WINDOWS)
     max_upload_mb: float = option(250, "MB", "A larger request gets 413.")

@@ -4,7 +4,9 @@ import hashlib
 import json
 import os
 import secrets
+import stat
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,12 +45,26 @@ def write_text(path: Path, text: str | Iterable[str]) -> None:
     draft = hidden_sibling(path)
     try:
         with draft.open("w", encoding="utf-8", errors=how) as file:
+            keep_access(path, draft)
             file.writelines(parts)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def keep_access(old: Path, new: Path) -> None:
+    """What replaces a file or a folder is open to no more people than it was."""
+    with suppress(FileNotFoundError):
+        found, mode = old.stat(), stat.S_IMODE(old.stat().st_mode)
+        if (found.st_uid, found.st_gid) != (new.stat().st_uid, new.stat().st_gid):
+            try:
+                os.chown(new, found.st_uid if os.geteuid() == 0 else -1, found.st_gid)
+            except PermissionError:
+                mode &= ~stat.S_IRWXG
+        with suppress(PermissionError):  # some mounts have no modes
+            new.chmod(mode)
 
 
 def is_stream(path: Path) -> bool:

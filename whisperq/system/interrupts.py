@@ -49,6 +49,9 @@ def _restore(number: int, handler: Callable[..., Any], ours: Callable[..., Any])
 
 def interruptibly(items: Iterator[T]) -> Iterator[T]:
     """Guards the making of the items, and nothing that the caller does in between."""
+    if threading.current_thread() is not threading.main_thread():
+        yield from items
+        return
     while True:
         with interruptible():
             batch = list(islice(items, _AHEAD))

@@ -3,13 +3,13 @@
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from glob import escape
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from whisperq.errors import InputError
-from whisperq.system.files import hidden_sibling
+from whisperq.system.files import hidden_sibling, is_stream, keep_access
 
 _SCRATCH = "whisperq-scratch-"
 
@@ -46,19 +46,31 @@ def held(folder: Path) -> Iterator[bool]:
 
 
 @contextmanager
-def sole_writer(out: Path) -> Iterator[None]:
+def sole_writer(out: Path, name: Path | None = None) -> Iterator[Path]:
     """For a folder that is filled bit by bit. Folders that it had to make go again if they stay empty."""
     made = [path for path in (out, *out.parents) if not path.exists()]
     out.mkdir(parents=True, exist_ok=True)
     with held(out) as ours:
         if not ours:
-            raise _busy(out)
+            raise _busy(name or out)
+        try:
+            yield out
+        finally:
+            for path in made:
+                with suppress(OSError):
+                    path.rmdir()
+
+
+@contextmanager
+def sole_writer_of(file: Path) -> Iterator[None]:
+    """For a file that is written only after long work. A hidden folder beside it holds the lock."""
+    out = file.resolve()
+    with nullcontext() if is_stream(file) else sole_writer(out.with_name(f".{out.name}.busy"), file) as claim:
         try:
             yield
         finally:
-            with suppress(OSError):
-                for path in made:
-                    path.rmdir()
+            if claim:
+                shutil.rmtree(claim, ignore_errors=True)  # also one that a killed run left
 
 
 @contextmanager
@@ -82,11 +94,13 @@ def stage_beside(out: Path, put_in_place: Callable[[Path], object]) -> Iterator[
         with held(stage):
             if _clear_dead_stages(out, stage):
                 raise _busy(out)
+            keep_access(out, stage)
             yield stage
             for path in stage.iterdir():
                 if path.is_file() and not path.is_symlink():
                     with path.open("rb+") as file:
                         os.fsync(file.fileno())  # a full disk may say so only now
+                    keep_access(out / path.name, path)
             put_in_place(stage)
     finally:
         shutil.rmtree(stage, ignore_errors=True)

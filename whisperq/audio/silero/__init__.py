@@ -3,6 +3,7 @@
 The file is `silero_vad/data/silero_vad_16k_sequence.onnx` of silero-vad 6.3, unchanged. LICENSE has its terms.
 """
 
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,11 @@ class Silero:
         path = Path(__file__).with_name("silero_vad_16k_sequence.onnx")
         self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         never_free_in_a_child(self)
+
+
+@cache
+def shared() -> Silero:
+    return Silero()
 
 
 class Scorer:

@@ -12,7 +12,7 @@ from whisperq.audio.waveform import Floats
 from whisperq.checkpoint import Checkpoint, Record
 from whisperq.decoding import Decoded, Engine, Options, Rules, Stopwatch, Window, log_mel
 from whisperq.decoding.alignment import SMOOTHING, Alignment
-from whisperq.decoding.rules import language_tokens
+from whisperq.decoding.rules import likeliest_among
 from whisperq.errors import first_line
 from whisperq.runtimes.bundles import native_execution, unloadable
 
@@ -39,7 +39,8 @@ class CTranslate2Engine(Engine):
         with watch.stage("encoder"):
             encoded = self._model.encode(ctranslate2.StorageView.from_array(features))
         with watch.stage("decoder"):
-            languages = self._languages(encoded, windows, options)
+            detected = self._detected(encoded, windows, options)
+            languages = list(map(Window.language_given, windows, detected))
             rules = Rules(self._vocabulary, self._shape.text_positions, options, windows[0])
             prefixes = list(map(rules.prefix, windows, languages))
             # It writes at most half of `max_length`, and no more than the prefix leaves of it.
@@ -56,8 +57,8 @@ class CTranslate2Engine(Engine):
                 **(sampled if options.temperature else {"beam_size": self._beams}),
             )
             results = []
-            for own, code in zip(written, languages, strict=True):
-                result = rules.review(own.sequences_ids[0], code, most)
+            for own, code, found in zip(written, languages, detected, strict=True):
+                result = replace(rules.review(own.sequences_ids[0], code, most), detected=found)
                 if scored:  # it gives only the window's mean
                     no_speech = own.no_speech_prob if options.scores else None
                     result = replace(result, logprobs=(own.scores[0],) * len(result.tokens), no_speech=no_speech)
@@ -66,14 +67,14 @@ class CTranslate2Engine(Engine):
                 return results
             return [self._timed(*each, options) for each in zip(results, np.asarray(encoded), windows, strict=True)]
 
-    def _languages(self, encoded: Any, windows: Sequence[Window], options: Options) -> list[str]:
-        if all(window.language for window in windows):
-            return [str(window.language) for window in windows]
-        allowed = language_tokens(self._vocabulary, options).values()
-        ranked = ([name[2:-2] for name, _ in found] for found in self._model.detect_language(encoded))
+    def _detected(self, encoded: Any, windows: Sequence[Window], options: Options) -> list[tuple[str, float] | None]:
+        if not any(window.detects for window in windows):
+            return [None] * len(windows)
+        allowed = options.languages or self._vocabulary.languages
+        chances = map(dict, self._model.detect_language(encoded))
         return [
-            window.language or next(code for code in codes if code in allowed)
-            for window, codes in zip(windows, ranked, strict=True)
+            likeliest_among({code: own.get(f"<|{code}|>", 0) for code in allowed}) if window.detects else None
+            for window, own in zip(windows, chances, strict=True)
         ]
 
     def _timed(self, result: Decoded, encoded: Floats, window: Window, options: Options) -> Decoded:

@@ -12,6 +12,7 @@ import numpy as np
 from whisperq.audio.waveform import SAMPLE_RATE, Floats
 from whisperq.checkpoint import Checkpoint, Record
 from whisperq.decoding import Decoded, Engine, Options, Rules, Stopwatch, Window
+from whisperq.decoding.rules import likeliest_among
 from whisperq.errors import WhisperqError
 from whisperq.runtimes.bundles import native_execution, unloadable
 from whisperq.runtimes.ggml.context import open_context
@@ -33,8 +34,10 @@ class GgmlEngine(Engine):
     def _decode(self, window: Window, options: Options) -> Decoded:
         rules = Rules(self._vocabulary, self._shape.text_positions, options, window)
         audio = np.pad(window.audio, (0, max(0, _SHORTEST - len(window.audio))))
-        if options.languages and not window.language:
-            window = replace(window, language=self._likeliest(audio, options.languages))
+        detected = None
+        if window.checked or (window.detects and options.languages):  # its loop encodes the window again
+            detected = self._likeliest(audio, options.languages or list(self._vocabulary.languages))
+            window = replace(window, language=window.language_given(detected))
         if cpp.whisper_full(self._context, self._parameters(window, options), audio, len(audio)):
             raise WhisperqError("whisper.cpp failed to decode a window. Export the model again.")
         context, zero, tokens = self._context, self._vocabulary.no_timestamps + 1, list[int]()
@@ -52,14 +55,14 @@ class GgmlEngine(Engine):
             logprobs += [mean, *scores, mean] if options.timestamps else scores
         language = window.language or cpp.whisper_lang_str(cpp.whisper_full_lang_id(context))
         limit = rules.max_tokens if options.timestamps else self._shape.text_positions // 2 - 4
-        result = rules.review(tokens, language, limit)
+        result = replace(rules.review(tokens, language, limit), detected=detected)
         return replace(result, logprobs=tuple(logprobs[: len(result.tokens)])) if options.scores else result
 
-    def _likeliest(self, audio: Floats, languages: Sequence[str]) -> str:
+    def _likeliest(self, audio: Floats, languages: Sequence[str]) -> tuple[str, float]:
         chances = np.zeros(cpp.whisper_lang_max_id() + 1, np.float32)
         cpp.whisper_pcm_to_mel(self._context, audio, len(audio), self._threads)
         cpp.whisper_lang_auto_detect(self._context, 0, self._threads, chances)
-        return max(languages, key=lambda code: chances[cpp.whisper_lang_id(code)])
+        return likeliest_among({code: float(chances[cpp.whisper_lang_id(code)]) for code in languages})
 
     def _parameters(self, window: Window, options: Options) -> Any:
         ways, searches = cpp.whisper_sampling_strategy, self._beams > 1 and not options.temperature

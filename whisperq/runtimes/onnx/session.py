@@ -1,7 +1,6 @@
 """Running a bundle in ONNX Runtime, one step at a time."""
 
 import mmap
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime as ort
 from numpy.typing import NDArray
 
 from whisperq.audio.waveform import Floats
@@ -18,9 +18,6 @@ from whisperq.errors import first_line
 from whisperq.runtimes.bundles import unloadable
 from whisperq.runtimes.onnx.deviations import activation_bits, describe_stock
 from whisperq.runtimes.onnx.embedding import Embedding
-
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
-import onnxruntime as ort
 
 _MASKED = -1e30  # an attention score that softmax turns into zero
 _FIRST_WITH_QUERIES = 3  # of the graphs' versions: the decoder groups its cross-attention's queries, and shows them

@@ -12,8 +12,8 @@ import torch
 from whisperq.audio.waveform import SAMPLE_RATE, WINDOW_SAMPLES
 from whisperq.checkpoint import Vocabulary
 from whisperq.decoding import GreedyEngine, Rules, Thinning
-from whisperq.decoding.rules import language_tokens
-from whisperq.decoding.transcript import SETUP, Decoded, Options, Stopwatch, Window
+from whisperq.decoding.rules import language_tokens, likeliest_among
+from whisperq.decoding.transcript import SETUP, Decoded, Options, StopReason, Stopwatch, Window
 from whisperq.runtimes.torch.network import Run
 from whisperq.runtimes.torch.picking import Picker
 from whisperq.runtimes.torch.program import DETECT, Program, Store
@@ -61,7 +61,7 @@ class DeviceEngine(GreedyEngine):
         prefixes = torch.tensor([self._prefix(rules, window) for window in windows])
         begin, picker = prefixes.shape[1], self._pickers[options.timestamps]
         count = min(round_up(begin, _PREFIX_MULTIPLE), self.shape.text_positions)
-        detect: list[Piece] = [(Program.detect,)] * any(window.language is None for window in windows)
+        detect: list[Piece] = [(Program.detect,)] * any(window.detects for window in windows)
         # One piece for each token that may be written
         writes: list[Piece] = [(Program.prefill, picker, count, self._span(count))]
         while len(writes) < rules.max_tokens:  # a span at a time, since this is in every call's latency
@@ -126,15 +126,24 @@ class DeviceEngine(GreedyEngine):
     def _write(
         self, program: Program, writes: Sequence[Work], windows: Sequence[Window], rules: Rules, begin: int
     ) -> list[Decoded]:
-        codes = {token: code for code, token in self.vocabulary.languages.items()}
-        results: dict[int, Decoded] = {}
+        results: dict[int, tuple[tuple[int, ...], StopReason]] = {}
         written = 0
         while len(results) < len(windows):
             checked, written = written, min(written + _STEPS_BETWEEN_CHECKS, len(writes))
             for write in writes[checked:written]:
                 write()
             sequences = program.tokens[: len(windows), : begin + written].tolist()
-            for row, (window, sequence) in enumerate(zip(windows, sequences, strict=True)):
+            for row, sequence in enumerate(sequences):
                 if row not in results and (end := rules.ending(sequence[begin:], checked)):
-                    results[row] = Decoded(end[0], window.language or codes[sequence[len(window.prompt) + 1]], end[1])
-        return [results[row] for row in range(len(windows))]
+                    results[row] = end
+        detected = self._detected(program, windows)
+        return [
+            Decoded(results[row][0], window.language_given(detected[row]), results[row][1], detected=detected[row])
+            for row, window in enumerate(windows)
+        ]
+
+    def _detected(self, program: Program, windows: Sequence[Window]) -> list[tuple[str, float] | None]:
+        if not any(window.detects for window in windows):
+            return [None] * len(windows)
+        chances = (dict(zip(self.vocabulary.languages, row, strict=True)) for row in program.language_logits.softmax(1).tolist())
+        return [likeliest_among(own) if window.detects else None for window, own in zip(windows, chances, strict=False)]

@@ -51,6 +51,7 @@ class Program:
         self._frames = Frames.of(layout, network.target)
         self._languages = torch.tensor(list(vocabulary.languages.values()), dtype=torch.int64, device=device)
         self._barred = torch.zeros(len(vocabulary.languages), dtype=torch.bool, device=device)  # of those
+        self.language_logits = torch.zeros(rows, len(vocabulary.languages), device=device)  # as `detect` leaves them
         self._past = [_view(memory, network.cache_shape(rows, shape.text_positions)) for memory in store.past]
         cross = network.cache_shape(rows, len(layout.positions) - sum(layout.merges), layout.thinned)
         self._cross = [_view(memory, cross) for memory in store.cross]
@@ -83,7 +84,8 @@ class Program:
         network = self._network
         inputs = network.embed(torch.full_like(self._latest_time, self._start), self._span(1), self._span(16))
         logits = network.logits(*network.decode(inputs, self._past, self._cross, None, self._run))
-        languages = self._languages[logits[:, :, self._languages].masked_fill(self._barred, -torch.inf).argmax(dim=2)]
+        self.language_logits.copy_(logits[:, 0, self._languages].masked_fill(self._barred, -torch.inf))
+        languages = self._languages[self.language_logits.argmax(dim=1, keepdim=True)]
         self.tokens.copy_(torch.where(self.tokens == DETECT, languages, self.tokens))
 
     def prefill(self, picker: Picker, count: int, span: int) -> None:

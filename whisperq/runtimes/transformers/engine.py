@@ -79,14 +79,13 @@ class TransformersEngine(Engine):
                 torch.cuda.synchronize(self.device)
         with watch.stage("decoder"), quiet_libraries():
             listener = Listener(self.model, self._checkpoint, encoded.last_hidden_state)  # beams will repeat its rows
-            windows, no_speech = listener.first_impressions(windows, options)
+            heard = listener.first_impressions(windows, options)
+            languages = [window.language_given(own.get("detected")) for window, own in zip(windows, heard, strict=True)]
+            windows = [replace(window, language=code) for window, code in zip(windows, languages, strict=True)]
             results = self.generate(encoded, features, windows, options)
-            if not (options.scores or options.words):
-                return results
-            return [
-                replace(listener.review(row, windows[row], result, options), no_speech=no_speech[row])
-                for row, result in enumerate(results)
-            ]
+            if options.scores or options.words:
+                results = [listener.review(row, windows[row], result, options) for row, result in enumerate(results)]
+            return [replace(result, **own) for result, own in zip(results, heard, strict=True)]
 
     def generate(self, encoded: Any, features: Any, windows: Sequence[Window], options: Options) -> list[Decoded]:
         return self.run_generate(encoded, windows, options)[0]

@@ -20,17 +20,19 @@ class Listener:
         self._model, self._hidden = model, hidden
         self._vocabulary, self._shape = checkpoint.vocabulary, checkpoint.shape
 
-    def first_impressions(self, windows: Sequence[Window], options: Options) -> tuple[list[Window], list[float | None]]:
-        """(the windows, each with a language; their probabilities of no speech, if those are wanted)"""
-        vocabulary, unscored = self._vocabulary, list[float | None]([None] * len(windows))
-        if not options.scores and all(window.language for window in windows):
-            return list(windows), unscored
+    def first_impressions(self, windows: Sequence[Window], options: Options) -> list[dict[str, Any]]:
+        """For each window, `Decoded.detected` and `Decoded.no_speech`, as far as they are wanted."""
+        if not (options.scores or any(window.detects for window in windows)):
+            return [{} for _ in windows]
+        vocabulary = self._vocabulary
         logits = self._logits(slice(None), [[vocabulary.start]] * len(windows))[:, 0]
-        named = [
-            replace(window, language=window.language or likeliest_language(vocabulary, options, own))
+        return [
+            {
+                "detected": likeliest_language(vocabulary, options, own) if window.detects else None,
+                "no_speech": no_speech_probability(vocabulary, own) if options.scores else None,
+            }
             for window, own in zip(windows, logits, strict=True)
         ]
-        return named, [no_speech_probability(vocabulary, own) for own in logits] if options.scores else unscored
 
     def review(self, row: int, window: Window, result: Decoded, options: Options) -> Decoded:
         """With its tokens' log probabilities and, if they are wanted, their times."""

@@ -1,5 +1,6 @@
 """Starting vLLM's offline engine in its worker, and asking it for tokens."""
 
+import math
 import re
 import sys
 import time
@@ -55,28 +56,31 @@ class VllmEngine(Engine):
 
     def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
         vocabulary, end = self._checkpoint.vocabulary, self._checkpoint.vocabulary.end
-        languages = [window.language or "" for window in windows]
-        if unknown := [at for at, code in enumerate(languages) if not code]:  # a second encoder pass, as it serves
+        detected: list[tuple[str, float] | None] = [None] * len(windows)
+        if unknown := [at for at, window in enumerate(windows) if window.detects]:  # a second encoder pass, as it serves
             codes = language_tokens(vocabulary, options)
             asked = [windows[index] for index in unknown]
             starts = [[vocabulary.start]] * len(asked)
-            found = self._generate(asked, starts, watch, max_tokens=1, allowed_token_ids=list(codes))
-            for index, tokens in zip(unknown, found, strict=True):
-                languages[index] = codes[tokens[0]]
+            found = self._generate(asked, starts, watch, max_tokens=1, allowed_token_ids=list(codes), logprobs=0)
+            for index, tokens, logprob in zip(unknown, found["tokens"], found["logprobs"], strict=True):
+                detected[index] = codes[tokens[0]], math.exp(logprob)
+        languages = list(map(Window.language_given, windows, detected))
         rules = Rules(vocabulary, self._checkpoint.shape.text_positions, options, windows[0])
         prefixes = list(map(rules.prefix, windows, languages))
         sampling = {"temperature": options.temperature, "max_tokens": rules.max_tokens, "stop_token_ids": [end]}
-        written = self._generate(windows, prefixes, watch, **sampling)
+        written = self._generate(windows, prefixes, watch, **sampling)["tokens"]
         return [
-            Decoded(tuple(own[:-1]), code, "eos") if own[-1] == end else Decoded(tuple(own), code, "max_tokens")
-            for own, code in zip(written, languages, strict=True)
+            Decoded(tuple(own[:-1]), code, "eos", detected=heard)
+            if own[-1] == end
+            else Decoded(tuple(own), code, "max_tokens", detected=heard)
+            for own, code, heard in zip(written, languages, detected, strict=True)
         ]
 
     def _generate(
         self, windows: Sequence[Window], prefixes: list[list[int]], watch: Stopwatch, **sampling: Any
-    ) -> list[list[int]]:
+    ) -> dict[str, Any]:
         started = time.perf_counter()
         reply = self._worker.ask({"prefixes": prefixes, "sampling": sampling}, [window.audio for window in windows])
         watch.excluded += time.perf_counter() - started - reply["seconds"]  # our pipe is no cost of vLLM's
         watch.seconds["features"] += reply["feature_seconds"]
-        return list(reply["tokens"])
+        return reply

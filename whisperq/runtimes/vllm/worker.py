@@ -57,7 +57,9 @@ def load(request: Message) -> tuple[Message, Callable[[Message, list[Any]], Mess
             llm.llm_engine.add_request(str(number), prompt, sampling)
         outputs = llm.wait_for_completion(use_tqdm=False)  # in the order of their numbers
         times = {"seconds": time.perf_counter() - started, "feature_seconds": rendered - started}
-        return {"tokens": [list(output.outputs[0].token_ids) for output in outputs], **times}
+        written = [output.outputs[0] for output in outputs]
+        logprobs = [each.cumulative_logprob for each in written]
+        return {"tokens": [list(each.token_ids) for each in written], "logprobs": logprobs, **times}
 
     return facts, generate
 

@@ -73,6 +73,8 @@ class Shortage(InputError):
 
 def is_shortage(error: BaseException) -> bool:
     scarce = errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOSPC
-    words = "can't start new thread|bad_alloc|(?:to|can't) allocate|out of memory"  # of Python, ONNX Runtime and PyTorch
+    words = (
+        "can't start new thread|bad_alloc|(?:to|can't) allocate|out of memory"  # of Python, ONNX Runtime and PyTorch
+    )
     by_words = not isinstance(error, InputError) and re.search(words, str(error), re.IGNORECASE)
     return isinstance(error, MemoryError | Shortage) or getattr(error, "errno", None) in scarce or bool(by_words)

@@ -18,7 +18,7 @@ PathLike = str | os.PathLike[str]
 _BUDGET = "The accuracy budget.  [default: 0.5, or 10% of the baseline's error if larger; in report, the run's]"
 _CURRENT = (
     "a model, a CTranslate2 folder, a ggml file or a URL, "
-    "with any of ,compute-type=T ,device=D ,beam-size=N ,vad=true ,served-model=M"
+    "with any of ,compute-type=T ,device=D ,beam-size=N ,vad=true ,served-model=M ,key-env=NAME"
 )
 _MOST = 10**9  # for a price in any currency, a budget or a time
 _MOST_THREADS = 256  # or two for each processor

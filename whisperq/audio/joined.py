@@ -88,7 +88,9 @@ def _with_unstated_samples(part: Part) -> Iterator[Part]:
         runs[:2] = [(runs[0][0], runs[1][1])]
     for start, end in runs:
         total, own = (min(len(header) - before + end - start, 2**32 - 1) for before in (8, place + 4))
-        stated = header[:4] + struct.pack(order, total) + header[8:place] + struct.pack(order, own) + header[place + 4 :]
+        stated = (
+            header[:4] + struct.pack(order, total) + header[8:place] + struct.pack(order, own) + header[place + 4 :]
+        )
         yield Part(part, start, end, stated)
 
 

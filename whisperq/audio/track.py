@@ -186,7 +186,9 @@ class Track:
                 self._lost += lost if begun or format_of(container) not in _BROADCAST else 0
                 self._failure, lost = None, 0
                 if self._lost > _SYLLABLE:
-                    self.cautions[Kind.DAMAGED] = f"is damaged: {self._lost:,.1f} s cannot be decoded. Copy or export it again."
+                    self.cautions[Kind.DAMAGED] = (
+                        f"is damaged: {self._lost:,.1f} s cannot be decoded. Copy or export it again."
+                    )
             begun = begun or bool(frames)
             yield from frames
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from whisperq.checkpoint.assembly import assemble
+from whisperq.checkpoint.integrity import check_intact
 from whisperq.checkpoint.locate import foreign_format, locate
 from whisperq.checkpoint.model_card import read_card
 from whisperq.checkpoint.record import RECORD, Record
@@ -126,6 +127,8 @@ class Checkpoint:
             raise InputError(f"{self.name} lacks {', '.join(missing)}. Copy the whole folder, or export it again.")
         if self.record.weight_bytes not in (None, self.size_bytes):  # some runtimes would crash on it
             raise InputError(f"{self.name} has weights of another size than it was exported with. Copy it again.")
+        if self.export_target != "onnx":  # which is checked while it loads, to start sooner
+            check_intact(self)
         return self
 
 

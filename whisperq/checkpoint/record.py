@@ -69,7 +69,7 @@ class Evidence:
 
     row: str
     status: str  # proven, likely, keep, or superseded: the report was judged again, and suggests another row
-    summary: str | None = None  # the report's decision, which may name slices
+    summary: str | None = None  # a caveat, in a published folder
     measured: str  # when
     hardware: str
     deviations: list[str]

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from whisperq.checkpoint import Checkpoint, Record, open_checkpoint
-from whisperq.checkpoint.integrity import check_intact
 from whisperq.checkpoint.output import check_output_folder, staged_folder
 from whisperq.checkpoint.record import Settings
 from whisperq.data.readers.manifests import read_manifest
@@ -56,7 +55,6 @@ def export(
         )
     checkpoint, out = find_model(model, base_model), Path(out)
     checkpoint.weights  # noqa: B018 (it refuses an export)
-    check_intact(checkpoint)
     variant = place(Variant(checkpoint, to, techniques=_carried(techniques, checkpoint, to)), Placement("cpu"))
     inherited = checkpoint.record.stored
     settings = Settings(

@@ -14,18 +14,12 @@ from whisperq.checkpoint.record import EVALUATION
 from whisperq.errors import InputError
 from whisperq.evaluation.journal import REPORT
 from whisperq.evaluation.report import Report
-from whisperq.hub.privacy import (
-    check_nothing_private,
-    public_files,
-    public_model,
-    public_provenance,
-    public_report,
-    was_prompted,
-)
+from whisperq.hub.privacy import check_nothing_private, public_files, public_model, public_provenance
 from whisperq.hub.upload import upload
 from whisperq.options import PathLike, PublishOptions, takes_keywords
 from whisperq.reporting.folder import read_reports
 from whisperq.reporting.model_card import render_card
+from whisperq.reporting.public import public_report, was_prompted
 from whisperq.scoring.slices import LANGUAGE
 from whisperq.system.files import check_output_file, is_signed, write_text
 from whisperq.system.progress import log
@@ -51,7 +45,6 @@ def publish(checkpoint: PathLike, repo_id: str, *, options: PublishOptions) -> P
     """
     _check_names(repo_id, options)
     private = _open_ours(Path(checkpoint).expanduser())
-    check_intact(private)
     model = public_model(private)
     provenance = public_provenance(model.provenance, options.base_model, options.license)
     own_report = model.folder / EVALUATION if EVALUATION in private.record.files else None
@@ -101,7 +94,8 @@ def _open_ours(folder: Path) -> Checkpoint:
             f"Name a checkpoint inside it: {', '.join(inside)}" if inside else "Give a folder from quantize or export"
         )
         raise InputError(f"{folder} has no {RECORD}, so there is no record to write a card from. {hint}.")
-    return open_checkpoint(folder)
+    check_intact(model := open_checkpoint(folder))
+    return model
 
 
 def _say_what_stays(model: Checkpoint, runs: Sequence[Report]) -> None:

@@ -11,11 +11,11 @@ from whisperq.commands.transcribe import open_stored
 from whisperq.errors import InputError
 from whisperq.options import DecodingOptions, PathLike, Placement, takes_keywords
 from whisperq.runtimes import Variant, find_model
-from whisperq.runtimes.variant import KEY_VARIABLE
 from whisperq.serving.options import BATCH_SIZE, ServingOptions
 from whisperq.system.progress import log
 from whisperq.techniques.table import Techniques
 
+KEY_VARIABLE = "WHISPERQ_API_KEY"
 PACKAGES = ("starlette", "uvicorn", "python-multipart", "prometheus-client")
 
 

@@ -1,5 +1,6 @@
 """Keeping each recording once, under however many names a source lists it. Copies add no evidence."""
 
+import unicodedata
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from whisperq.audio.likeness import sound_alike
 from whisperq.data.clip import ENVELOPE_FRAMES, PADDING_SAMPLES, Recording
 from whisperq.data.scanning import Scan
+from whisperq.errors import InputError
 
 _WORDS = 4  # of 64 bits, in a signature
 _CORRELATION = 0.9  # of the envelopes; a copy at 8 kHz has lost the loudness of its hisses
@@ -27,7 +29,6 @@ class Distinct:
         self._lengths = np.zeros(most, np.int64)
         self._left_out = 0
         self._copied: set[int] = set()
-        self._disputed: set[int] = set()
 
     def add(self, found: Scan) -> bool:
         """Returns whether it is new. Of copies, the first that has a transcript stays."""
@@ -40,8 +41,11 @@ class Distinct:
         self._left_out += 1
         self._copied.add(place)
         kept, text = self.scans[place].entry.text, found.entry.text
-        if kept and text and kept.casefold().split() != text.casefold().split():
-            self._disputed.add(place)
+        if kept and text and _letters(kept) != _letters(text):
+            raise InputError(
+                f"{self.scans[place].entry.label} and {found.entry.label} are the same audio, with transcripts that "
+                "disagree. Remove the wrong one, or give each its `start` and `end`, or its `channel`."
+            )
         if text and not kept:
             self.scans[place] = found
         return False
@@ -58,8 +62,6 @@ class Distinct:
             f"{self._left_out + len(self._copied):,} clips are copies of {len(self._copied):,} recording(s). "
             f"Each recording is counted once, which leaves out {self._left_out:,}."
         )
-        if self._disputed:
-            note += f" The copies of {len(self._disputed):,} have differing transcripts, of which one is used."
         return (note,)
 
     def _place(self, found: Scan) -> int:
@@ -82,6 +84,10 @@ class Distinct:
         """On which side of each random plane the envelope lies."""
         centred = recording.envelope - recording.envelope.mean()
         return np.packbits(centred @ self._planes[: len(centred)] > 0).view(np.uint64)
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
 
 
 def _are_copies(one: Scan, other: Scan) -> bool:

@@ -15,11 +15,11 @@ from whisperq.data.clip import Clip, ClipSet
 from whisperq.data.overlay import clip_key
 from whisperq.data.readers.columns import plain_name
 from whisperq.data.readers.sheets import CLIP, KEY, SAVED_AUDIO, SOURCE, TEXT, Row, Sheet, as_text, key_of, read_sheet
-from whisperq.data.readers.text import TextFiles
 from whisperq.data.sources import identity, location_of, sheet_at
 from whisperq.errors import InputError
 from whisperq.options import PathLike
 from whisperq.system.files import hidden_sibling, write_text
+from whisperq.system.printing import harmless
 from whisperq.system.progress import log
 
 _FIRST, _LAST = ("file_name", "offset", "duration", "channel", "track", TEXT, "language"), (CLIP, KEY, SOURCE)
@@ -60,7 +60,7 @@ def write_sheet(
 
 def _earlier_sheet(path: Path, encoding: str | None) -> Sheet | None:
     with suppress(InputError, OSError):
-        return read_sheet(path, TextFiles(encoding, quiet=True))
+        return read_sheet(path, encoding)
     return None
 
 
@@ -69,18 +69,23 @@ def _row(clip: Clip, heard: Mapping[str, str], folder: Path) -> Row:
     chosen = {"channel": clip.channel, "track": clip.track}
     if file.suffix == ".audio":  # from inside a table, and gone when the run ends
         file, span, chosen = _saved(clip, folder / f"{clip_key(clip)}.wav"), None, {}
-    row = {"file_name": str(file.absolute()), "language": clip.language or "", CLIP: clip.id, KEY: clip_key(clip)}
+    row = {
+        "file_name": str(file.absolute()),
+        "language": clip.language or "",
+        CLIP: harmless(clip.id),
+        KEY: clip_key(clip),
+    }
     if span:
         row |= {"offset": f"{span.start:.3f}", "duration": f"{clip.seconds:.3f}"}
     row |= {title: str(number) for title, number in chosen.items() if number is not None}
     own = set(map(plain_name, (*_FIRST, *_LAST)))
     for title, text in heard.items():
-        row[f"{title} heard" if plain_name(title) in own else title] = _one_line(text)[:_CELL_CHARACTERS]
+        row[harmless(f"{title} heard" if plain_name(title) in own else title)] = _one_line(text)[:_CELL_CHARACTERS]
     return row
 
 
 def _one_line(text: str) -> str:
-    return " ".join(text.replace("\0", " ").split())
+    return harmless(" ".join(text.replace("\0", " ").split()))
 
 
 def _saved(clip: Clip, path: Path) -> Path:

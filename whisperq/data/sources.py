@@ -4,7 +4,6 @@ import os
 import random
 import tomllib
 from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,7 +18,6 @@ from whisperq.data.readers.parts import settle
 from whisperq.data.readers.sheets import SOURCE, Sheet, read_sheet
 from whisperq.data.readers.streams import stream_dataset
 from whisperq.data.readers.tables import read_parquet
-from whisperq.data.readers.text import TextFiles
 from whisperq.data.readers.transcripts import transcript
 from whisperq.data.readers.workbooks import is_workbook
 from whisperq.errors import InputError, did_you_mean
@@ -72,11 +70,11 @@ def check_sources(encoding: str | None = None, **sources: PathLike | None) -> No
 
 def sheet_at(src: PathLike, encoding: str | None = None) -> Sheet | None:
     """The sheet of clips to transcribe that `src` is, if it is one. Its own source is known to be there."""
-    return _sheet(src, TextFiles(encoding, quiet=True))
+    return _sheet(src, encoding)
 
 
-def _sheet(src: PathLike, texts: TextFiles) -> Sheet | None:
-    if not _is_path(src) or not (sheet := read_sheet(Path(src).expanduser(), texts)):
+def _sheet(src: PathLike, encoding: str | None) -> Sheet | None:
+    if not _is_path(src) or not (sheet := read_sheet(Path(src).expanduser(), encoding)):
         return None
     if not sheet.source:
         raise InputError(f"{src} has no row that names its data in '{SOURCE}'. Give the original data instead.")
@@ -125,7 +123,7 @@ def open_source(
     `language` is for entries that have none. A sheet gives the entries of its source, since its own rows were picked
     for being hard, and would be a biased sample.
     """
-    name, sheet = str(src), _sheet(src, choice.texts)
+    name, sheet = str(src), _sheet(src, choice.encoding)
     src = sheet.source if sheet else src
     about = _named().get(src, {}) if isinstance(src, str) else {}
     location, choice = about.get(purpose, str(src)), ColumnChoice(by=choice.by) if about else choice
@@ -143,7 +141,7 @@ def open_source(
     if not entries:
         raise InputError(f"The {purpose} data '{name}' holds no audio. Give a folder of audio files, or a manifest.")
 
-    settle(entries, partial(choice.warn, name))
+    settle(entries)
     for entry in entries:
         entry.text = transcript(entry.text)
     transcribed = any(entry.text for entry in entries)  # a column of blanks is no transcript
@@ -172,7 +170,7 @@ def _read_local(
     if not path.is_file():
         raise InputError(f"{path} is not a plain file or a folder. Save the manifest as a file.")
     if path.name in KALDI_FILES and (path.parent / "wav.scp").is_file():
-        return "Kaldi", read_kaldi(path.parent, thin, choice.texts)
+        return "Kaldi", read_kaldi(path.parent, thin, choice.encoding)
     if suffix == ".parquet":
         return "Parquet", thin(read_parquet([path], choice, scratch))
     if suffix in (*MANIFEST_SUFFIXES, ".txt") or is_workbook(path):  # Excel saves tab-separated text as .txt

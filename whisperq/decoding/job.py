@@ -32,7 +32,9 @@ class Job:
         self._language = asked.language  # of the latest words
         speech = Speech(detector) if detector else None
         self._as_it_is = False  # an evaluation's clip, whose text is to show the model's faults
-        self._hearing = Hearing(speech.activity, True) if speech else Hearing(lambda _, audio: voice_activity(audio), False)
+        self._hearing = (
+            Hearing(speech.activity, True) if speech else Hearing(lambda _, audio: voice_activity(audio), False)
+        )
         self._coming = self._stretches(speech.alone(recording) if speech else recording)
         self._open: deque[Stretch] = deque()  # begun, in order
         self._passages: list[Passage] = []  # of the stretches before those
@@ -71,9 +73,12 @@ class Job:
         window, options = stretch.attempt.window, self._asked.options
         if isinstance(stretch, ChangeSearch):
             return window, Options(max_tokens=1, deadline=options.deadline, languages=(stretch.old, stretch.new))
-        scores = options.scores or self._is_doubtful(stretch.attempt)
-        window = replace(window, language=window.language or self._language, checked=window.checked and bool(self._language))
-        return window, replace(options, timestamps=stretch.attempt.timestamps, scores=scores)
+        if self._is_doubtful(stretch.attempt):  # with no speech to go by, Whisper would carry on from a prompt
+            window, options = replace(window, prompt=()), replace(options, scores=True)
+        window = replace(
+            window, language=window.language or self._language, checked=window.checked and bool(self._language)
+        )
+        return window, replace(options, timestamps=stretch.attempt.timestamps)
 
     def _is_doubtful(self, attempt: Attempt) -> bool:
         return self._vocabulary.no_speech is not None and not self._as_it_is and attempt.voice < SURE
@@ -204,7 +209,9 @@ class Job:
             language=self._main_language(),
             segments=segments,
             tokens=tuple(token for passage in self._passages for token in passage.tokens),
-            stop_reason="timeout" if self._timed_out else next(reasons, "cut_short" if self._recording.incomplete else "eos"),
+            stop_reason="timeout"
+            if self._timed_out
+            else next(reasons, "cut_short" if self._recording.incomplete else "eos"),
             elapsed_s=time.perf_counter() - self._started if elapsed_s is None else elapsed_s,
             stages_s=dict(stages_s or {}),
             windows=len(self._decoded),

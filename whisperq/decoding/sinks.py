@@ -13,9 +13,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from whisperq.audio.waveform import SAMPLE_RATE, Floats
 from whisperq.checkpoint import ENCODER_POSITIONS, Checkpoint, Weights
 from whisperq.decoding.features import log_mel
+from whisperq.errors import InputError
 from whisperq.system.cache import CachedFolder
 from whisperq.system.files import read_json, write_json
-from whisperq.system.progress import log, progress
+from whisperq.system.progress import progress
 
 _SHARES = 5  # a sink gets this many times an even share of some layer's attention
 _MOST = 96
@@ -26,14 +27,13 @@ _FILE = "sinks.json"
 def sinks_of(checkpoint: Checkpoint) -> tuple[int, ...]:
     """From the record where there are some. Otherwise they are measured once, and cached."""
     record = checkpoint.record
-    # A record that was copied along with other weights does not describe them.
-    if record.sinks is not None and (checkpoint.export_target or record.digest == checkpoint.digest):
+    if record.sinks is not None:
         return tuple(record.sinks)
     if checkpoint.export_target:
-        log.warning(
-            "%s does not list its attention sinks, so folding may harm a large model. Export it again.", checkpoint.name
+        raise InputError(
+            f"{checkpoint.name} does not list its attention sinks, without which folding can ruin the text. "
+            "Export its checkpoint again, or drop --fold."
         )
-        return ()
 
     def measure(stage: Path) -> None:
         write_json(stage / _FILE, {"sinks": find_sinks(checkpoint.weights)})

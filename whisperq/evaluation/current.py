@@ -35,7 +35,9 @@ def place_current(spec: PathLike, placement: Placement, base_model: PathLike | N
             raise InputError("It names no model. Give a model, a CTranslate2 folder, a ggml file or a URL.")
         if is_url(model):
             given = _typed("A server", settings, dict.fromkeys(SERVER_SETTINGS, str))
-            variant = place(Variant(Endpoint.parse(str(model), given.get("served-model"))), placement)
+            variant = place(
+                Variant(Endpoint.parse(str(model), given.get("served-model"), given.get("key-env"))), placement
+            )
         elif found := find_stock(model):
             variant = _place_stock(str(model), *found, settings, placement)
         else:

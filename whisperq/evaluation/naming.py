@@ -14,11 +14,11 @@ from whisperq.runtimes import Endpoint, Variant, find_model
 from whisperq.runtimes.placing import load_time_schemes
 
 LOCAL_SETTINGS = ("runtime", "quantization")
-SERVER_SETTINGS = ("served-model",)
+SERVER_SETTINGS = ("served-model", "key-env")
 
 
 def parse_variant(written: PathLike, base_model: PathLike | None = None) -> Variant:
-    """`[NAME=]MODEL[,runtime=R][,quantization=fp8]`, or `[NAME=]URL[,served-model=M]`"""
+    """`[NAME=]MODEL[,runtime=R][,quantization=fp8]`, or `[NAME=]URL[,served-model=M][,key-env=NAME]`"""
     label = ""
     if isinstance(written, str):
         model = _parts(written)[0]
@@ -30,7 +30,7 @@ def parse_variant(written: PathLike, base_model: PathLike | None = None) -> Vari
 def _unlabelled(model: PathLike, settings: dict[str, str], base_model: PathLike | None) -> Variant:
     if is_url(model):
         check_settings("A server", settings, SERVER_SETTINGS)
-        return Variant(Endpoint.parse(str(model), settings.get("served-model")))
+        return Variant(Endpoint.parse(str(model), settings.get("served-model"), settings.get("key-env")))
     check_settings("A local model", settings, LOCAL_SETTINGS)
     runtime, quantization = settings.get("runtime", ""), settings.get("quantization") or None
     return Variant(find_model(model, base_model), runtime, quantization=quantization)

@@ -14,6 +14,7 @@ from whisperq.evaluation.judge import give_verdicts
 from whisperq.evaluation.next_steps import technique_options
 from whisperq.evaluation.report import Best, Report
 from whisperq.options import Budget, PathLike
+from whisperq.reporting.public import public_report
 from whisperq.reporting.tables import hardware
 from whisperq.runtimes import RUNTIMES, Variant, find_model
 from whisperq.runtimes.copying import copy_model
@@ -106,7 +107,7 @@ def follow_verdicts(report: Report) -> Report:
             log.info("%s now holds %s, in place of %s.", folder, row.name, held.name)
             return report
     record = Record.read(folder)
-    write_json(folder / EVALUATION, _without_speech(report))
+    _write_figures(report, folder)
     replace(record, evidence=_evidence(report, held)).rewrite(folder)
     return report
 
@@ -146,16 +147,16 @@ def _save(report: Report, folder: Path, find: Finder) -> Report:
         if evidence.serve_command:
             (script := stage / SERVE_SCRIPT).write_text(_SCRIPT.format(evidence.serve_command), encoding="utf-8")
             script.chmod(script.stat().st_mode | 0o111)
-        write_json(stage / EVALUATION, _without_speech(saved))
+        (stage / EVALUATION).touch()  # for the record to list
         replace(record, settings=settings, evidence=evidence).write(stage)
-        open_checkpoint(stage)  # it refuses a copy that is not whole
+        _write_figures(saved, stage)
     return saved
 
 
-def _without_speech(report: Report) -> dict[str, object]:
-    """For the card. The folder is meant to be copied to other machines, so no transcript goes with it."""
-    rows = tuple(replace(row, worst_clips=()) for row in report.variants)
-    return replace(report, variants=rows).to_json()
+def _write_figures(report: Report, folder: Path) -> None:
+    """For the card. Opening the folder also refuses a copy that is not whole."""
+    [public] = public_report([report], open_checkpoint(folder), None)
+    write_json(folder / EVALUATION, public.to_json())
 
 
 def _evidence(report: Report, row: Row) -> Evidence:
@@ -163,7 +164,6 @@ def _evidence(report: Report, row: Row) -> Evidence:
     return Evidence(
         row=row.name,
         status=choice.status if row.name == winner(report).name else "superseded",
-        summary=choice.summary,
         measured=report.created,
         hardware=hardware(report),
         deviations=list(row.deviations),

@@ -9,6 +9,7 @@ from whisperq.evaluation.reasons import FAILURE_NAMES
 from whisperq.evaluation.report import Report
 from whisperq.reporting import breakdowns, charts, machines, tables
 from whisperq.reporting.differences import differences
+from whisperq.system.printing import harmless
 
 
 def render_html(reports: Sequence[Report]) -> str:
@@ -22,4 +23,4 @@ def render_html(reports: Sequence[Report]) -> str:
     templates.globals.update(breakdowns=breakdowns, charts=charts, tables=tables)
     templates.globals.update(differences=differences, failure_names=FAILURE_NAMES)
     runs = list(zip(machines.labels(reports), reports, strict=True))
-    return templates.get_template("page.html").render(runs=runs, reports=reports, machines=machines)
+    return harmless(templates.get_template("page.html").render(runs=runs, reports=reports, machines=machines))

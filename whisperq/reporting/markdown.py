@@ -7,6 +7,7 @@ from whisperq.evaluation.reasons import FAILURE_NAMES
 from whisperq.evaluation.report import Choice, Report
 from whisperq.reporting import breakdowns, machines, tables
 from whisperq.scoring.rows import Row
+from whisperq.system.printing import harmless
 from whisperq.system.tables import Table
 
 _WORST_SHOWN = 3
@@ -14,7 +15,7 @@ _WORST_SHOWN = 3
 
 def escape(text: str) -> str:
     """Transcripts and file names stay text: no markup, no HTML, no new table cell or line."""
-    text = " ".join(text.split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    text = harmless(" ".join(text.split())).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+-](?=[ #])|:(?=//)", r"\\\g<0>", text)
 
 
@@ -30,7 +31,7 @@ def bullets(items: list[str]) -> str:
 
 def code_block(language: str, text: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+    return f"{fence}{language}\n{harmless(text.rstrip())}\n{fence}"
 
 
 def render_markdown(reports: Sequence[Report]) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 
 from whisperq.checkpoint import TOKENIZER_FILES, Checkpoint, Record, Rounding, Scheme, Shape
 from whisperq.checkpoint.integrity import binary_digests
+from whisperq.checkpoint.portable import scrub_files, without_paths
 from whisperq.decoding import Execution, Kernels
 from whisperq.errors import InputError
 from whisperq.options import ExportOptions
@@ -91,6 +92,7 @@ def write_side_files(checkpoint: Checkpoint, folder: Path, **config: Any) -> Non
 def write_export_record(
     checkpoint: Checkpoint, folder: Path, target: str, weight_files: list[str], **more: Any
 ) -> None:
+    scrub_files(folder)
     Record(
         kind="export",
         target=target,
@@ -107,7 +109,8 @@ def write_export_record(
 
 def source_record(checkpoint: Checkpoint) -> Record:
     """What an export says of its checkpoint. Evidence is about one runtime, so it stays behind."""
-    return replace(checkpoint.record, settings=None, evidence=None) if checkpoint.record.kind else checkpoint.as_base()
+    record = checkpoint.record if checkpoint.record.kind else checkpoint.as_base()
+    return without_paths(replace(record, settings=None, evidence=None))
 
 
 def native_execution(record: Record, *more: str) -> Execution:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from whisperq.checkpoint import FLOAT, TOKENIZER_FILES, Checkpoint, Record
 from whisperq.checkpoint.integrity import binary_digests
+from whisperq.checkpoint.portable import scrub_files, without_paths
 from whisperq.decoding.sinks import sinks_of
 from whisperq.runtimes.base import Runtime
 from whisperq.runtimes.bundles import Exporter, source_record
@@ -29,7 +30,8 @@ def copy_model(model: Checkpoint, runtime: Runtime, folder: Path) -> Record:
         record = _copy_foreign(model, folder)
     if runtime.steps and record.sinks is None and not model.export_target:
         record = replace(record, sinks=list(sinks_of(model)))
-    return replace(record, settings=None, evidence=None)
+    scrub_files(folder)
+    return without_paths(replace(record, settings=None, evidence=None))
 
 
 def _copy_foreign(model: Checkpoint, folder: Path) -> Record:

@@ -10,6 +10,7 @@ from whisperq.checkpoint import RECORD, Checkpoint
 from whisperq.errors import InputError
 from whisperq.options import typed_as
 from whisperq.runtimes.variant import Technique, Variant
+from whisperq.system.progress import log
 
 
 def with_stored(variant: Variant) -> Variant:
@@ -27,6 +28,9 @@ def _filled(technique: Technique, model: Checkpoint) -> Technique:
     """A technique that the user has turned on or off takes nothing."""
     stored = model.record.stored.techniques
     if getattr(technique, technique.name) is not None or technique.name not in stored:
+        return technique
+    if technique.name == "fold" and model.export_target and model.record.sinks is None:
+        log.info("%s lists no attention sinks, so it runs without its stored --fold.", model.name)
         return technique
     values = {}
     for option in (each for each in technique.options() if each.name in stored):

@@ -1,6 +1,7 @@
 """A variant: a model, where it runs, and its techniques. It is the one description of a row until the row is stored."""
 
 import hashlib
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from whisperq.errors import InputError
 from whisperq.options import Group
 from whisperq.system.cache import digest_of, file_digest
 
-KEY_VARIABLE = "WHISPERQ_API_KEY"
+KEY_ADVICE = "Put its key in an environment variable, and write URL,key-env=NAME."
 _ROUTE = "/v1/audio/transcriptions"
 
 
@@ -21,10 +22,11 @@ _ROUTE = "/v1/audio/transcriptions"
 class Endpoint:
     url: str
     served_model: str | None
+    key_env: str | None = None  # the variable that holds its key
     scheme: ClassVar[str] = "unknown"
 
     @classmethod
-    def parse(cls, url: str, served_model: str | None) -> "Endpoint":
+    def parse(cls, url: str, served_model: str | None, key_env: str | None = None) -> "Endpoint":
         """Takes the server's address, its `/v1`, or the whole route."""
         try:
             parts = urlsplit(url)
@@ -32,10 +34,16 @@ class Endpoint:
         except ValueError as error:
             raise InputError(f"A server's URL cannot be read ({error}). Write it as http://HOST:PORT.") from error
         if parts.username or parts.password or not parts.hostname:
-            raise InputError(f"A server's URL needs a host, and no password: put the key in {KEY_VARIABLE}.")
+            raise InputError(f"A server's URL needs a host, and no password. {KEY_ADVICE}")
+        if (
+            key_env is not None and not os.environ.get(key_env, "").strip()
+        ):  # not quoted, since it may be the key itself
+            raise InputError(
+                "key-env names no environment variable that is set. Give its name, and export the key in it."
+            )
         path = parts.path.rstrip("/")
         path = path if path.endswith("/audio/transcriptions") else path.removesuffix("/v1") + _ROUTE
-        return cls(parts._replace(path=path, fragment="").geturl(), served_model)
+        return cls(parts._replace(path=path, fragment="").geturl(), served_model, key_env)
 
     @property
     def name(self) -> str:

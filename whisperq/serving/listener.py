@@ -61,7 +61,15 @@ class _Server(uvicorn.Server):
 def run(app: ASGIApp, batcher: Batcher, own: socket.socket, name: str) -> None:
     """Returns once SIGTERM or Ctrl-C has come, and every accepted request is answered."""
     config = uvicorn.Config(
-        app, http=Connection, loop="asyncio", lifespan="off", ws="none", backlog=_ACCEPTED_AT_ONCE, timeout_keep_alive=KEEP_ALIVE_S, log_config=None, access_log=False
+        app,
+        http=Connection,
+        loop="asyncio",
+        lifespan="off",
+        ws="none",
+        backlog=_ACCEPTED_AT_ONCE,
+        timeout_keep_alive=KEEP_ALIVE_S,
+        log_config=None,
+        access_log=False,
     )
     server = _Server(config)
 

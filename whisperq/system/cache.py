@@ -35,7 +35,7 @@ def digest_of(*parts: object) -> str:
 def file_digest(path: Path) -> str:
     """SHA-256 of a large file, remembered for as long as the file stays untouched."""
     stat = path.stat()
-    identity = digest_of(path.resolve(), (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+    identity = digest_of((stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
     memo = cache_folder() / _DIGESTS / identity
     with suppress(OSError, ValueError):
         if len(bytes.fromhex(digest := memo.read_text())) == 32:

@@ -8,7 +8,7 @@ from whisperq.audio.decode import SUFFIXES
 from whisperq.data.clip import Entry
 from whisperq.data.readers.leftovers import Leftovers
 from whisperq.data.readers.subtitles import Subtitles, is_subtitles, read_subtitles
-from whisperq.data.readers.text import TextFiles
+from whisperq.data.readers.text import read_lines
 from whisperq.errors import InputError
 from whisperq.system.limits import WHOLE_FILE_BYTES, check_size
 
@@ -22,7 +22,7 @@ def is_audio(name: str) -> bool:
 @dataclass
 class Recordings:
     root: Path
-    texts: TextFiles
+    encoding: str | None
     language: str | None  # picks among subtitles
     left: Leftovers = field(default_factory=Leftovers)
     subtitled: bool = False
@@ -33,7 +33,7 @@ class Recordings:
         stems = {own.lower() for name in recordings for own in (name, name.rpartition(".")[0])}
         subtitles, served = Subtitles(spelled.values(), stems), set[str]()
         lists = (folder / name for name in spelled.values() if name.endswith(".trans.txt"))
-        lines = (line for path in lists for _, line in self.texts.lines(path))
+        lines = (line for path in lists for _, line in read_lines(path, self.encoding))
         listed = {parts[0]: "".join(parts[1:]).strip() for line in lines if (parts := line.split(maxsplit=1))}
         for name in [only] if only else recordings:
             stem, path = name.rpartition(".")[0], folder / name
@@ -41,7 +41,7 @@ class Recordings:
             options = (*(f"{stem}{end}".lower() for end in _BESIDE), f"{name}.txt".lower())
             if text is None and (beside := next((folder / spelled[own] for own in options if own in spelled), None)):
                 check_size(beside, WHOLE_FILE_BYTES, "A transcript is plain text: check that it is the right file.")
-                text = " ".join(word for _, line in self.texts.lines(beside) for word in line.split())
+                text = " ".join(word for _, line in read_lines(beside, self.encoding) for word in line.split())
             if text is None and (cues := subtitles.of(name, self.language)):
                 text = self._said(folder / cues)
                 served.add(stem.lower())
@@ -58,7 +58,7 @@ class Recordings:
 
     def _said(self, path: Path) -> str | None:
         try:
-            text = read_subtitles(path, self.texts)
+            text = read_subtitles(path, self.encoding)
         except InputError as error:  # the user gave the recording, and may not know of this file
             self.left.note_subtitles(f"this: {error}")
             return None

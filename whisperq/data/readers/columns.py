@@ -5,14 +5,12 @@ import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from whisperq.data.clip import Entry
 from whisperq.data.languages import language_code
 from whisperq.data.readers.parts import Unsettled
-from whisperq.data.readers.text import TextFiles
 from whisperq.data.readers.timing import Timing, time_names
 from whisperq.errors import InputError, did_you_mean
 from whisperq.system.limits import SAMPLE_RATES
@@ -90,10 +88,6 @@ class ColumnChoice:
     warned: set[str] = field(default_factory=set)
     quiet: bool = False  # for a look at a file that may be no manifest
 
-    @cached_property
-    def texts(self) -> TextFiles:
-        return TextFiles(self.encoding, self.quiet)
-
     def warn(self, where: str, message: str) -> None:
         """Once, though many tables or rows may give cause."""
         if not self.quiet and message not in self.warned:
@@ -158,14 +152,18 @@ class Columns:
             if unused := ", ".join(map(repr, time_names(others))):
                 choice.warn(where, f"Audio inside a table is taken as already cut, so these are not used: {unused}.")
             return cls(audio, text, language, speaker, by=by)
-        timing = Timing.find(others, where, partial(choice.warn, where), decimal)
+        timing = Timing.find(
+            others, where, decimal, () if choice.quiet else [name for name in others if name not in by.values()]
+        )
         return cls(audio, text, language, speaker, channel, rate, timing, by)
 
     @property
     def names(self) -> list[str]:
         """Those that `entry` reads."""
         named = (self.text, self.language, self.speaker, self.channel, self.rate, *self.by.values())
-        return list(dict.fromkeys(filter(None, (*named, *(self.timing.names if self.timing else ())))))
+        return list(
+            dict.fromkeys(filter(None, (*named, *(self.timing.names + self.timing.others if self.timing else ()))))
+        )
 
     def entry(self, row: Mapping[str | None, Any], name: str, audio: Path | Callable[[], Path]) -> Entry:
         """Its errors do not say where the row is."""

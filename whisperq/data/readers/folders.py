@@ -28,7 +28,7 @@ def read_folder(
 ) -> tuple[str, list[Entry]]:
     """(what was understood, the entries)"""
     if (folder / "wav.scp").is_file():
-        return "Kaldi", read_kaldi(folder, thin, choice.texts)
+        return "Kaldi", read_kaldi(folder, thin, choice.encoding)
     _, top = next(_walk(folder))
     if not _metadata(folder, top) and (manifest := _only_manifest(folder, top, MANIFEST_SUFFIXES, choice)):
         return manifest.name, thin(read_manifest(manifest, choice))
@@ -43,7 +43,7 @@ def read_folder(
         return manifests[0].name, thin(chain.from_iterable(read_manifest(path, choice, folder) for path in manifests))
     if manifest := _only_manifest(folder, top, WORKBOOK_SUFFIXES, choice):
         return manifest.name, thin(read_manifest(manifest, choice))
-    recordings = Recordings(folder, choice.texts, language)
+    recordings = Recordings(folder, choice.encoding, language)
     entries = thin(entry for parent, names in _walk(folder) for entry in recordings.within(parent, names))
     if not entries:
         paths = (parent / name for parent, names in _walk(folder) for name in names)
@@ -62,7 +62,7 @@ def read_folder(
 
 
 def with_text_beside(path: Path, choice: ColumnChoice, language: str | None = None) -> list[Entry]:
-    recordings = Recordings(path.parent, choice.texts, language)
+    recordings = Recordings(path.parent, choice.encoding, language)
     entries = list(recordings.within(path.parent, sorted(os.listdir(path.parent)), only=path.name))  # noqa: PTH208
     for message in recordings.left.messages():
         choice.warn(str(path.parent), message)

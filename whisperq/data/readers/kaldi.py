@@ -9,7 +9,7 @@ from whisperq.audio.decode import Span
 from whisperq.data.clip import Entry
 from whisperq.data.languages import language_code
 from whisperq.data.readers.paths import PathBase
-from whisperq.data.readers.text import TextFiles, without_fences
+from whisperq.data.readers.text import read_lines, without_fences
 from whisperq.data.readers.times import TimeReader
 from whisperq.errors import InputError
 
@@ -17,39 +17,39 @@ KALDI_FILES = ("wav.scp", "text", "segments")
 
 
 def read_kaldi(
-    folder: Path, thin: Callable[[Iterable[Entry]], list[Entry]], texts: TextFiles | None = None
+    folder: Path, thin: Callable[[Iterable[Entry]], list[Entry]], encoding: str | None = None
 ) -> list[Entry]:
     """`thin` picks from the utterances first, so that the other tables are kept only for those."""
-    home, texts = PathBase(folder), texts or TextFiles()
+    home = PathBase(folder)
     if not (folder / "segments").is_file():
-        entries = thin(Entry(name, home.listed(path)) for name, path in _recordings(folder, texts))
+        entries = thin(Entry(name, home.listed(path)) for name, path in _recordings(folder, encoding))
     else:
-        entries = thin(_segments(folder, texts))
+        entries = thin(_segments(folder, encoding))
         wanted = {entry.speaker for entry in entries}
-        paths = {name: path for name, path in _recordings(folder, texts) if name in wanted}
+        paths = {name: path for name, path in _recordings(folder, encoding) if name in wanted}
         if lost := next((entry for entry in entries if entry.speaker not in paths), None):
             raise InputError(
                 f"{folder / 'segments'} puts {lost.name} in {lost.speaker}, which wav.scp lacks. Add it there."
             )
         entries = [replace(entry, audio=home.listed(paths[str(entry.speaker)])) for entry in entries]
     names = {entry.name for entry in entries}
-    said, speakers = (_table(folder / name, texts, names, str) for name in ("text", "utt2spk"))
-    languages = _table(folder / "utt2lang", texts, names, language_code)
+    said, speakers = (_table(folder / name, encoding, names, str) for name in ("text", "utt2spk"))
+    languages = _table(folder / "utt2lang", encoding, names, language_code)
     for entry in entries:
         entry.text, entry.language = said.get(entry.name), languages.get(entry.name)
         entry.speaker = speakers.get(entry.name, entry.speaker)
     return entries
 
 
-def _pairs(path: Path, texts: TextFiles) -> Iterator[tuple[int, str, str]]:
-    for number, line in without_fences(texts.lines(path)):
+def _pairs(path: Path, encoding: str | None) -> Iterator[tuple[int, str, str]]:
+    for number, line in without_fences(read_lines(path, encoding)):
         if parts := line.split(maxsplit=1):
             yield number, parts[0], "".join(parts[1:]).strip()
 
 
-def _recordings(folder: Path, texts: TextFiles) -> Iterator[tuple[str, str]]:
+def _recordings(folder: Path, encoding: str | None) -> Iterator[tuple[str, str]]:
     path = folder / "wav.scp"
-    for number, name, location in _pairs(path, texts):
+    for number, name, location in _pairs(path, encoding):
         if location.endswith("|") or location.startswith("|"):
             raise InputError(
                 f"{path}, line {number} is a piped command, and whisperq never runs a manifest's commands. "
@@ -60,10 +60,10 @@ def _recordings(folder: Path, texts: TextFiles) -> Iterator[tuple[str, str]]:
         yield name, location.strip('"').replace("\\", "/")
 
 
-def _segments(folder: Path, texts: TextFiles) -> Iterator[Entry]:
+def _segments(folder: Path, encoding: str | None) -> Iterator[Entry]:
     """An entry's speaker is its recording's id, until utt2spk says better."""
     path, times = folder / "segments", TimeReader()
-    for number, name, rest in _pairs(path, texts):
+    for number, name, rest in _pairs(path, encoding):
         try:
             if len(parts := rest.split()) not in (3, 4):
                 raise InputError("It needs an id, a recording, a start and an end.")
@@ -84,9 +84,9 @@ def _channel(field: str) -> int:
     return int(field) if field.isdigit() else ord(field.upper()) - ord("A")
 
 
-def _table(path: Path, texts: TextFiles, names: Container[str], read: Callable[[str], str]) -> dict[str, str]:
+def _table(path: Path, encoding: str | None, names: Container[str], read: Callable[[str], str]) -> dict[str, str]:
     found: dict[str, str] = {}
-    for number, name, value in _pairs(path, texts) if path.is_file() else ():
+    for number, name, value in _pairs(path, encoding) if path.is_file() else ():
         try:
             if name in names and found.setdefault(name, read(value)) != read(value):
                 raise InputError(f"{name} is there twice. Keep one.")

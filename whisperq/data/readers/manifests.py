@@ -44,7 +44,7 @@ def _rows(path: Path, choice: ColumnChoice) -> Rows:
     if is_workbook(path):
         return _table(path, read_workbook(path, choice.is_audio), str(path), choice, "row", ".")
     is_json = "json" in path.suffix.lower()
-    lines = without_fences(choice.texts.lines(path, WHOLE_FILE_BYTES if is_json else LINE_CHARACTERS))
+    lines = without_fences(read_lines(path, choice.encoding, WHOLE_FILE_BYTES if is_json else LINE_CHARACTERS))
     first = next(((number, line) for number, line in lines if line.strip() and not _is_comment(line)), None)
     if first is None:
         return iter(())

@@ -29,6 +29,8 @@ _PADDING_SECONDS = 0.15  # that a codec adds to a clip
 _ROUNDING_SECONDS = 1
 _LONG_SECONDS = 100  # a usual part that is longer suggests a smaller unit
 _SIDES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
+_MIXED = ("all", "both", "mix", "mixed", "mono", "stereo")
+_NAME_SIDES = "Write A and B, or left and right. If it means something else, rename the column."
 _ALONE = {"protocol_whitelist": "none"}  # so that a playlist opens nothing else
 
 
@@ -50,7 +52,7 @@ class _Header(NamedTuple):
 Headers = Callable[[Entry], _Header]
 
 
-def settle(entries: Sequence[Entry], warn: Callable[[str], None]) -> None:
+def settle(entries: Sequence[Entry]) -> None:
     rows, read = [entry for entry in entries if isinstance(entry, Unsettled)], cache(_header)
 
     def header(entry: Entry) -> _Header:
@@ -73,8 +75,11 @@ def settle(entries: Sequence[Entry], warn: Callable[[str], None]) -> None:
             row.span = _span(row.part, row.rate or (counted and header(row).rate) or SAMPLE_RATE)
     parted = {row.name for row in rows if row.span}
     if whole := [entry.name for entry in entries if not entry.span and entry.name in parted]:
-        warn(f"{len(whole):,} row(s) have no start, and take all of a file that others cut up, such as {whole[0]!r}.")
-    _set_channels([row for row in rows if row.side], header, warn)
+        raise InputError(
+            f"{len(whole):,} row(s) have no start, though other rows cut up their file, such as {whole[0]!r}. "
+            "Give them their times, or remove them."
+        )
+    _set_channels([row for row in rows if row.side and row.side not in _MIXED], header)
 
 
 def _those(rows: list[Unsettled], holds: Callable[[Unsettled], bool], header: Headers) -> list[Unsettled]:
@@ -137,22 +142,25 @@ def _check_unit(timed: list[tuple[Unsettled, Part]], header: Headers) -> None:
         )
 
 
-def _set_channels(rows: list[Unsettled], header: Headers, warn: Callable[[str], None]) -> None:
-    """A column called `channel` may also hold a broadcaster, or how a customer got in touch."""
+def _set_channels(rows: list[Unsettled], header: Headers) -> None:
+    if not (rows := _those(rows, lambda row: header(row).channels > 1, header)):  # a mono file is one side already
+        return
     sides = {row.side for row in rows}
     numbers = {side: int(match[1]) for side in sides if (match := re.fullmatch(r"(?:ch\w*?\W?)?(\d\d?)(?:\.0)?", side))}
     if not (sides <= _SIDES.keys() or sides == numbers.keys()):
-        return
-    if not (rows := _those(rows, lambda row: header(row).channels > 1, header)):  # a mono file is one side already
-        return
+        if all(
+            "channel" in map(str.lower, row.columns) for row in rows
+        ):  # --by says that it is a broadcaster, or the like
+            return
+        odd = min(sides - _SIDES.keys() - numbers.keys() or sides)
+        raise InputError(f"The channel column holds {odd[:40]!r}, which names no channel of its file. {_NAME_SIDES}")
     most, count = max(numbers.values(), default=0), max(header(row).channels for row in _witnesses(rows))
     first = 0 if 0 in numbers.values() else 1
     if numbers and most != count - 1 + first and (first or most >= count):
-        warn(
-            f"The channel column is not used: its numbers go up to {most}, the files have {count} channels, and it is "
-            "unclear where the count starts. Write A and B, or left and right, or give --channel."
+        raise InputError(
+            f"The channel column's numbers go up to {most}, the files have {count} channels, and it is unclear where "
+            f"the count starts. {_NAME_SIDES}"
         )
-        return
     for row in rows:
         row.channel = numbers[row.side] - first if numbers else _SIDES[row.side]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from whisperq.data.readers.columns import plain_name
 from whisperq.data.readers.delimited import read_table
-from whisperq.data.readers.text import TextFiles
+from whisperq.data.readers.text import read_lines
 from whisperq.data.readers.transcripts import transcript
 from whisperq.data.readers.workbooks import is_workbook, read_workbook
 from whisperq.errors import InputError
@@ -55,12 +55,12 @@ def is_sheet_header(titles: Iterable[str]) -> bool:
     return any(map(_is_marker, titles))
 
 
-def read_sheet(path: Path, texts: TextFiles | None = None) -> Sheet | None:
+def read_sheet(path: Path, encoding: str | None = None) -> Sheet | None:
     """None for anything that is not a sheet."""
     if is_workbook(path) and path.is_file():
         header, lines = read_workbook(path, _is_marker)
     elif _may_be_sheet(path):
-        (header, lines), _ = read_table(path, (texts or TextFiles(quiet=True)).lines(path), _is_marker, quoting=True)
+        (header, lines), _ = read_table(path, read_lines(path, encoding), _is_marker, quoting=True)
     else:
         return None
     if not is_sheet_header(header):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from whisperq.data.languages import language_code
-from whisperq.data.readers.text import TextFiles
+from whisperq.data.readers.text import read_lines
 from whisperq.errors import InputError
 from whisperq.system.limits import WHOLE_FILE_BYTES, check_size
 
@@ -45,13 +45,13 @@ class Subtitles:
         return possible[0] if len(found) == len(possible) == 1 else None
 
 
-def read_subtitles(path: Path, texts: TextFiles) -> str:
+def read_subtitles(path: Path, encoding: str | None) -> str:
     import srt
     import webvtt
     from webvtt.errors import MalformedCaptionError, MalformedFileError
 
     check_size(path, WHOLE_FILE_BYTES, "Check that it is the right file.")
-    content = "\n".join(line for _, line in texts.lines(path)).strip() + "\n"
+    content = "\n".join(line for _, line in read_lines(path, encoding)).strip() + "\n"
     try:
         if content.startswith("WEBVTT"):
             cues = [cue.raw_text for cue in webvtt.from_string(content).captions]

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -57,13 +57,13 @@ class Timing:
     where: str
     start: TimeColumn | None
     stop: TimeColumn | None  # an end or a length
-    others: list[str]  # the columns with no use
+    others: list[str]  # columns with no use, of which no cell has shown yet whether it is a time
     reader: TimeReader
-    warn: Callable[[str], None]
     _checked: bool = False
 
     @classmethod
-    def find(cls, names: Iterable[str], where: str, warn: Callable[[str], None], decimal: str | None) -> "Timing":
+    def find(cls, names: Iterable[str], where: str, decimal: str | None, unexplained: Iterable[str]) -> "Timing":
+        """Where no part is read, a time in one of the `unexplained` columns is refused."""
         names = list(names)
         found = [column for name in names if (column := _time_column(name))]
         if any(column.word == "onset" for column in found):  # as phoneticians pair them
@@ -81,7 +81,7 @@ class Timing:
         # A length alone describes the whole file.
         lengths = [column.name for column in found if column.role == "length"]
         return cls(
-            where, start, stop, [name for name in names if name not in used + lengths], TimeReader(decimal), warn
+            where, start, stop, [name for name in unexplained if name not in used + lengths], TimeReader(decimal)
         )
 
     @property
@@ -94,14 +94,16 @@ class Timing:
 
     @property
     def is_idle(self) -> bool:
-        return self._checked and not self.start
+        return self._checked and not (self.start or self.others)
 
     def part(self, cells: list[str], row: Mapping[str | None, object]) -> Part | None:
         """`cells` are the row's, in the order of `names`."""
         start, stop, *_ = ("" if cell.lower() in _BLANK else cell for cell in (*cells, "", ""))
         self.reader.note(start, stop)
         if not self._checked:
-            self._check(start, stop, row)
+            self._check(start, stop)
+        if not self.start:
+            self._check_others(row)
         if not self.start or not (start or (stop and self.stop and self.stop.role == "end")):
             return None
         if not start:
@@ -124,17 +126,21 @@ class Timing:
             raise InputError("It does not end after it starts. Correct the times, or remove the row.")
         return Part(begins, ends, self)
 
-    def _check(self, start: str, stop: str, row: Mapping[str | None, object]) -> None:
-        unused = [name for name in self.others if _named_as_time(name) or is_clock(str(row.get(name)))]
+    def _check(self, start: str, stop: str) -> None:
         if self.start and start and not self._are_places(self.start, start, stop):
-            unused = [*filter(_named_as_time, self.names), *unused]
             self.start = self.stop = None
-        self._checked, self.others = bool(start or not self.start), []
-        if unused:
-            listed = ", ".join(repr(name[:40]) for name in unused[:8])
-            use = f"Each row's part is taken from {' and '.join(map(repr, self.names))}."
-            whole = "Files are read whole. For parts of them, give columns `start` and `end`, in seconds into the file."
-            self.warn(f"These columns look like times, and are not used: {listed}. {use if self.start else whole}")
+        self._checked = bool(start or not self.start)
+
+    def _check_others(self, row: Mapping[str | None, object]) -> None:
+        cells = {name: str(row.get(name)).strip().lower() for name in self.others}
+        self.others = [name for name, cell in cells.items() if cell in _BLANK and _named_as_time(name)]
+        for name, cell in cells.items():
+            is_time = is_clock(cell) or (_named_as_time(name) and re.match(r"[\[(]?\.?\d", cell))
+            if is_time and not (_DATE.match(cell) or cell.endswith(("am", "pm"))):
+                raise InputError(
+                    f"'{name[:40]}' looks like a time, but does not say which part of the file the row means. Give "
+                    "columns `start` and `end`, in seconds into the file. If files are to be heard whole, remove it."
+                )
 
     def _are_places(self, column: TimeColumn, start: str, stop: str) -> bool:
         if _DATE.match(start) and (not start.isdigit() or SCALES.get(column.unit, 1) >= 1e-3):

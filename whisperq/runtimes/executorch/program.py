@@ -68,7 +68,8 @@ class Program:
         with path.open("rb") as file, self._explained():
             if file.read(8)[4:6] != b"ET":
                 raise RuntimeError("it is not an ExecuTorch program")
-            self._program = bindings._load_program(str(path))
+            self._bytes = path.read_bytes()  # a mapped file that is written over would kill the process
+            self._program = bindings._load_program_from_buffer(self._bytes)
         self.methods = {self._program.get_method_name(at) for at in range(self._program.num_methods())}
         self.has_two_methods = {"encoder", "text_decoder"} <= self.methods
         self._loaded: dict[str, Any] = {}

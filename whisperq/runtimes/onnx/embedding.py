@@ -1,6 +1,8 @@
 """The token embedding, which is looked up outside the graphs."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,21 @@ from whisperq.audio.waveform import Floats
 from whisperq.checkpoint import Shape
 from whisperq.checkpoint.small_head import GROUP
 from whisperq.runtimes.bundles import unloadable
+
+
+class HeldArrays:
+    """What a loaded model keeps of its files. It is read and not mapped, since a file may be written over.
+
+    The head and the embedding are often one table, which is then held once.
+    """
+
+    def __init__(self) -> None:
+        self._arrays: dict[Hashable, NDArray[Any]] = {}
+
+    def read(self, path: Path, kind: Any, offset: int, shape: tuple[int, ...]) -> NDArray[Any]:
+        if (key := (path, np.dtype(kind), offset, prod(shape))) not in self._arrays:
+            self._arrays[key] = np.fromfile(path, kind, prod(shape), offset=offset)
+        return self._arrays[key].reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -25,11 +42,9 @@ class RareRows:
 
 
 class Embedding:
-    """Reads rows from the file that the head came from, so the table takes no memory of its own."""
-
-    def __init__(self, path: Path, table: dict[str, Any], shape: Shape) -> None:
-        def mapped(kind: Any, offset: int, *size: int) -> NDArray[Any]:
-            return np.asarray(np.memmap(path, kind, "r", offset, size))
+    def __init__(self, held: HeldArrays, path: Path, table: dict[str, Any], shape: Shape) -> None:
+        def read(kind: Any, offset: int, *size: int) -> NDArray[Any]:
+            return held.read(path, kind, offset, size)
 
         rows, width = shape.vocabulary, shape.width
         self.rare = self._scales = None
@@ -37,12 +52,12 @@ class Embedding:
             size = rare["tokens"], width // GROUP
             if not 0 <= rare["first"] < rare["first"] + rare["tokens"] < rows:
                 raise unloadable(path, "its head does not fit the model")
-            parts = mapped(np.uint8, rare["values"], *size, GROUP // 2), mapped(np.float16, rare["scales"], *size, 1)
-            self.rare = RareRows(rare["first"], *parts, *mapped(np.float32, rare["channels"], 2, width))
+            parts = read(np.uint8, rare["values"], *size, GROUP // 2), read(np.float16, rare["scales"], *size, 1)
+            self.rare = RareRows(rare["first"], *parts, *read(np.float32, rare["channels"], 2, width))
             rows -= rare["tokens"]
-        self._values = mapped(table["type"], table["offset"], rows, width)
+        self._values = read(table["type"], table["offset"], rows, width)
         if table["type"] == "uint8":
-            self._scales = mapped(np.float16, table["scales_offset"], rows, width // table["block"], 1)
+            self._scales = read(np.float16, table["scales_offset"], rows, width // table["block"], 1)
 
     def __call__(self, tokens: NDArray[np.int64]) -> Floats:
         if not (rare := self.rare):

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from whisperq.checkpoint import Checkpoint, Record
+from whisperq.checkpoint.integrity import checking_intact
 from whisperq.decoding import Steps
 from whisperq.errors import InputError
 from whisperq.runtimes.onnx.deviations import activation_bits, describe_native
-from whisperq.runtimes.onnx.embedding import Embedding
+from whisperq.runtimes.onnx.embedding import Embedding, HeldArrays
 from whisperq.runtimes.onnx.native.library import Unavailable, choose_library
 from whisperq.runtimes.onnx.native.steps import NativeSteps
 from whisperq.runtimes.onnx.native.weights import StoredWeights
@@ -17,12 +18,17 @@ FIRST_THAT_MERGES = 2
 
 
 def open_steps(folder: Path, model: Checkpoint, threads: int, borrows: bool = False) -> Steps:
+    with checking_intact(model):
+        return _open(folder, model, threads, borrows)
+
+
+def _open(folder: Path, model: Checkpoint, threads: int, borrows: bool) -> Steps:
     record, shape = Record.read(folder), model.shape
     if record.details["graph_version"] > GRAPH_VERSION:
         raise InputError(f"{folder} was exported by a newer whisperq. Upgrade it, or export the model again.")
-    embed = Embedding(folder / "decoder.data", record.details["embedding"], shape)
+    embed = Embedding(held := HeldArrays(), folder / "decoder.data", record.details["embedding"], shape)
     try:
-        library, stored = choose_library(), StoredWeights(folder, shape)
+        library, stored = choose_library(), StoredWeights(folder, shape, held)
     except Unavailable as reason:
         from whisperq.runtimes.onnx.session import OnnxSteps
 

@@ -23,7 +23,7 @@ _MASKED = -1e30  # an attention score that softmax turns into zero
 _FIRST_WITH_QUERIES = 3  # of the graphs' versions: the decoder groups its cross-attention's queries, and shows them
 
 
-def open_session(path: Path, threads: int) -> ort.InferenceSession:
+def open_session(path: Path, threads: int, data: str | None = None) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # errors arrive as exceptions
@@ -34,6 +34,9 @@ def open_session(path: Path, threads: int) -> ort.InferenceSession:
     # Long enough to stay awake from one decoder step to the next. Unbounded, an idle session steals the cores.
     options.add_session_config_entry("session.intra_op.spin_duration_us", "500")
     options.add_session_config_entry("session.dynamic_block_base", "4")  # so that a slow core holds up no other
+    if data:  # given the file's name, it would keep some weights mapped; given its bytes, it copies them
+        weights = np.memmap(path.with_name(data), np.uint8, "r")
+        options.add_external_initializers_from_files_in_memory([data], [weights], [len(weights)])
     try:
         return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # each of ONNX Runtime's status codes has a class of its own
@@ -80,8 +83,8 @@ class OnnxSteps(Steps):
         self.shape, self.embed = shape, embed
         self.execution = describe_stock(folder, record, shape, bits, reason)
         self.activations = activation_inputs(bits)
-        self.decoder = open_session(folder / "decoder.onnx", threads)
-        self.encoder = open_session(folder / ("cross.onnx" if borrows else "encoder.onnx"), threads)
+        self.decoder = open_session(folder / "decoder.onnx", threads, "decoder.data")
+        self.encoder = open_session(folder / ("cross.onnx" if borrows else "encoder.onnx"), threads, "encoder.data")
         self.groups_queries = record.details["graph_version"] >= _FIRST_WITH_QUERIES
         if not self.groups_queries:
             self.refusals = {

@@ -5,25 +5,22 @@ from ipaddress import IPv6Address, ip_address
 
 import httpx2
 
-from whisperq.runtimes.variant import KEY_VARIABLE
+from whisperq.runtimes.variant import KEY_ADVICE
 
 _OPENAI_HOST = "api.openai.com"
 _OPENAI_KEY = "OPENAI_API_KEY"
 
 
-def key_for(url: httpx2.URL) -> tuple[str, str]:
-    """(the variable, its key), or two empty strings. Another program's variable goes only to that kind of server."""
+def key_for(url: httpx2.URL, variable: str | None) -> tuple[str, str]:
+    """(the variable, its key), or two empty strings. A server gets no key that was not named for it."""
     openai = url.scheme == "https" and f".{url.host}".endswith(f".{_OPENAI_HOST}")
-    names = KEY_VARIABLE, _OPENAI_KEY if openai else "VLLM_API_KEY"
-    return next(((name, key) for name in names if (key := os.environ.get(name, "").strip())), ("", ""))
+    name = variable or _OPENAI_KEY * openai
+    return (name, key) if (key := os.environ.get(name, "").strip()) else ("", "")
 
 
 def key_advice(variable: str) -> str:
     """For a refusal, given the variable whose key was sent."""
-    if variable:
-        return f"It was sent the key in {variable}. Put its key in {KEY_VARIABLE}."
-    withheld = f" {_OPENAI_KEY} is sent only to https://{_OPENAI_HOST}." if os.environ.get(_OPENAI_KEY) else ""
-    return f"Put its key in {KEY_VARIABLE}.{withheld}"
+    return f"It was sent the key in {variable}. {KEY_ADVICE}" if variable else KEY_ADVICE
 
 
 def is_this_machine(url: httpx2.URL) -> bool:

@@ -42,7 +42,7 @@ class Client:
         """With `probing`, a connection that cannot be made is not tried again."""
         self._endpoint, self._probing = endpoint, probing
         url, self._timeout = httpx2.URL(endpoint.url), request_timeout(_DEFAULT_TIMEOUT_S)
-        self._key_variable, self._key = key_for(url)
+        self._key_variable, self._key = key_for(url, endpoint.key_env)
         limits = httpx2.Limits(max_connections=None, max_keepalive_connections=None)
         self._http = httpx2.Client(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},

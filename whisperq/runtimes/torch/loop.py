@@ -145,5 +145,8 @@ class DeviceEngine(GreedyEngine):
     def _detected(self, program: Program, windows: Sequence[Window]) -> list[tuple[str, float] | None]:
         if not any(window.detects for window in windows):
             return [None] * len(windows)
-        chances = (dict(zip(self.vocabulary.languages, row, strict=True)) for row in program.language_logits.softmax(1).tolist())
+        chances = (
+            dict(zip(self.vocabulary.languages, row, strict=True))
+            for row in program.language_logits.softmax(1).tolist()
+        )
         return [likeliest_among(own) if window.detects else None for window, own in zip(windows, chances, strict=False)]

@@ -57,7 +57,9 @@ class VllmEngine(Engine):
     def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
         vocabulary, end = self._checkpoint.vocabulary, self._checkpoint.vocabulary.end
         detected: list[tuple[str, float] | None] = [None] * len(windows)
-        if unknown := [at for at, window in enumerate(windows) if window.detects]:  # a second encoder pass, as it serves
+        if unknown := [
+            at for at, window in enumerate(windows) if window.detects
+        ]:  # a second encoder pass, as it serves
             codes = language_tokens(vocabulary, options)
             asked = [windows[index] for index in unknown]
             starts = [[vocabulary.start]] * len(asked)

@@ -7,10 +7,13 @@ from functools import cache
 from importlib.resources import files
 
 _SPELLED_OUT = re.compile(r"(?<![^\W_])(?<!')[a-z](?:[ ._-]{1,3}[a-z](?![^\W_]))+")
+_FULL_HOUR = re.compile(r"(?<=\d)(?<!\d\d\d)(?<!:\d\d)(?::00(?!:?\d)|\.00(?= ?[ap]\.? ?m\b))")
+_INNER_ZEROS = re.compile(r"(?<=\d[: -])0+(?=\d)")  # of 9:05 and 555-0199, which the normalizer would drop
 
 
 def normalize_english(text: str) -> str:
-    return whisper_normalizer()(_SPELLED_OUT.sub(_keeping_o, text.lower()))
+    text = _INNER_ZEROS.sub(lambda zeros: " oh " * len(zeros[0]), _FULL_HOUR.sub("", text.lower()))
+    return whisper_normalizer()(_SPELLED_OUT.sub(_keeping_o, text))
 
 
 def _keeping_o(spelled: re.Match[str]) -> str:

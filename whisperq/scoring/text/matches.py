@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import accumulate, takewhile
 
 from whisperq.scoring.text.letters import without_accents, without_umlauts
 from whisperq.scoring.text.readings import numbers_in, readings
@@ -14,7 +15,24 @@ _MOST_PARTS = 10  # of a compound or a spelled-out name
 
 def matches(expected: Sequence[Word], heard: Sequence[Word], language: str | None) -> set[tuple[Span, Span]]:
     backward = ((ours, theirs) for theirs, ours in _rewritten(heard, expected, language))
-    return {*_rewritten(expected, heard, language), *backward}
+    regrouped = _regrouped(expected, heard) if language == "en" else ()
+    return {*_rewritten(expected, heard, language), *backward, *regrouped}
+
+
+def _regrouped(expected: Sequence[Word], heard: Sequence[Word]) -> Iterator[tuple[Span, Span]]:
+    """Whisper's normalizer makes one number of "ten thirty", and two of "10:30"."""
+    spans = defaultdict(list)
+    for digits, span in _digit_runs(heard):
+        spans[digits].append(span)
+    return ((span, other) for digits, span in _digit_runs(expected) for other in spans[digits])
+
+
+def _digit_runs(words: Sequence[Word]) -> Iterator[tuple[str, Span]]:
+    for start in range(len(words)):
+        texts = (word.text for word in words[start : start + _MOST_PARTS])
+        for end, digits in enumerate(accumulate(takewhile(str.isdecimal, texts)), start + 1):
+            if len(digits) > 2:  # "1 5" is not "15"
+                yield digits, (start, end)
 
 
 def _rewritten(ours: Sequence[Word], theirs: Sequence[Word], language: str | None) -> Iterator[tuple[Span, Span]]:

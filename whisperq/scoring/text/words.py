@@ -11,7 +11,7 @@ from whisperq.scoring.text.digits import UNIT, as_one_word, plain_digits
 from whisperq.scoring.text.english import normalize_english
 from whisperq.scoring.text.letters import fold, may_lack_accents, one_script, plain_characters
 
-_VERSION = 2  # raise it with any change in this folder that can move a score
+_VERSION = 3  # raise it with any change in this folder that can move a score
 _LIBRARIES = ("transformers", "whisper-normalizer", "opencc", "unicode-rbnf", "text2num", "babel")
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー〆\p{Bopomofo}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
 _LETTER = r"[\p{L}\p{M}\p{N}]"

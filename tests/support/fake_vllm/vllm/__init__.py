@@ -57,4 +57,6 @@ class LLM:
 
     def wait_for_completion(self, *, use_tqdm):
         done, self.waiting = sorted(self.waiting.items()), {}
-        return [SimpleNamespace(outputs=[SimpleNamespace(token_ids=tokens)]) for _, tokens in done]
+        return [
+            SimpleNamespace(outputs=[SimpleNamespace(token_ids=tokens, cumulative_logprob=-1.0)]) for _, tokens in done
+        ]

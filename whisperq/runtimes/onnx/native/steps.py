@@ -51,14 +51,14 @@ class NativeSteps(Steps):
         self._encoder = [self._layer("encoder", index) for index in range(0 if borrows else shape.encoder_layers)]
         self._encoder_norm = self._norm("model.encoder.layer_norm")
         self._convolutions = [self._convolution(at, size) for at, size in ((1, shape.mels), (2, shape.width))]
-        self._places = stored.array("model.encoder.embed_positions.weight", (ENCODER_POSITIONS, shape.width))
+        self._places = stored.array("model.encoder.embed_positions.weight", (ENCODER_POSITIONS, shape.width)).copy()
         self.text_places = stored.floats("model.decoder.embed_positions.weight", shape.text_positions, shape.width)
         layers = [self._layer("decoder", index) for index in range(shape.decoder_layers)]
         self.decoder = (Layer * len(layers))(*layers)
         self.head = (self._norm("model.decoder.layer_norm"), *self._head(vocabulary))
 
     def _norm(self, name: str) -> Norm:
-        parts = [self._stored.floats(f"{name}.{part}", self.shape.width).copy() for part in ("weight", "bias")]
+        parts = [self._stored.floats(f"{name}.{part}", self.shape.width) for part in ("weight", "bias")]
         self._kept += parts
         return Norm(*(part.ctypes.data for part in parts))
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from whisperq.audio.waveform import Floats
 from whisperq.checkpoint import Shape
 from whisperq.runtimes.bundles import unloadable
+from whisperq.runtimes.onnx.embedding import HeldArrays
 from whisperq.runtimes.onnx.native.library import BLOCK, Library, Owned, Unavailable
 from whisperq.system.files import read_json
 
@@ -47,14 +48,14 @@ def pack_integers(
 class StoredWeights:
     """The index says where each tensor is, and how each linear layer is stored. The shapes come from `shape`."""
 
-    def __init__(self, folder: Path, shape: Shape) -> None:
+    def __init__(self, folder: Path, shape: Shape, held: HeldArrays) -> None:
         if not (folder / INDEX).is_file():
             raise Unavailable("an earlier release made this export: export it again")
         sizes = shape.width, shape.encoder_ffn, shape.decoder_ffn
         odd_heads = shape.width != BLOCK * shape.encoder_heads or shape.decoder_heads != shape.encoder_heads
         if odd_heads or any(size % BLOCK or size > _MOST_INPUTS for size in sizes):
             raise Unavailable("whisperq's own do not take this model's sizes")
-        self._folder, index = folder, read_json(folder / INDEX)
+        self._folder, self._held, index = folder, held, read_json(folder / INDEX)
         self._tensors: Any = index.get("tensors")
         self._linears: Any = index.get("linears")
         if not (isinstance(self._tensors, dict) and isinstance(self._linears, dict)):
@@ -67,7 +68,7 @@ class StoredWeights:
         return unloadable(self._folder / INDEX, f"{name} does not fit the model")
 
     def floats(self, name: str, *shape: int) -> Floats:
-        return self.array(name, shape, _FLOATS).astype(np.float32, copy=False)
+        return self.array(name, shape, _FLOATS).astype(np.float32)
 
     def array(self, name: str, shape: tuple[int, ...], types: tuple[str, ...] = _FLOATS) -> NDArray[Any]:
         return self._read(self._tensors.get(name), name, shape, types)
@@ -98,22 +99,26 @@ class StoredWeights:
         return pack_integers(library, pool, values, scales, bias, bits, bool(layer.get("row_scale")))
 
     def head_rows(self, rows: int, width: int) -> tuple[NDArray[Any], Floats | None, int] | None:
-        """(values, scales, inputs to a scale), for a head that is stored token by token. It stays in its file."""
+        """(values, scales, inputs to a scale), for a head that is stored token by token."""
         size = rows, width
         if not self.has_head_rows:
             return None
         if "head_scales" not in self._tensors:
-            return self._read(self._tensors["head"], "the head", size, ("float32",)), None, 0
+            return self._read(self._tensors["head"], "the head", size, ("float32",), kept=True), None, 0
         block = np.gcd(width, 256).item()
         scales = self.floats("head_scales", rows, width // block)
-        return self._read(self._tensors["head"], "the head", size, ("uint8",)), scales, block
+        return self._read(self._tensors["head"], "the head", size, ("uint8",), kept=True), scales, block
 
-    def _read(self, place: Any, name: str, shape: tuple[int, ...], types: tuple[str, ...]) -> NDArray[Any]:
-        """Mapped, so that it takes memory only while it is in use."""
+    def _read(
+        self, place: Any, name: str, shape: tuple[int, ...], types: tuple[str, ...], kept: bool = False
+    ) -> NDArray[Any]:
+        """Unless it is `kept`, it is mapped, to be packed or copied at once."""
         match place:
             case {"file": str(file), "offset": int(offset), "type": str(kind), "count": int(count)} if (
                 file in _DATA_FILES and kind in types and count == prod(shape) and offset >= 0 == offset % 4
             ):
                 if offset + count * np.dtype(kind).itemsize <= (self._folder / file).stat().st_size:
+                    if kept:
+                        return self._held.read(self._folder / file, kind, offset, shape)
                     return np.asarray(np.memmap(self._folder / file, kind, "r", offset, shape))
         raise self.damaged(name)

@@ -92,4 +92,7 @@ def _made_up_vocabulary(size: int) -> Vocabulary:
     words = {f"w{token}": token for token in range(end)} | {"<|startofprev|>": previous}
     codes = dict(zip(("en", "de", "zh"), languages, strict=True))
     tokenizer, suppress = Tokenizer(WordLevel(words, "w0")), tuple(range(start, no_timestamps))
-    return Vocabulary(tokenizer, start, end, no_timestamps, {"transcribe": task}, codes, None, suppress, (end,), {})
+    times, tasks = range(no_timestamps + 1, size), {"transcribe": task}
+    return Vocabulary(
+        tokenizer, None, start, end, no_timestamps, times, range(size, size), tasks, codes, None, suppress, (end,), {}
+    )

@@ -13,7 +13,7 @@ from whisperq.data.readers.ljspeech import is_clip_row, is_ljspeech, read_ljspee
 from whisperq.data.readers.margins import without_margins
 from whisperq.data.readers.paths import PathBase
 from whisperq.data.readers.sheets import is_sheet_header
-from whisperq.data.readers.text import Lines, without_fences
+from whisperq.data.readers.text import Lines, read_lines, without_fences
 from whisperq.data.readers.workbooks import is_workbook, read_workbook
 from whisperq.errors import InputError
 from whisperq.system.limits import LINE_CHARACTERS, WHOLE_FILE_BYTES, check_size

@@ -1,3 +1,4 @@
+import av
 import numpy as np
 import pytest
 from helpers import babble, demo_audio, write_wav
@@ -69,3 +70,23 @@ def test_a_job_names_a_few_files_and_counts_them_all(tmp_path, caplog):
         for path in paths * 2:
             load_audio(path)
     assert len(caplog.messages) == 4 and caplog.messages[-1].startswith("8 recordings in all")
+
+
+def surround(path, samples):
+    with av.open(path, "w") as container:
+        stream = container.add_stream("flac", 16_000, layout="5.1")
+        frame = av.AudioFrame.from_ndarray(samples.astype(np.float32).reshape(1, -1), "flt", "5.1")
+        frame.sample_rate = 16_000
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return path
+
+
+def test_surround_sound_gets_its_own_downmix(tmp_path):
+    samples = np.random.default_rng(0).uniform(-0.3, 0.3, (32_000, 6))
+    weights = np.array([0.5**0.5, 0.5**0.5, 1, 0, 0.5, 0.5])
+    assert np.allclose(load_audio(surround(tmp_path / "a.flac", samples)), samples @ weights / weights.sum(), atol=1e-3)
+
+
+def test_a_voice_on_the_channel_for_low_effects_is_heard(tmp_path):
+    (samples := np.zeros((32_000, 6)))[:, 3] = voice = babble(0, 2)
+    assert np.corrcoef(load_audio(surround(tmp_path / "a.flac", samples)), voice)[0, 1] > 0.99

@@ -18,6 +18,7 @@ from whisperq.data.scanning import scan
 from whisperq.data.selection import selecting
 from whisperq.data.sheet import write_sheet
 from whisperq.decoding import Decoded, Model
+from whisperq.errors import InputError
 from whisperq.options import AudioOptions, DataOptions
 
 
@@ -62,16 +63,19 @@ def test_the_sheet_names_the_channel_and_comes_back(tmp_path):
     assert whisperq.inspect(sheet, channel=1).clips[0].text == "typed"
 
 
-def test_a_folder_gets_few_warnings_and_the_report_a_note(tmp_path, caplog):
+def test_a_folder_gets_few_warnings_and_its_cut_file_is_bad(tmp_path, caplog):
     paths = [write_stereo(tmp_path / f"{seed}.wav", seed) for seed in range(6)]
     os.truncate(paths[0], 60_000)
-    with selecting() as selector:
+    for choose in ("evaluation", "calibration"):
+        with selecting() as selector, pytest.raises(InputError, match=r"0.wav is cut short"):
+            getattr(selector, choose)(tmp_path, 6)
+    with selecting(DataOptions(skip_bad=True)) as selector:
         scored = selector.evaluation(tmp_path, None)
         assert all(len(clip.audio()) == clip.samples for clip in scored.clips)
     assert sum("--channel" in message for message in caplog.messages) == 4
     assert sum(f"{paths[0]} is cut short" in message for message in caplog.messages) == 1
-    assert scored.notes[0].startswith("1 recording(s) are cut short")
-    assert [len(clip.warnings) for clip in whisperq.inspect(tmp_path).clips] == [2, 1, 1, 1, 1, 1]
+    assert scored.notes == ("Skipped: 0.wav.",)
+    assert [len(clip.warnings) for clip in whisperq.inspect(tmp_path).clips] == [0, 1, 1, 1, 1, 1]
     assert "has no channel 2" in whisperq.inspect(paths[1], channel=2).problems[0]
 
 

@@ -8,7 +8,7 @@ from helpers import babble, wav_header, write_wav
 from media import tone, write_media
 
 from whisperq import InputError
-from whisperq.audio.decode import SUFFIXES, Span, is_media, load_audio
+from whisperq.audio.decode import SUFFIXES, Reading, Span, is_media, load_audio
 
 CAMERAS = {
     "avi": ("mp3", "mpeg4"),
@@ -143,8 +143,11 @@ def damage(path):
     return path
 
 
-def test_damage_is_refused_except_in_a_broadcast(tmp_path, caplog):
-    with pytest.raises(InputError, match="cannot be decoded"):
-        load_audio(damage(write_media(tmp_path / "a.m4a", "aac", babble(0, 4))))
-    audio = load_audio(damage(write_media(tmp_path / "a.ts", "aac", babble(0, 6))))
-    assert len(audio) == pytest.approx(96_000, abs=4_000) and "a.ts has damaged parts" in caplog.text
+@pytest.mark.parametrize(("name", "codec"), [("a.m4a", "aac"), ("a.ts", "aac"), ("a.mp3", "libmp3lame")])
+def test_damage_is_played_through_and_what_it_costs_is_known(tmp_path, name, codec):
+    content = bytearray((path := write_media(tmp_path / name, codec, babble(0, 8))).read_bytes())
+    slight = Reading(damage(path))
+    assert len(slight.whole()) == pytest.approx(128_000, abs=6_000)
+    content[20_000:30_000] = np.random.default_rng(0).bytes(10_000)
+    assert 96_000 < len((grave := Reading(bytes(content))).whole()) < 132_000
+    assert grave.loss or name == "a.ts", "a broadcast's lost packets leave no trace"

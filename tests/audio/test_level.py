@@ -39,15 +39,21 @@ def test_one_gain_holds_for_every_part_of_a_file(tmp_path):
         SPEECH / 100,
         HISS * 0,
         HISS / 1e5,
-        np.where(np.arange(len(SPEECH)) == 9_000, 1e4, SPEECH),
         np.concatenate([np.tile(SPEECH, 9) / 1e4, SPEECH]),
     ],
-    ids=["overs", "quiet", "silence", "faint hiss", "a click", "a faint opening"],
+    ids=["overs", "quiet", "silence", "faint hiss", "a faint opening"],
 )
 def test_usual_audio_is_left_alone(tmp_path, caplog, samples):
     samples = samples.astype(np.float32)
     assert np.array_equal(load_audio(write_floats(tmp_path / "a.wav", samples)), samples)
     assert np.array_equal(in_usual_range(samples), samples) and not caplog.messages
+
+
+@pytest.mark.parametrize("places", [[9_000], [0], [15_999], range(500, 80_000, 2_000)], ids=str)
+def test_spikes_are_muted_and_the_rest_is_left_alone(tmp_path, places):
+    (samples := SPEECH.copy())[list(places)] = 32_767
+    for audio in (load_audio(write_floats(tmp_path / "a.wav", samples)), in_usual_range(samples)):
+        assert np.abs(audio).max() <= np.abs(SPEECH).max() and (audio != SPEECH).sum() <= 65 * len(places)
 
 
 def test_crosstalk_on_an_unused_channel_stays_faint(tmp_path):

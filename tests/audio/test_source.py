@@ -1,7 +1,10 @@
+import errno
 import io
 import os
 import socket
+from itertools import count
 
+import av
 import numpy as np
 import pytest
 from helpers import babble, write_wav
@@ -10,6 +13,7 @@ from media import tone, write_media
 from whisperq import InputError
 from whisperq.audio.decode import Reading, TooLong, load_audio, stated_seconds
 from whisperq.audio.source import Contents
+from whisperq.errors import Shortage
 
 
 @pytest.mark.parametrize("name, codec", [("a.wav", "pcm_f32le"), ("a.mp3", "mp3"), ("a.m4a", "aac")])
@@ -28,11 +32,26 @@ def test_finding_the_level_does_not_disturb_the_reading(tmp_path):
     assert np.array_equal(Reading(path.read_bytes()).whole(), load_audio(path))
 
 
-def test_a_reading_ends_soon_after_its_contents_are_abandoned(tmp_path):
-    contents = Contents(write_wav(tmp_path / "a.wav", babble(0, 120)).read_bytes())
-    next(pieces := iter(Reading(contents)))
-    contents.abandon()
-    assert sum(map(len, pieces)) < 60 * 16_000
+def test_every_pass_over_contents_keeps_their_pace(tmp_path):
+    contents, steps = Contents(write_media(tmp_path / "a.flac", "flac", np.zeros(1_920_000)).read_bytes()), count()
+
+    def pace():
+        if next(steps) == 1_000:  # within the pass that looks for the level, before any piece is given
+            raise TimeoutError(0, "enough")
+
+    contents.pace = pace
+    with pytest.raises(InputError, match="enough"):
+        next(iter(Reading(contents)))
+
+
+def test_a_shortage_is_not_blamed_on_the_audio(tmp_path, monkeypatch):
+    def fail(*_, **__):
+        raise av.error.MemoryError(errno.ENOMEM, "Cannot allocate memory")
+
+    path = write_media(tmp_path / "a.flac", "flac", babble(0, 1))
+    monkeypatch.setattr(av, "AudioResampler", fail)
+    with pytest.raises(Shortage, match="lacks the resources"):
+        Reading(path).whole()
 
 
 @pytest.mark.parametrize("audio", [babble(0, 2.3), babble(1, 0.02), babble(2, 20) / 200])

@@ -4,6 +4,7 @@ import pytest
 from helpers import SPEECH, babble, demo_audio, needs_speech, write_clips, write_table, write_wav
 
 from whisperq.data.selection import selecting
+from whisperq.errors import InputError
 
 
 def scored(source, limit=None):
@@ -30,8 +31,11 @@ def test_copies_count_once_and_the_one_with_a_transcript_stays(tmp_path, caplog)
     assert [(clip.id, clip.text) for clip in clips.clips] == [("secret2.wav", "words")]
     assert clips.notes == ("6 clips are copies of 1 recording(s). Each recording is counted once, which leaves out 5.",)
     assert clips.notes[0] in caplog.text
+    (tmp_path / "secret3.txt").write_text("Words!")
+    assert len(scored(tmp_path).clips) == 1
     (tmp_path / "secret3.txt").write_text("other words")
-    assert "differing transcripts" in scored(tmp_path).notes[0]
+    with pytest.raises(InputError, match=r"secret[23].wav and secret[23].wav are the same audio.*disagree"):
+        scored(tmp_path)
 
 
 def test_recordings_that_share_their_opening_or_their_loudness_stay_apart(tmp_path):

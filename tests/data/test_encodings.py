@@ -29,11 +29,25 @@ def first_text(folder, files, saved, given=None):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_guess_is_shown_once_and_the_flag_corrects_it(tmp_path, caplog, layout):
-    assert first_text(tmp_path, LAYOUTS[layout], "cp1250", given="cp1250") == POLISH and not caplog.text
-    assert first_text(tmp_path, LAYOUTS[layout], "cp1250") == "Proszê zmieniæ mój adres"
-    [warning] = caplog.messages
-    assert "Windows-1252" in warning and "Proszê zmieniæ" in warning and "--encoding" in warning
+def test_a_legacy_encoding_is_detected_and_the_flag_outranks_that(tmp_path, caplog, layout):
+    assert first_text(tmp_path, LAYOUTS[layout], "cp1250") == POLISH and not caplog.text
+    assert first_text(tmp_path, LAYOUTS[layout], "cp1250", given="cp1252") == "Proszê zmieniæ mój adres"
+
+
+@pytest.mark.parametrize(
+    ("saved", "text"),
+    [
+        ("cp1250", "Dobrý den, chtěl bych změnit svou adresu"),
+        ("cp1251", "Здравствуйте, я хочу изменить адрес"),
+        ("cp1252", "Grüße aus München, ich möchte meine Adresse ändern"),
+        ("cp1254", "Adresimi değiştirmek istiyorum"),
+        ("gbk", "我想更改地址"),
+        ("shift_jis", "はい、そうです。"),
+        ("mac_roman", "Il a été très déçu"),
+    ],
+)
+def test_each_script_keeps_its_letters(tmp_path, saved, text):
+    assert first_text(tmp_path, {"metadata.csv": f'path,text\na.wav,"{text}"\n'}, saved) == text
 
 
 @pytest.mark.parametrize("saved", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
@@ -50,10 +64,9 @@ def test_the_demo_keeps_its_own_encoding(tmp_path):
     assert len(open_source("demo", "evaluation", None, 0, tmp_path, ColumnChoice(encoding="utf-16")).entries) == 80
 
 
-@pytest.mark.parametrize(("given", "cause"), [(None, "is not text in UTF-8"), ("utf-8", "line 1 .* is not utf-8")])
-def test_what_does_not_fit_names_the_flag(tmp_path, given, cause):
-    with pytest.raises(InputError, match=f"metadata.csv.* {cause}.*--encoding"):
-        first_text(tmp_path, {"metadata.csv": "path,text\na.wav,はい、そうです。\n"}, "shift_jis", given)
+def test_what_does_not_fit_names_the_flag(tmp_path):
+    with pytest.raises(InputError, match=r"metadata.csv.* line 1 .* is not utf-8.*--encoding"):
+        first_text(tmp_path, {"metadata.csv": "path,text\na.wav,はい、そうです。\n"}, "shift_jis", "utf-8")
 
 
 def test_terms_take_the_encoding(tmp_path):

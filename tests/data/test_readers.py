@@ -56,7 +56,9 @@ SAVED = {
     "bars": CLEAN.replace(",", "|"),
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 with no mark": CLEAN.encode("utf-16-be"),
-    "windows-1252": CLEAN.encode("cp1252"),
+    "windows-1252": CLEAN.replace("language", "language,note")
+    .replace(",en", ",en,Il a été très déçu")
+    .encode("cp1252"),
     "blank rows": "\n" + CLEAN.replace("en\n", "en\n,,\n \n"),
     "title": 'Audio\n"Calls, May",,\n\n' + CLEAN,
     "backslashes": CLEAN.replace("clips/", ".\\clips\\"),

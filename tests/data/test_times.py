@@ -78,9 +78,10 @@ def test_units_below_the_header_count_and_totals_do_not(read):
     assert [entry.span for entry in entries] == [(1, 2.5)]
 
 
-def test_a_missing_end_is_that_of_the_file(read, caplog):
-    assert [entry.span for entry in read(table("start;end", "1;", ";"))] == [(1, None), None]
-    assert "1 row(s) have no start" in caplog.text
+def test_a_missing_end_is_that_of_the_file(read):
+    assert [entry.span for entry in read(table("start;end", "1;", "2;3"))] == [(1, None), (2, 1)]
+    with pytest.raises(InputError, match=r"1 row\(s\) have no start"):
+        read(table("start;end", "1;", ";"))
 
 
 def test_json_and_parquet_have_times_too(read, tmp_path):
@@ -132,36 +133,51 @@ def test_unclear_times_are_refused(read, content, message):
 
 
 @pytest.mark.parametrize(
-    ("names", "cells", "named"),
+    ("names", "first", "second", "named"),
     [
-        ("start", "1", "'start'"),
-        ("timestamp;duration", "1;2", "'timestamp'"),
-        ("Alku;Loppu", "0:01;0:02", "'Alku', 'Loppu'"),
-        ("start_time;end_time", "2024-05-01 10:00:00;2024-05-01 10:00:10", "'start_time', 'end_time'"),
-        ("from;to;duration", "+4930123456;030654321;10", None),
+        ("start", "0", "1", "'start'"),
+        ("start", "", "1", "'start'"),
+        ("timestamp;duration", "1;2", "1;2", "'timestamp'"),
+        ("Alku;Loppu", "0:01;0:02", "0:01;0:02", "'Alku'"),
     ],
 )
-def test_a_time_that_is_not_used_is_named_once(read, caplog, names, cells, named):
-    assert [entry.span for entry in read(table(names, cells, cells, "ab"))] == [None, None]
-    assert [f"not used: {named}." in message for message in caplog.messages] == [True] * bool(named)
+def test_a_time_that_cannot_be_used_is_refused(read, names, first, second, named):
+    with pytest.raises(InputError, match=f"{named} looks like a time.*`start` and `end`"):
+        read(table(names, first, second, "ab"))
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "files", "channels", "warned"),
+    ("names", "cells"),
     [
-        ("A", "B", ("call", "call"), [0, 1], False),
-        ("Right", "left", ("call", "call"), [1, 0], False),
-        ("0", "1", ("call", "call"), [0, 1], False),
-        ("1", "2", ("call", "call"), [0, 1], False),
-        ("1", "1", ("call", "call"), [None, None], True),
-        ("4", "5", ("call", "call"), [None, None], True),
-        ("phone", "web", ("call", "call"), [None, None], False),
-        ("A", "B", "ab", [None, None], False),
+        ("start_time;end_time", "2024-05-01 10:00:00;2024-05-01 10:00:10"),
+        ("from;to;duration", "+4930123456;030654321;10"),
+        ("time", "morning"),
     ],
 )
-def test_a_channel_column_counts_where_it_is_clear(read, caplog, first, second, files, channels, warned):
+def test_when_a_call_was_made_is_no_place_in_it(read, caplog, names, cells):
+    assert [entry.span for entry in read(table(names, cells, cells, "ab"))] == [None, None] and not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "files", "channels"),
+    [
+        ("A", "B", ("call", "call"), [0, 1]),
+        ("Right", "left", ("call", "call"), [1, 0]),
+        ("0", "1", ("call", "call"), [0, 1]),
+        ("1", "2", ("call", "call"), [0, 1]),
+        ("both", "B", ("call", "call"), [None, 1]),
+        ("A", "B", "ab", [None, None]),
+        ("phone", "web", "ab", [None, None]),
+    ],
+)
+def test_a_channel_column_counts_where_it_is_clear(read, first, second, files, channels):
     assert [entry.channel for entry in read(table("channel", first, second, files))] == channels
-    assert ("channel column is not used" in caplog.text) == warned
+
+
+@pytest.mark.parametrize("sides", [("1", "1"), ("4", "5"), ("agent", "customer"), ("A", "2")])
+def test_a_channel_column_that_is_not_clear_is_refused(read, sides):
+    with pytest.raises(InputError, match=r"channel column.*Write A and B"):
+        read(table("channel", *sides, ("call", "call")))
 
 
 def test_kaldis_fifth_field_is_a_channel_from_zero(read, tmp_path):

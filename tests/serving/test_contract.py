@@ -69,7 +69,7 @@ def test_verbose_json_has_what_the_granularities_ask_for(server):
     plain, words, both = asked(), asked("word"), asked("word", "segment")
     assert (plain.language, round(plain.duration, 1), plain.words, words.segments) == ("english", 5.2, None, None)
     [segment] = plain.segments
-    assert segment.text == plain.text and -1 < segment.avg_logprob < 0 <= segment.no_speech_prob < 0.1
+    assert segment.text == f" {plain.text}" and -1 < segment.avg_logprob < 0 <= segment.no_speech_prob < 0.1
     assert [word.word for word in both.words] == both.segments[0].text.split() and both.words == words.words
     times = [time for word in both.words for time in (word.start, word.end)]
     assert times == sorted(times) and 4 < times[-1] <= both.duration

@@ -74,8 +74,8 @@ def test_a_failure_is_its_own_requests_alone(server, held, clip):
     assert (before.result().text, after.result().text) == ("eee", "eeee")
     assert isinstance(error := failing.exception(), openai.InternalServerError) and error.type == "server_error"
     assert "secret" not in str(error) and "out of memory in /srv/secret" in server.log
-    with counting(server, "requests_total", status="500") as failures:
-        with pytest.raises(openai.APIError, match="The server failed"):
+    with counting(server, "requests_total", status="503") as failures:
+        with pytest.raises(openai.APIError, match="short of memory"):
             list(server.transcribe(clip(FAILS), stream=True))
         until(failures)
     assert server.transcribe(clip(0.5)).text == "eeeee"

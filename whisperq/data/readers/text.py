@@ -46,4 +46,4 @@ def _detected(path: Path) -> str | None:
         while sample and sample.isascii():
             sample = file.read(_BLOCK)
         sample = sample + file.read(_BLOCK) if sample else opening
-    return chardet.detect(sample, prefer_superset=True, compat_names=False)["encoding"]
+    return chardet.detect(sample, compat_names=False)["encoding"]

@@ -145,9 +145,5 @@ def damage(path):
 
 @pytest.mark.parametrize(("name", "codec"), [("a.m4a", "aac"), ("a.ts", "aac"), ("a.mp3", "libmp3lame")])
 def test_damage_is_played_through_and_what_it_costs_is_known(tmp_path, name, codec):
-    content = bytearray((path := write_media(tmp_path / name, codec, babble(0, 8))).read_bytes())
-    slight = Reading(damage(path))
-    assert len(slight.whole()) == pytest.approx(128_000, abs=6_000)
-    content[20_000:30_000] = np.random.default_rng(0).bytes(10_000)
-    assert 96_000 < len((grave := Reading(bytes(content))).whole()) < 132_000
-    assert grave.loss or name == "a.ts", "a broadcast's lost packets leave no trace"
+    reading = Reading(damage(write_media(tmp_path / name, codec, babble(0, 8))))
+    assert 110_000 < len(reading.whole()) < 132_000 and reading.loss

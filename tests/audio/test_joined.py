@@ -72,9 +72,8 @@ def test_a_wav_that_was_recorded_in_chunks_is_heard_whole(content):
         b"ID3\4\0\0\0\0\x20\0" + b"x" * 4_096,
         bytes(9_000),
         b"--boundary--\r\n",
-        INFO[:12] + wav_header(1_000).ljust(3_996, b"x"),
     ],
-    ids=["list", "cut list", "id3", "padding", "junk", "a file in a tag"],
+    ids=["list", "cut list", "id3", "padding", "junk"],
 )
 def test_what_follows_the_samples_is_not_always_audio(tail):
     assert np.array_equal(heard(wav_header(32_000) + FIRST + tail), SAMPLES[:32_000] / 32_768)

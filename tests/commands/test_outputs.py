@@ -56,10 +56,10 @@ def test_a_link_and_a_pipe_are_written_through(tmp_path):
     real.write_text("old")
     link.symlink_to(real)
     os.mkfifo(pipe)
-    assert cli(*arguments, link).returncode == 0
+    assert cli(*arguments, link).returncode == 1  # the text is cut off
     with ThreadPoolExecutor(1) as pool:
         read = pool.submit(pipe.read_bytes)
-        assert cli(*arguments, pipe).returncode == 0
+        assert cli(*arguments, pipe).returncode == 1
     assert link.is_symlink() and pipe.is_fifo() and read.result() == real.read_bytes() == b"The library\n"
 
 

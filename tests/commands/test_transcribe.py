@@ -47,6 +47,6 @@ def test_the_command_writes_subtitles_and_goes_on_after_a_bad_file(tmp_path):
     assert {path.name for path in (tmp_path / "subs").iterdir()} == {"long.srt", f"{short.stem}.srt"}
     cues = list(srt.parse((tmp_path / "subs" / "long.srt").read_text()))
     segments = json.loads(cli("transcribe", TINY, long, "--format", "json", "--fold", 16).stdout)["segments"]
-    assert [(cue.start.total_seconds(), cue.content) for cue in cues] == [(s["start"], s["text"]) for s in segments]
+    assert [(cue.start.total_seconds(), cue.content) for cue in cues] == [(s["start"], s["text"][1:]) for s in segments]
     assert webvtt.from_string(cli("transcribe", TINY, short, "--format", "vtt", "--fold", 16).stdout).captions
     assert "Pass --out with a folder" in cli("transcribe", TINY, long, short, "--format", "vtt").stderr

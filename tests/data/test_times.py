@@ -9,6 +9,7 @@ import pytest
 import whisperq
 from whisperq.data.readers.columns import ColumnChoice
 from whisperq.data.sources import open_source
+from whisperq.errors import InputError
 
 RATE = 8000
 

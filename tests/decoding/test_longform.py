@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from command_line import cli
 from helpers import TINY, demo_audio, demo_rows, slow, with_pauses, write_call, write_wav
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -145,3 +146,17 @@ def test_timestamps_follow_the_speech():
     times = [time for segment in result.segments for time in (segment.start, segment.end)]
     assert times == sorted(times) and len(result.segments) > 1
     assert times[-1] == pytest.approx((len(first) + len(second)) / 16_000 + 1, abs=1)
+
+
+def test_a_short_clip_goes_on_from_its_last_timestamp(small_model):
+    words = list(range(64, 89))
+    result = listener(small_model, "stops early").transcribe(spoken(words, [4800] * 25), "en", timestamps=True)
+    assert (words_of(result), result.windows, result.stop_reason) == (words, 2, "eos")
+    assert "".join(segment.text for segment in result.segments) == f" {result.text}"
+
+
+def test_a_file_that_is_cut_short_gives_what_is_there_and_status_1(tmp_path):
+    path = write_wav(tmp_path / "a.wav", with_pauses(demo_audio(2)))
+    path.write_bytes(path.read_bytes()[:180_000])
+    done = cli("transcribe", TINY, path, "--format", "json", "--fold", 16)
+    assert done.returncode == 1 and '"cut_short"' in done.stdout and "telescope" in done.stdout

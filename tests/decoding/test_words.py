@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import srt
 from command_line import cli
-from helpers import SPEECH, TINY, babble, demo_audio, demo_rows, needs_speech, slow, with_pauses
+from helpers import SPEECH, TINY, demo_audio, demo_rows, needs_speech, slow, with_pauses
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from listener import Listener
@@ -67,7 +67,7 @@ def test_whatever_the_model_says_times_are_in_order_and_within_the_audio(tiny, s
         return Decoded(tokens, "en", "eos", logprobs=logprobs, times=times)
 
     (engine := Listener(vocabulary, "none")).listen = listen
-    audio = np.resize(babble(0, 3), samples)
+    audio = np.resize(demo_audio(1)[0][8_000:56_000], samples)
     result = Model(engine, tiny).transcribe(audio, "en", word_timestamps=True, batch_size=batch_size)
     cues = [(cue.start.total_seconds(), cue.end.total_seconds()) for cue in srt.parse(result.to_srt())]
     for times in (times_of(result.words), times_of(result.segments), [time for cue in cues for time in cue]):

@@ -3,7 +3,7 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
-from helpers import DEMO, TINY, write_clips, write_recipe
+from helpers import DEMO, TINY, edit_json, write_clips, write_recipe
 from safetensors.torch import load_file, save_file
 
 import whisperq
@@ -63,6 +63,7 @@ def test_a_scale_that_is_not_finite_is_broken_and_zero_is_a_warning(small_model,
     tensors = load_file(weights)
     tensors[f"model.decoder.{name}"][3] = scale
     save_file(tensors, weights)
+    edit_json(weights.with_name("whisperq.json"), digest=None)
     base = open_checkpoint(small_model)
     arguments = open_checkpoint(weights.parent), load_recipe("w8a8", base.shape)
     if scale == 0:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import demo_audio, step_logits, write_recipe
+from helpers import demo_audio, edit_json, step_logits, write_recipe
 from schemes import FP8, INT4, ROWS
 
 import whisperq
@@ -140,8 +140,10 @@ def test_the_small_head_is_exported_and_guarded(w4a16, tmp_path):
     head = SmallHead.read(copy / SMALL_HEAD, open_checkpoint(copy).shape)
     for damage in (lambda: replace(head, first=10**6).write(copy), lambda: (copy / SMALL_HEAD).write_bytes(b"PK")):
         damage()
-        with pytest.raises(whisperq.InputError, match=r"head\.npz cannot be used"):
-            whisperq.load(copy, "onnx")
+        shutil.copy(w4a16 / "whisperq.json", copy)
         with pytest.raises(whisperq.InputError, match="do not match the digest"):
             whisperq.export(copy, "onnx", out=tmp_path / "damaged")
+        edit_json(copy / "whisperq.json", digest=None)
+        with pytest.raises(whisperq.InputError, match=r"head\.npz cannot be used"):
+            whisperq.load(copy, "onnx")
     assert any("4-bit head" in each for each in whisperq.load(small).execution.deviations)

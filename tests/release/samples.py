@@ -16,10 +16,10 @@ def read(path):
     )
 
 
-def run(*arguments):
+def run(*arguments, status=0):
     """In process. `main` would replace the signal and log handlers of the whole test run."""
     done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert done.exit_code == 0, done.output
+    assert done.exit_code == status, done.output
     return done.stdout
 
 

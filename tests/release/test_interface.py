@@ -52,7 +52,7 @@ def test_only_additions_to_a_signature_pass(later, breaks):
     assert any(parameter_breaks(released, parameters(later))) == breaks
 
 
-@pytest.mark.parametrize("name", RELEASED["environment"])
+@pytest.mark.parametrize("name", sorted(set(RELEASED["environment"]) - {"VLLM_API_KEY"}))  # see CHANGELOG.md
 def test_a_documented_variable_is_still_named_in_the_code(name):
     sources = Path(whisperq.__file__).parent.rglob("*.py")
     assert any(f'"{name}"' in path.read_text(encoding="utf-8") for path in sources)
@@ -83,7 +83,10 @@ def test_every_released_name_is_still_offered(names, ask, tmp_path):
     ids=lambda arguments: arguments[0],
 )
 def test_printed_json_keeps_its_fields(arguments, tmp_path):
-    (printed := tmp_path / "printed.json").write_text(run(*arguments, "--format", "json"), encoding="utf-8")
+    status = int(arguments[0] == "transcribe")  # a random model never ends its text
+    (printed := tmp_path / "printed.json").write_text(
+        run(*arguments, "--format", "json", status=status), encoding="utf-8"
+    )
     assert fields(read(STORED / "printed.json")[arguments[0]]) - fields(read(printed)) == set()
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 import whisperq
+from whisperq.checkpoint import Record
+from whisperq.checkpoint.portable import without_paths
 
 from .samples import CLIP, HEARD, STORED, fields, read, run
 
@@ -58,8 +60,9 @@ def test_the_stored_export_runs_as_a_draft():
 def test_the_stored_checkpoint_exports_with_its_record():
     whisperq.export("w8a8", "onnx", out="fresh")
     record = read("fresh/whisperq.json")
-    assert fields(read("onnx/whisperq.json")) - fields(record) == set()
-    assert changes(read("w8a8/whisperq.json"), record["checkpoint"]) == []
+    assert fields(read("onnx/whisperq.json")) - fields(record) == {"checkpoint.calibration.source"}  # it may be a path
+    source = without_paths(Record.read(Path("w8a8"))).to_json()
+    assert changes(source, record["checkpoint"]) == [] and source["digest"] == read("w8a8/whisperq.json")["digest"]
     assert heard("fresh") == HEARD["tokens"]["onnx"]
 
 

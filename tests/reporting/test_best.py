@@ -5,13 +5,14 @@ import shutil
 import subprocess
 
 import pytest
-from helpers import babble, edit_json, write_clips, write_program
+from helpers import babble, edit_json, write_clips, write_program, write_recipe
 from made_up import errors_every, finished, wrong
 
 import whisperq
 from whisperq.checkpoint import Record
 from whisperq.checkpoint.record import Settings
 
+CALIBRATION = {"synthetic": False, "clips": 1, "seconds": 1, "languages": [], "text": "own", "fingerprint": "f"}
 SERVED = {"fold": 16, "beam_size": 2}
 
 
@@ -95,3 +96,19 @@ def test_an_evaluation_gives_every_row_the_stored_language(small_model, small_w8
         ["float", "float+beam2", "best+beam2"], "zh"
     )
     assert json.loads((tmp_path / "again" / "best" / "whisperq.json").read_text())["settings"]["language"] == "zh"
+
+
+@pytest.mark.parametrize("runtime", ["onnx", "torch", "vllm"])
+def test_it_and_an_export_hold_nothing_of_the_machine_or_the_clips(small_model, tmp_path, runtime):
+    home = tmp_path / "zebedee"
+    edit_json(shutil.copytree(small_model, home / "base") / "config.json", _name_or_path=str(home / "base"))
+    recipe = write_recipe(home / "r.yaml", scheme="W8A16", targets="Linear")
+    recipe.write_text(f"# from {home}\n{recipe.read_text()}")
+    model = whisperq.quantize(home / "base", recipe, out=home / "q").folder
+    edit_json(model / "whisperq.json", calibration=CALIBRATION | {"source": str(home / "calls")})
+    command = f"vllm serve {model} --max-num-seqs 32" if runtime == "vllm" else None
+    report = finished(home / "out", home / "base", model, runtime=runtime, serve_command=command)
+    assert "zebedee" in (home / "out" / "report.json").read_text() and report.best
+    folders = [home / "out" / "best", whisperq.export(model, "onnx", out=home / "export").folder]
+    assert not [path for folder in folders for path in folder.iterdir() if b"zebedee" in path.read_bytes()]
+    assert "2.00x" in whisperq.publish(folders[0], "a/b", dry_run=True).card

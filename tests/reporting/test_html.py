@@ -100,7 +100,7 @@ def test_runs_that_cannot_be_compared_say_so():
     )
     text = Page(render_html([one, other])).text
     assert "different audio" in text and "not the same in every run for: w8a8" in text
-    assert "Scored with whisperq normalizer 2 (transformers " in text and "different normalizers" not in text
+    assert "Scored with whisperq normalizer 3 (transformers " in text and "different normalizers" not in text
     stored = replace(one, scoring=replace(one.scoring, normalizer=None))
     assert "different normalizers" in Page(render_html([one, stored])).text
     assert "Scored with" not in Page(render_html([stored])).text

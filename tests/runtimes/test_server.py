@@ -51,9 +51,9 @@ def test_servers_are_compared_at_each_concurrency(tmp_path):
             return self.reply({"text": " ".join(text.split()[: 4 if form["model"] == b"deaf" else None])})
 
     with serving(Transcriber) as url:
-        variants = [f"{url},served-model=whole", f"{url}/v1,served-model=deaf"]
+        variants = [f"{url},served-model=whole,key-env=KEY", f"{url}/v1,key-env=KEY,served-model=deaf"]
         options = ["--data", "demo", "--limit", 6, "--concurrency", "1,3", "--out", tmp_path]
-        done = cli("evaluate", *variants, *options, env={"WHISPERQ_API_KEY": "sesame"})
+        done = cli("evaluate", *variants, *options, env={"KEY": "sesame"})
     assert done.returncode == 0, done.stderr
     report = json.loads((tmp_path / "report.json").read_text())
     found = [(row["name"], row["concurrency"], row["kernels"], row["verdict"]) for row in report["variants"]]
@@ -75,7 +75,7 @@ def ask(monkeypatch, *script):
     """Each request gets the next of `script`. Returns (the answer, when each request came)."""
     monkeypatch.setattr(retries, "_FIRST_WAIT_S", 0.01)
     monkeypatch.setenv("WHISPERQ_REQUEST_TIMEOUT", "1")
-    monkeypatch.setenv("WHISPERQ_API_KEY", "sesame")
+    monkeypatch.setenv("KEY", "sesame")
     steps, arrivals = iter(script), []
 
     class Scripted(Handler):
@@ -90,7 +90,7 @@ def ask(monkeypatch, *script):
                 self.reply(*step)
 
     with serving(Scripted) as url:
-        return Client(Endpoint.parse(url, None)).transcribe(b"audio", "en"), arrivals
+        return Client(Endpoint.parse(url, None, "KEY")).transcribe(b"audio", "en"), arrivals
 
 
 def test_faults_are_retried_outside_the_timing(monkeypatch):
@@ -103,7 +103,7 @@ def test_faults_are_retried_outside_the_timing(monkeypatch):
     ("script", "message"),
     [
         ([({}, 500)] * 5, r"failed 5 times \(HTTP 500\)"),
-        ([({}, 401)], "Put its key in WHISPERQ_API_KEY"),
+        ([({}, 401)], "Put its key in .*key-env=NAME"),
         ([({"error": "no model for sesame"}, 404)], r"no model for \*\*\*.*served-model"),
         ([({}, 413)], r"too large \(HTTP 413\).*upload limit"),
         ([(b"<html>",)], "sent no transcript"),
@@ -115,7 +115,7 @@ def test_a_server_that_will_not_answer_is_explained(monkeypatch, script, message
         ask(monkeypatch, *script)
 
 
-def hear(audios, listing=({}, 404), suffix="", delay=0.0, **request):
+def hear(audios, listing=({}, 404), suffix="", delay=0.0, key_env=None, **request):
     """(the deviations, the clips, each GET's path and key, each POST's form)"""
     lookups, forms = [], []
 
@@ -130,7 +130,7 @@ def hear(audios, listing=({}, 404), suffix="", delay=0.0, **request):
             self.reply({"text": "heard"})
 
     with serving(Listing) as url:
-        execution, handle = timed_client(Endpoint.parse(url + suffix, None))
+        execution, handle = timed_client(Endpoint.parse(url + suffix, None, key_env))
         reply = handle({"languages": ["en"] * len(audios), "concurrency": None, **request}, audios)
     return execution["deviations"], reply["clips"], lookups, forms
 
@@ -155,8 +155,8 @@ SECOND = np.zeros(16_000, np.float32)
     ],
 )
 def test_every_request_names_a_model(monkeypatch, listing, name):
-    monkeypatch.setenv("WHISPERQ_API_KEY", "sesame")
-    [deviation], _, lookups, forms = hear([SECOND] * 2, listing, "/asr/v1?version=2")
+    monkeypatch.setenv("KEY", "sesame")
+    [deviation], _, lookups, forms = hear([SECOND] * 2, listing, "/asr/v1?version=2", key_env="KEY")
     assert [form["model"] for form in forms] == [name.encode()] * 2 and "prompt" not in forms[0]
     assert lookups == [("/asr/v1/models?version=2", "Bearer sesame")]
     assert deviation.startswith(f"model {name} ") and ("assumed" in deviation) == (name == "whisper-1")
@@ -167,7 +167,7 @@ def test_every_request_names_a_model(monkeypatch, listing, name):
     [
         (listing_of("whisper-a", "chat", "whisper-b"), "several models: whisper-a, whisper-b. .*served-model"),
         (listing_of("a", "b"), "several models: a, b"),
-        (({}, 403), "HTTP 403.*WHISPERQ_API_KEY.*served-model"),
+        (({}, 403), "HTTP 403.*key-env.*served-model"),
     ],
 )
 def test_a_model_is_not_guessed(listing, message):
@@ -199,7 +199,7 @@ def test_what_a_server_cannot_do_is_refused_before_any_request(tmp_path, options
 
 @pytest.fixture
 def other_keys(monkeypatch):
-    monkeypatch.delenv("WHISPERQ_API_KEY", raising=False)
+    monkeypatch.setenv("WHISPERQ_API_KEY", "serve's own")
     monkeypatch.setenv("OPENAI_API_KEY", "openai's")
     monkeypatch.setenv("VLLM_API_KEY", "vllm's")
 
@@ -209,19 +209,24 @@ def other_keys(monkeypatch):
     [
         ("https://api.openai.com/v1", "openai's"),
         ("https://EU.api.openai.com", "openai's"),
-        ("http://api.openai.com", "vllm's"),
-        ("https://api.openai.com.example", "vllm's"),
-        ("https://notapi.openai.com", "vllm's"),
-        ("https://host.example/api.openai.com", "vllm's"),
+        ("http://api.openai.com", ""),
+        ("https://api.openai.com.example", ""),
+        ("https://notapi.openai.com", ""),
+        ("https://host.example/api.openai.com", ""),
     ],
 )
-def test_another_programs_key_goes_only_to_its_own_kind_of_server(other_keys, monkeypatch, url, key):
-    assert key_for(httpx2.URL(url))[1] == key
-    monkeypatch.setenv("WHISPERQ_API_KEY", "ours")
-    assert key_for(httpx2.URL(url))[1] == "ours"
+def test_a_server_gets_only_the_key_that_is_named_for_it(other_keys, url, key):
+    assert key_for(httpx2.URL(url), None)[1] == key
+    assert key_for(httpx2.URL(url), "VLLM_API_KEY")[1] == "vllm's"
 
 
-def test_a_refusal_says_which_key_was_sent_or_withheld(other_keys, monkeypatch):
+def test_a_key_that_is_given_in_place_of_its_variable_is_not_repeated():
+    with pytest.raises(whisperq.InputError, match="key-env names no environment variable") as refusal:
+        Endpoint.parse("http://127.0.0.1", None, "sk-secret")
+    assert "secret" not in str(refusal.value)
+
+
+def test_a_refusal_says_which_key_was_sent_or_withheld(other_keys):
     sent = []
 
     class Locked(Handler):
@@ -231,10 +236,9 @@ def test_a_refusal_says_which_key_was_sent_or_withheld(other_keys, monkeypatch):
             self.reply({}, 401)
 
     with serving(Locked) as url:
-        for message in ("sent the key in VLLM_API_KEY", r"in WHISPERQ_API_KEY\. OPENAI_API_KEY is sent only to"):
+        for variable, message in (("VLLM_API_KEY", "sent the key in VLLM_API_KEY"), (None, "URL,key-env=NAME")):
             with pytest.raises(whisperq.InputError, match=message):
-                Client(Endpoint.parse(url, None)).transcribe(b"audio", "en")
-            monkeypatch.delenv("VLLM_API_KEY", raising=False)
+                Client(Endpoint.parse(url, None, variable)).transcribe(b"audio", "en")
     assert sent == ["Bearer vllm's", None]
 
 

@@ -34,3 +34,19 @@ def test_the_metric_works_offline(tmp_path, monkeypatch):
     metric.add_batch(predictions=["Hello, world."], references=["HELLO WORLD"])
     assert metric.compute(predictions=["good day"], references=["good night"]) == 0.25
     assert metric.compute(predictions=["你好世"], references=["你好世界"], language="zh-CN") == 0.25
+
+
+@pytest.mark.parametrize(
+    ("said", "written", "other"),
+    [
+        ("at ten thirty", "at 10:30", "at 10:13"),
+        ("ten a m", "10:00 AM", "10:00 PM"),
+        ("nine oh five p m", "9:05 p.m.", "9:50 p.m."),
+        ("five five five two one four seven", "555-2147", "555-2174"),
+        ("eight hundred five five five oh one nine nine", "800-555-0199", "800-555-199"),
+        ("555 0199", "555-0199", "555-1099"),
+    ],
+)
+def test_a_time_or_a_telephone_number_may_be_written_either_way(said, written, other):
+    assert count_errors(said, written, "en").errors == count_errors(written, said, "en").errors == 0
+    assert count_errors(said, other, "en").errors

@@ -30,6 +30,10 @@ def refused(server, file, **fields):
     return error.status_code, error.code, error.param
 
 
+def test_a_file_that_is_cut_short_is_refused(server, clip):
+    assert refused(server, clip(2)[:40_000]) == (400, "invalid_audio", "file")
+
+
 def test_the_key_guards_all_but_the_probes(server, clip):
     assert server.transcribe(clip(0.5)).text == "eeeee"
     for wrong in ("open", KEY + "x"):

@@ -52,10 +52,11 @@ def test_missing_packages_are_named(monkeypatch):
     assert "pip install python-multipart\n" in cli("serve", "any").stderr
 
 
-def test_only_an_open_server_beyond_loopback_gets_a_warning(unstarted, small_model):
-    assert "warning" not in unstarted(small_model).stderr
-    assert "Set a key in WHISPERQ_API_KEY" in unstarted(small_model, "--host", "0.0.0.0").stderr
-    assert "warning" not in unstarted(small_model, "--host", "0.0.0.0", env={"WHISPERQ_API_KEY": "a"}).stderr
+def test_a_server_beyond_loopback_needs_a_key_or_no_auth(unstarted, small_model):
+    refused = unstarted(small_model, "--host", "0.0.0.0")
+    assert refused.returncode == 2 and "Set a key in WHISPERQ_API_KEY, or pass --no-auth" in refused.stderr
+    assert unstarted(small_model).returncode == unstarted(small_model, "--host", "0.0.0.0", "--no-auth").returncode == 0
+    assert unstarted(small_model, "--host", "0.0.0.0", env={"WHISPERQ_API_KEY": "a"}).returncode == 0
 
 
 def test_a_winner_is_served_as_it_was_measured_and_says_if_it_is_only_likely(small_model, unstarted, tmp_path):

@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 import transformers
-from helpers import ROOT, babble, step_logits
+from helpers import ROOT, babble, edit_json, step_logits
 from made_up import baseline, errors_every, judged, variant
 
 import whisperq
@@ -79,6 +79,9 @@ def test_sinks_are_measured_once_and_reach_calibration_checkpoints_and_exports(w
     assert whisperq.load(export, fold=16).engine.thinning.sinks == (700, 1203)
 
 
-def test_a_released_export_folds_as_it_did_and_says_so(caplog):
-    assert whisperq.load(ROOT / "tests/release/stored/onnx", fold=16).engine.thinning.sinks == ()
-    assert "does not list its attention sinks" in caplog.text
+def test_an_export_with_no_sinks_is_never_folded(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/release/stored/onnx", tmp_path / "old")
+    with pytest.raises(whisperq.InputError, match=r"does not list its attention sinks.*drop --fold"):
+        whisperq.load(folder, fold=16)
+    edit_json(folder / "whisperq.json", settings={"techniques": {"fold": 16}})
+    assert not whisperq.load(folder).engine.thinning

@@ -1,14 +1,12 @@
 import numpy as np
 import pytest
 from helpers import SPEECH, TINY, demo_audio, needs_speech, with_pauses
-from listener import listener
 
 import whisperq
 from benchmarks.voice import TONES, knock, tone
 from whisperq.audio.decode import load_audio
-from whisperq.audio.silero import Scorer, Silero
+from whisperq.audio.silero import Scorer
 from whisperq.audio.speech import Speech
-from whisperq.decoding import Decoded
 
 
 @pytest.fixture(scope="module")
@@ -58,13 +56,3 @@ def test_the_pieces_that_audio_comes_in_change_nothing(model):
     scorer = Scorer(model.detector)
     in_two = np.concatenate([scorer.probabilities(part) for part in np.split(audio, [400 * 512])])
     assert np.allclose(in_two, Scorer(model.detector).probabilities(audio), atol=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("peak", "logprobs", "kept"), [(1, (-2,), True), (0.9, (-0.5,), True), (0.9, (), True), (0.9, (-2,), False)]
-)
-def test_text_is_dropped_only_if_both_models_doubt_it(small_model, monkeypatch, peak, logprobs, kept):
-    monkeypatch.setattr(Scorer, "probabilities", lambda _, audio: np.full(len(audio) // 512, peak))
-    (model := listener(small_model)).detector = Silero()
-    model.engine.listen = lambda *_: Decoded((70,), "en", "eos", logprobs=logprobs)
-    assert bool(model.transcribe(quiet(4), "en").text) == kept

@@ -23,6 +23,7 @@ _OTHERS = (
     rb"caff\0\x01\0\0desc",
     rb"\.snd\0\0..{5}\0\0\0",
     rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11",  # ASF
+    rb"\x1a\x45\xdf\xa3.{1,8}\x42\x86\x81\x01",  # Matroska
     rb"FLV\x01[\x04\x05]\0\0\0\x09",
     rb"OggS\0\x02\0{8}.{4}\0{4}.{4}\x01.\x7fFLAC",  # FFmpeg follows a chain of any other codec
     rb"wvpk.{12}\0{4}.{5}[\x08-\x0f\x18-\x1f]",  # a first block, at sample 0

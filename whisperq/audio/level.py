@@ -13,7 +13,7 @@ _LOUDEST = 16  # a float recorder's overs stay below, and Whisper reads them
 _NEVER_SILENT = SILENCE_RMS * math.sqrt(FRAME)  # as a peak
 _FAINTEST = 1e-15  # codecs leave less in digital silence
 _CLICK_FRAMES = 10  # the loudest, which do not set the level
-_CREST = 1000  # a frame whose peak is this far above its median holds a spike, and no loud sound
+_CREST = 100  # a frame whose peak is this far above its median holds a spike, and no loud sound
 _RINGING = 32  # samples, over which resampling spreads a spike to each side
 _WORD_FRAMES = 15
 _SLIPS = (2.0**-15, 2.0**-23, 2.0**-31, 2.0**15)  # integers that were not divided, or were divided twice
@@ -30,7 +30,7 @@ def gain_for(pieces: Iterable[Floats], step: float = 0) -> float:
     for piece in pieces:
         peaks = np.maximum.reduceat(np.abs(piece).ravel(), np.arange(0, piece.size, FRAME * piece.shape[1]))
         if peaks.max() > _LOUDEST:
-            peaks = np.minimum(peaks, _CREST * _medians(piece))
+            peaks = np.where(peaks > _CREST * (medians := _medians(piece)), medians, peaks)
         highest, frames = np.sort(np.concatenate([highest, peaks]))[-_CLICK_FRAMES:], frames + len(peaks)
         peak = float(peaks.max())
         silent = silent and peak < _NEVER_SILENT and all(map(is_silent, piece.T))

@@ -127,7 +127,7 @@ class Checkpoint:
             raise InputError(f"{self.name} lacks {', '.join(missing)}. Copy the whole folder, or export it again.")
         if self.record.weight_bytes not in (None, self.size_bytes):  # some runtimes would crash on it
             raise InputError(f"{self.name} has weights of another size than it was exported with. Copy it again.")
-        if self.export_target != "onnx":  # which is checked while it loads, to start sooner
+        if not self.export_target:  # an export is checked by its runtime, which may load it meanwhile
             check_intact(self)
         return self
 

@@ -72,9 +72,9 @@ class Job:
         assert stretch.attempt
         window, options = stretch.attempt.window, self._asked.options
         if isinstance(stretch, ChangeSearch):
-            return window, Options(max_tokens=1, deadline=options.deadline, languages=(stretch.old, stretch.new))
-        if self._is_doubtful(stretch.attempt):  # with no speech to go by, Whisper would carry on from a prompt
-            window, options = replace(window, prompt=()), replace(options, scores=True)
+            return window, stretch.options
+        if self._is_doubtful(stretch.attempt):
+            options = replace(options, scores=True)
         window = replace(
             window, language=window.language or self._language, checked=window.checked and bool(self._language)
         )
@@ -109,26 +109,30 @@ class Job:
         elif (new := other_language(stretch.attempt.window, decoded)) and not self._timed_out:
             self._changing = stretch
             if stretch is self._open[0]:
-                self._seek_change(stretch, decoded.language, new)
+                self._seek_change(stretch, decoded, new)
             return
         # Music and knocks come back with no words, and with any language.
         if self._language is None and any(map(str.isalpha, self._vocabulary.decode(decoded.tokens))):
             self._language = decoded.language
         stretch.keep(decoded)
 
-    def _seek_change(self, stretch: Stretch, old: str, new: str) -> None:
+    def _seek_change(self, stretch: Stretch, decoded: Decoded, new: str) -> None:
         """In this window and the one before, whose last words may be in the new language too."""
         assert stretch.attempt
         start, before = stretch.attempt.start, stretch.latest or self._latest
         pieces = [(before.start, before.window.audio[: start - before.start])] if before else []
         pieces.append((start, stretch.attempt.window.audio))
-        self._passages += stretch.passages
-        stretch.passages, stretch.latest = [], None  # so the old language is no context for the new
-        stretch.skip()
-        self._changing = ChangeSearch(pieces, old, new, self._checkpoint, self._asked, self._hearing)
+        self._changing = ChangeSearch(pieces, decoded, new, self._checkpoint, self._asked, self._hearing)
         self._open.appendleft(self._changing)
 
     def _change_language(self, search: ChangeSearch) -> None:
+        stretch, self._changing = self._open[0], None
+        if search.change is None:
+            stretch.keep(search.doubted)
+            return
+        self._passages += stretch.passages
+        stretch.passages, stretch.latest = [], None  # so the old language is no context for the new
+        stretch.skip()
         pieces = [(start, audio) for start, audio in search.pieces if start + len(audio) > search.change]
         while self._passages and self._passages[-1].window >= pieces[0][0]:
             self._passages.pop()
@@ -137,7 +141,7 @@ class Job:
             for language, first, part in ((search.new, start + cut, audio[cut:]), (search.old, start, audio[:cut])):
                 if len(part):
                     self._open.appendleft(self._piece(first, part, replace(self._asked, language=language)))
-        self._language, self._changing = search.new, None
+        self._language = search.new
 
     def settle(self) -> None:
         """After a batch. One that is shared runs to the latest of its jobs' deadlines, so ours is checked here."""

@@ -16,6 +16,7 @@ _NO_VOICE, _NEARLY_SURE = 0.5, 0.95  # Silero's probability; a crowd's murmur re
 _NO_SPEECH = 0.5  # Whisper's
 _CONFIDENT, _GUESSING = -0.5, -1.5  # mean log probability of the tokens
 _PHRASE = 5  # different tokens; "Thank you." has 3
+_ECHO = 0.8  # of the tokens, found in the prompt
 _SLOWEST_SONG = 0.8  # tokens a second
 # The closing lines of the subtitles that Whisper learnt from
 _CREDITS = re.compile(
@@ -37,5 +38,7 @@ def is_invented(attempt: Attempt, decoded: Decoded, vocabulary: Vocabulary) -> b
         return True
     if attempt.voice > _NEARLY_SURE:
         return False
+    if sum(token in attempt.window.prompt for token in tokens) >= _ECHO * len(tokens):
+        return True
     sparse = len(tokens) < _SLOWEST_SONG * len(attempt.window.audio) / SAMPLE_RATE
     return len(set(tokens)) < _PHRASE or (sparse and attempt.voice < _NO_VOICE)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from whisperq.checkpoint import TOKENIZER_FILES, Checkpoint, Record, Rounding, Scheme, Shape
-from whisperq.checkpoint.integrity import binary_digests
+from whisperq.checkpoint.integrity import binary_digests, check_intact
 from whisperq.checkpoint.portable import scrub_files, without_paths
 from whisperq.decoding import Execution, Kernels
 from whisperq.errors import InputError
@@ -26,6 +26,7 @@ class Exporter(Runtime):
 
     model_file = ""  # the usual name of its one weight file, where --model-filename may change that
     weight_pattern: str  # a regular expression for the names of its weight files, and of others' like them
+    checks_as_it_loads = False  # an export's digests, since its loader is safe on damaged weights
     builders: tuple[str, ...] = ()  # packages besides its own that decide a bundle's bytes
 
     @abstractmethod
@@ -55,6 +56,8 @@ class Exporter(Runtime):
             self.export(checkpoint, stage, ExportOptions())
 
         if checkpoint.export_target:
+            if not self.checks_as_it_loads:
+                check_intact(checkpoint)
             return checkpoint.folder
         inputs = checkpoint.digest, *checkpoint.side_files().values()
         return CachedFolder(self.name, *inputs, packages=(*self.packages, *self.builders)).get(build)

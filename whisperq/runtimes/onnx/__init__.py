@@ -39,6 +39,7 @@ class OnnxRuntime(Exporter):
     encodes_together = False
     fixed_bytes = 200e6
     weight_pattern = r"(en|de)coder\.(onnx|data)|(probe|cross)\.onnx"
+    checks_as_it_loads = True
 
     def prepare(self, variant: Variant) -> bool:
         return "emulated" not in Record.read(self.bundle(variant.checkpoint)).details["kernels"]

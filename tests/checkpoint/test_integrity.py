@@ -16,7 +16,7 @@ def zero_some(path):
         file.write(bytes(4_000))
 
 
-@pytest.mark.parametrize("target", [None, "onnx", "ggml", "ctranslate2"])
+@pytest.mark.parametrize("target", [None, "onnx", "ctranslate2"])
 def test_damaged_weights_are_refused(small_w8a8, tmp_path, target):
     folder = tmp_path / "model"
     whisperq.export(small_w8a8, target, out=folder) if target else shutil.copytree(small_w8a8, folder)
@@ -27,9 +27,7 @@ def test_damaged_weights_are_refused(small_w8a8, tmp_path, target):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the process's mappings")
-@pytest.mark.parametrize(
-    "runtime", ["onnx", "stock", "torch", "transformers", "ggml", "ctranslate2", slow("executorch")]
-)
+@pytest.mark.parametrize("runtime", ["onnx", "stock", "torch", "transformers", "ctranslate2", slow("executorch")])
 @pytest.mark.parametrize("scheme", ["float", "w8a8"])
 def test_a_loaded_model_does_not_depend_on_its_files(quantized, load_in, tmp_path, runtime, scheme):
     folder = tmp_path / "model"

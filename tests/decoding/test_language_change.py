@@ -54,7 +54,7 @@ class Bilingual(Listener):
 def talk(rng, counts):
     """Sentences of five words, with the longest pause where the language changes."""
     words = [int(word) for at, count in enumerate(counts) for word in rng.integers(64, 90, 5 * count) + 36 * (at % 2)]
-    gaps = np.resize([1600, 1600, 1600, 1600, 9600], len(words))
+    gaps = np.resize([3200, 3200, 3200, 3200, 9600], len(words))
     return words, spoken(words, gaps)
 
 

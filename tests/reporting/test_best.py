@@ -107,7 +107,7 @@ def test_it_and_an_export_hold_nothing_of_the_machine_or_the_clips(small_model, 
     model = whisperq.quantize(home / "base", recipe, out=home / "q").folder
     edit_json(model / "whisperq.json", calibration=CALIBRATION | {"source": str(home / "calls")})
     command = f"vllm serve {model} --max-num-seqs 32" if runtime == "vllm" else None
-    report = finished(home / "out", home / "base", model, runtime=runtime, serve_command=command)
+    report = finished(home / "out", home / "base", model, runtime=runtime, scheme="w8a16", serve_command=command)
     assert "zebedee" in (home / "out" / "report.json").read_text() and report.best
     folders = [home / "out" / "best", whisperq.export(model, "onnx", out=home / "export").folder]
     assert not [path for folder in folders for path in folder.iterdir() if b"zebedee" in path.read_bytes()]

@@ -61,7 +61,7 @@ def test_a_runtime_does_what_it_declares(runtime, variant, small_model, quantize
         elif "timeout" in asked:
             assert model.transcribe(audio, "en", **asked).stop_reason == "timeout"
         else:
-            tokens = model.transcribe(audio, "en", max_tokens=8, **asked).tokens
+            tokens = model.transcribe(demo_audio(1)[0], "en", max_tokens=8, **asked).tokens
             assert model.checkpoint.vocabulary.is_timestamp(tokens[0])
 
     examples = [Fold(16), Merge(50), Draft(small_model), Beam(3), Vad(True)]

@@ -43,7 +43,7 @@ def test_the_metric_works_offline(tmp_path, monkeypatch):
         ("ten a m", "10:00 AM", "10:00 PM"),
         ("nine oh five p m", "9:05 p.m.", "9:50 p.m."),
         ("five five five two one four seven", "555-2147", "555-2174"),
-        ("eight hundred five five five oh one nine nine", "800-555-0199", "800-555-199"),
+        ("two one two five five five oh one nine nine", "212-555-0199", "212-555-199"),
         ("555 0199", "555-0199", "555-1099"),
     ],
 )

@@ -38,7 +38,8 @@ def is_invented(attempt: Attempt, decoded: Decoded, vocabulary: Vocabulary) -> b
         return True
     if attempt.voice > _NEARLY_SURE:
         return False
-    if sum(token in attempt.window.prompt for token in tokens) >= _ECHO * len(tokens):
+    prompt = attempt.window.prompt
+    if min(len(prompt), sum(token in prompt for token in tokens)) >= _ECHO * len(tokens):
         return True
     sparse = len(tokens) < _SLOWEST_SONG * len(attempt.window.audio) / SAMPLE_RATE
     return len(set(tokens)) < _PHRASE or (sparse and attempt.voice < _NO_VOICE)

@@ -41,6 +41,8 @@ def load_pretrained(checkpoint: Checkpoint, dtype: torch.dtype, decoder_only: bo
             extra["quantization_config"] = transformers.CompressedTensorsConfig(dequantize=True)
         kind = transformers.WhisperForCausalLM if decoder_only else transformers.WhisperForConditionalGeneration
         model = kind.from_pretrained(checkpoint.folder, dtype=dtype, **extra)
+    for weights in (*model.parameters(), *model.buffers()):  # they may be mapped from a file that is then written over
+        weights.data = weights.data.clone()
     return model.eval()
 
 

@@ -17,7 +17,7 @@ from whisperq.audio.waveform import SAMPLE_RATE
 from whisperq.decoding import Decoded, Engine, Model, Options, Stopwatch, Window
 from whisperq.decoding.batching import likeness
 from whisperq.decoding.rules import is_cancelled
-from whisperq.errors import WhisperqError, first_line
+from whisperq.errors import WhisperqError, first_line, is_shortage
 from whisperq.serving.metrics import Metrics
 
 _GATHER_S = 0.02  # the longest that an idle engine waits for requests whose audio is being read
@@ -80,12 +80,14 @@ class Batcher(Engine):
                 call.result.cancel()
             self._changed.notify()
 
-    def check(self) -> None:
+    def check(self, patient: bool = False) -> None:
         """Decodes a second of silence, which also does the work that a first request would wait for."""
         window = Window(np.zeros(SAMPLE_RATE, np.float32), self._model.checkpoint.vocabulary.language(None))
         try:
             self._model.engine.decode([window], Options(max_tokens=2), Stopwatch())
         except Exception as error:
+            if patient and isinstance(error, MemoryError | OSError) and is_shortage(error):  # it passes with the load
+                return
             raise WhisperqError(f"The model cannot decode, so the server stops. {first_line(error)}.") from error
 
     def run(self, wanted: Callable[[], bool]) -> None:
@@ -115,7 +117,7 @@ class Batcher(Engine):
     def _serve(self, batch: list[_Call]) -> None:
         try:
             if not self._answer(batch):
-                self.check()  # a dead worker or a lost device would fail every request from here on
+                self.check(patient=True)  # a dead worker or a lost device would fail every request from here on
                 for call in batch:  # alone, each shows whose fault that was, and needs less memory
                     if not call.result.done():
                         self._answer([call])

@@ -23,8 +23,8 @@ endef
 
 # The demo's 80 clips cannot rule out a runaway in 1 clip of 25, which alone would cost 6.5 points. So its budget is wide.
 demo: $(INSTALLED)
-	$(BIN)/whisperq compare openai/whisper-tiny --calibration demo --data demo --max-wer-increase 8 --until-decided \
-		--out out/demo --overwrite
+	$(BIN)/whisperq compare openai/whisper-tiny --calibration demo --data demo --max-wer-increase 8 \
+		--recipe w8a8 --recipe w4a16 --recipe fp8 --out out/demo --overwrite
 
 test: lint
 	$(PYTEST) -m 'not slow'

@@ -39,7 +39,7 @@ BATCH = 8
 def load_bare(model: str, fold: int | None, threads: int | None = None, merge: int | None = None) -> Model:
     """As `evaluate` runs it: no clip is skipped or tried again."""
     variant = Variant(open_checkpoint(model), "onnx", techniques=(Fold(fold), Merge(merge)))
-    return open_model(place(variant, Placement("cpu", threads)), bare_clips=True)
+    return open_model(place(variant, Placement("cpu", threads)), levelled=True)
 
 
 def error_change(clips: Sequence[Clip], before: Sequence[str], after: Sequence[str]) -> list[str]:

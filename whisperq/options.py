@@ -24,6 +24,8 @@ _MOST = 10**9  # for a price in any currency, a budget or a time
 _MOST_THREADS = 256  # or two for each processor
 _LANGUAGES = "Detect only among these languages, as in de,en."
 _HOTTEST = 2
+PEOPLES_SPEECH = "peoples-speech"
+_CALIBRATION = f"{PEOPLES_SPEECH}; in compare, a share of --data if that is not English"
 SOURCES = "peoples-speech, demo, a folder, a manifest, a Parquet file or hf:NAME[:CONFIG[:SPLIT]]"
 
 
@@ -58,7 +60,7 @@ class AudioOptions(Group):
 
 @dataclass(frozen=True)
 class ReadingOptions(AudioOptions):
-    limit: int | None = option(None, "N", "Use a sample of N clips, across speakers.  [default: all; in quantize, 150]")
+    limit: int | None = option(None, "N", "Use a sample of N clips, across speakers.  [default: all; in quantize, 400]")
     language: str | None = option(None, "CODE", "For audio that names no language.  [default: detect]")
     text_column: str | None = option(None, "NAME", "The transcripts' column, if its name is unusual.")
     audio_column: str | None = option(None, "NAME", "The audio's column, if its name is unusual.")
@@ -81,8 +83,8 @@ class DataOptions(ReadingOptions):
 
 @dataclass(frozen=True)
 class CalibrationOptions(Group):
-    calibration: PathLike = option("peoples-speech", "SRC", f"Audio to calibrate on: {SOURCES}.")
-    samples: int = option(128, "N", "Calibration clips, or windows of long audio.")
+    calibration: PathLike | None = option(None, "SRC", f"Audio to calibrate on: {SOURCES}.  [default: {_CALIBRATION}]")
+    samples: int | None = option(None, "N", "Calibration clips, or windows of long audio.  [default: the recipe's]")
     calibration_text: str = option("model", "model|given", "Calibrate on the model's own transcripts, or the data's.")
 
     def __post_init__(self) -> None:
@@ -135,7 +137,7 @@ class RunOptions(Group):
 @dataclass(frozen=True)
 class DecisionOptions(Group):
     current: PathLike | None = option(None, "SPEC", f"What you run today: {_CURRENT}")
-    until_decided: bool = option(False, "", "Score only until the choice is proven or ruled out.")
+    until_decided: bool | None = option(None, "", "Stop once the choice is proven or ruled out.  [default: in compare]")
     time_limit: float | None = option(None, "MINUTES", "With --until-decided: stop in time to end by then.")
     settle_all: bool = option(
         False, "", "With --until-decided: settle every candidate's accuracy, and not only the best."
@@ -144,9 +146,6 @@ class DecisionOptions(Group):
     def __post_init__(self) -> None:
         check_positive(time_limit=self.time_limit)
         check_at_most(_MOST, time_limit=self.time_limit)
-        if (self.time_limit or self.settle_all) and not self.until_decided:
-            flag = "--time-limit" if self.time_limit else "--settle-all"
-            raise InputError(f"{flag} is for a run with --until-decided. Add that, or drop {flag}.")
 
 
 @dataclass(frozen=True)

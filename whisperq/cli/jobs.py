@@ -23,7 +23,7 @@ from whisperq.system.progress import log
 from whisperq.techniques.table import TECHNIQUES
 
 _RECIPES = "w8a8, w4a16, w8a16, fp8, auto, stock-w4a16, rtn-w4a16 (and -w8a8), or the path of an llm-compressor YAML"
-_VARIANT = "[NAME=]MODEL[,runtime=R][,quantization=fp8], or [NAME=]URL[,served-model=M]"
+_VARIANT = "[NAME=]MODEL[,runtime=R][,quantization=fp8], or [NAME=]URL[,served-model=M][,key-env=NAME]"
 _JUDGING = Budget, DecisionOptions, TrafficOptions, RunOptions
 
 
@@ -33,7 +33,8 @@ def compare(
     data: o.Data,
     out: o.Out,
     recipe: Annotated[
-        list[str] | None, Option(metavar="R", help=f"{_RECIPES}. Repeat it for more.  [default: w8a8, w4a16, fp8]")
+        list[str] | None,
+        Option(metavar="R", help=f"{_RECIPES}. Repeat it for more.  [default: w8a8, w4a16; on a GPU, fp8 too]"),
     ] = None,
     base_model: o.BaseModel = None,
     runtime: o.Runtimes = None,
@@ -44,7 +45,7 @@ def compare(
 ) -> None:
     """Quantize a model several ways, and say which pays off."""
     options |= o.given(recipes=recipe, batch_size=o.numbers(batch_size, "--batch-size"), base_model=base_model)
-    options |= _settling(require, options)
+    options |= _settling(require, options["until_decided"] is not False)
     show(whisperq.compare(model, data=data, out=out, runtime=runtime, overwrite=overwrite, **options), out, require)
 
 
@@ -65,9 +66,10 @@ def quantize(
     options |= o.given(base_model=base_model, data=data, runtime=runtime)
     result = whisperq.quantize(model, recipe, out=out, overwrite=overwrite, **options)
     if result.search:
+        from whisperq.reporting.answer import answers
         from whisperq.reporting.terminal import paragraph, render_evidence
 
-        say(f"{render_evidence(result.search.report)}\n\n{paragraph(result.search.text)}\n")
+        say(f"{render_evidence(answers(result.search.report)[0])}\n\n{paragraph(result.search.text)}\n")
     sizes = f"{result.size_bytes / 1e6:.1f} MB against {result.float16_bytes / 1e6:.1f} in float16"
     say(f"{out}: {result.scheme}, {sizes}")
     if result.search and result.search.outcome == "missed":
@@ -91,14 +93,14 @@ def evaluate(
     """Measure models against a baseline, and give each a verdict."""
     sizes, levels = o.numbers(batch_size, "--batch-size"), o.numbers(concurrency, "--concurrency")
     options |= o.given(batch_size=sizes, concurrency=levels, base_model=base_model, runtime=runtime)
-    options |= _settling(require, options)
+    options |= _settling(require, options["until_decided"])
     report = whisperq.evaluate(baseline, candidates or (), data=data, out=out, overwrite=overwrite, **options)
     show(report, out, require)
 
 
-def _settling(require: str | None, options: dict[str, Any]) -> dict[str, bool]:
+def _settling(require: str | None, stops: bool | None) -> dict[str, bool]:
     """A gate on every candidate must not fail for one that the run had no other reason to finish."""
-    return {"settle_all": True} if require == "holds" and options["until_decided"] else {}
+    return {"settle_all": True} if require == "holds" and stops else {}
 
 
 def show(report: Report, out: Path, require: str | None) -> None:

@@ -13,7 +13,7 @@ from whisperq.runtimes import RUNTIMES
 
 Command = Callable[..., None]
 
-_REQUIRE = "Exit with status 3 unless a candidate pays off at every batch size, or every candidate's accuracy holds."
+_REQUIRE = "Exit with status 3 unless a candidate is proven to pay off at every batch size, or each one's accuracy is."
 _RUNTIMES = f"{', '.join(RUNTIMES)}.  [default: an export's own; onnx; on a GPU, vllm or else torch]"
 Model = Annotated[str, Argument(metavar="MODEL", help="A Hub id or a folder.")]
 BaseModel = Annotated[str | None, Option(metavar="MODEL", help="What a Trainer checkpoint or adapter came from.")]

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from whisperq import options as groups
 from whisperq.checkpoint import FLOAT, Shape, open_checkpoint
 from whisperq.checkpoint.output import check_output_folder
+from whisperq.data.sampling import clips_across_speakers
 from whisperq.data.selection import selecting
 from whisperq.data.sources import check_sources
 from whisperq.errors import BrokenCheckpointError, InputError
@@ -18,15 +20,18 @@ from whisperq.evaluation.plan import check_some_holds, place_all, runtimes_named
 from whisperq.evaluation.ray.cluster import Cluster
 from whisperq.evaluation.report import Report
 from whisperq.evaluation.run import run_evaluation
+from whisperq.evaluation.screening import CLIPS
 from whisperq.options import PathLike, listed, takes_keywords
 from whisperq.quantization.build import Quantizer, open_float
-from whisperq.quantization.recipes import AUTO, DEFAULT_RECIPES, Recipe, is_auto, load_recipe
+from whisperq.quantization.forecast import PROBED, Forecast, Probe, windows_are_full
+from whisperq.quantization.recipes import AUTO, DEFAULT_RECIPES, MOST_SAMPLES, Recipe, is_auto, load_recipe
 from whisperq.quantization.search.auto import AutoRecipe, refuse_without_auto
-from whisperq.reporting.folder import check_report_folder, check_run_folder, finish_run, run_folder
+from whisperq.reporting.folder import check_report_folder, check_run_folder, finish_run, leave_report_so_far, run_folder
 from whisperq.roofline.hardware import GPU_BATCH_SIZES
 from whisperq.runtimes import Runtime, Variant, runtime_of
 from whisperq.runtimes.placing import load_time_schemes
-from whisperq.system.progress import log
+from whisperq.system.progress import log, progress, whole_job
+from whisperq.techniques.fold import Fold
 from whisperq.techniques.table import Techniques
 
 
@@ -53,13 +58,14 @@ def compare(
 ) -> Report:
     """Leaves a checkpoint for each recipe in `out/<recipe>`, the report in `out`, and the suggested row in `out/best`.
 
-    Folding is tried where the runtime can, and merging on top of it for float and the scheme that is usually fastest.
-    `fold=0` and `merge=0` leave them out. On a GPU the batch sizes are 1 and 32.
+    Folding and merging are tried on a few clips, and each recipe is then tested at its best settings, until the
+    choice is decided. `fold=0` and `merge=0` leave them out. On a GPU the batch sizes are 1 and 32.
     Several runtimes, as a list or with commas, each get the recipes that they can hold.
     """
     # All that can be refused is refused first.
     out = Path(out)
     job = Job(out=out, budget=budget, overwrite=overwrite, price_per_hour=run.price_per_hour, decision=decision)
+    job = replace(job.stopping(by_default=True), interrupted=partial(leave_report_so_far, out))
     check_sources(reading.encoding, evaluation=data, calibration=tuning.calibration)
     check_report_folder(out, overwrite)
     production = Traffic.read(traffic, reading.encoding)
@@ -72,6 +78,9 @@ def compare(
         if not runtime_of(variant).own_format:  # converting the model is long work
             runtime_of(variant).prepare(variant)
     given = list(dict.fromkeys(listed((recipes,))))
+    if recipes is DEFAULT_RECIPES and not floats[0].on_gpu:
+        given.remove("fp8")
+        log.info("fp8 is left out, since a CPU only emulates it. To see its accuracy, name it with --recipe.")
     plans = _recipes_to_build(given, base.shape, runtimes, by_default=recipes is DEFAULT_RECIPES)
     auto = AutoRecipe(floats[0], search, budget) if any(map(is_auto, given)) else None
     if not auto:
@@ -92,12 +101,16 @@ def compare(
     check_run_folder(out, overwrite, [*floats, *filter(None, [job.current])], *inputs)
 
     with run_folder(out, overwrite), selecting(reading, traffic.by or ()) as select:
+        probe = Probe.of(floats[0], select.spare(data, PROBED, purpose="evaluation"))
+        samples = tuning.samples or max([MOST_SAMPLES * bool(auto), *(plan.samples for plan in plans)])
         if auto or any(plan.needs_data for plan in plans):
-            calibration, clips = select.both(tuning.calibration, tuning.samples, data, reading.limit)
+            calibration, clips = select.both(_source(tuning, data, probe), samples, data, reading.limit)
             check_languages(base, calibration)
         else:
             calibration, clips = None, select.evaluation(data, reading.limit)
         check_workload([*floats, *filter(None, [job.current])], workload := production.on(clips, loads, reading.seed))
+        if windows_are_full(clips.clips):
+            asked = replace(asked, techniques=tuple(Fold(0) if each == Fold() else each for each in techniques))
         text = tuning.calibration_text
         quantizer = Quantizer(
             base,
@@ -108,6 +121,7 @@ def compare(
             placement.device,
             unseen=clips.clips,
             language=reading.language,
+            samples=tuning.samples,
         )
 
         def is_missing(plan: Recipe) -> bool:
@@ -118,28 +132,48 @@ def compare(
             return True
 
         missing = list(filter(is_missing, plans))
-        quantizer.prepare(missing)
         if auto:
             check_output_folder(out / AUTO, True, inputs)
-            plans.append(auto.recipe(quantizer, out / AUTO))
-            missing += filter(is_missing, plans[-1:])
-        job = replace(job, dropped=_build(quantizer, missing, out))
-        plans = [plan for plan in plans if plan.name not in job.dropped]
+        counts = {plan.name: tuning.samples or plan.samples for plan in missing}
+        names = [*(plan.name for plan in plans), *[AUTO] * bool(auto)]
+        forecast = Forecast.of(probe, names, missing, counts, workload, job)
+        log.info("%s", forecast.text)
 
-        asked = replace(asked, batch_size=loads[-1].batch_size)
-        models = [asked, *(replace(asked, model=open_checkpoint(out / plan.name), label=plan.name) for plan in plans)]
-        for scheme in runtime_of(floats[0]).load_time_schemes if floats[0].on_gpu else ():
-            models.append(replace(asked, runtime=floats[0].runtime, quantization=scheme, label=""))
-        placed = place_all(models, runtimes, placement, suggest=True)
-        return finish_run(run_evaluation(placed, workload, job), out, placed)
+        with whole_job("Comparing", forecast.seconds):
+            quantizer.prepare(missing)
+            if auto:
+                plans.append(auto.recipe(quantizer, out / AUTO))
+                missing += filter(is_missing, plans[-1:])
+            job = replace(job, dropped=_build(quantizer, missing, out, forecast))
+            plans = [plan for plan in plans if plan.name not in job.dropped]
+
+            asked = replace(asked, batch_size=loads[-1].batch_size)
+            built = (replace(asked, model=open_checkpoint(out / plan.name), label=plan.name) for plan in plans)
+            models = [asked, *built]
+            for scheme in runtime_of(floats[0]).load_time_schemes if floats[0].on_gpu else ():
+                models.append(replace(asked, runtime=floats[0].runtime, quantization=scheme, label=""))
+            placed = place_all(models, runtimes, placement, suggest=True)
+            apart = calibration.clips if calibration else select.spare("demo", CLIPS, clips.clips)
+            job = replace(job, apart=clips_across_speakers(apart, reading.seed), expected_s=forecast.a_clip_s)
+            report = run_evaluation(placed, workload, job)
+        return finish_run(report, out, placed)
 
 
-def _build(quantizer: Quantizer, plans: Iterable[Recipe], out: Path) -> dict[str, str]:
+def _source(tuning: groups.CalibrationOptions, data: PathLike, probe: Probe) -> PathLike:
+    if tuning.calibration or probe.language in (None, "en"):
+        return tuning.calibration or groups.PEOPLES_SPEECH
+    log.info("The data is not English, so a share of it is used for calibration. For other audio, pass --calibration.")
+    return data
+
+
+def _build(quantizer: Quantizer, plans: Iterable[Recipe], out: Path, forecast: Forecast) -> dict[str, str]:
     """Returns what was wrong with each broken checkpoint, by its recipe's name."""
     broken = {}
     for plan in plans:
         try:
-            quantizer.build(plan, out / plan.name)
+            with progress(f"Quantizing {plan.name}", 1, forecast.quantizing_s.get(plan.name, 0)) as advance:
+                quantizer.build(plan, out / plan.name)
+                advance(1)
         except BrokenCheckpointError as error:
             log.warning("%s The other rows go on without it.", error)
             broken[plan.name] = str(error)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from whisperq.data.selection import selecting
@@ -26,7 +27,7 @@ from whisperq.options import (
     listed,
     takes_keywords,
 )
-from whisperq.reporting.folder import check_report_folder, check_run_folder, finish_run, run_folder
+from whisperq.reporting.folder import check_report_folder, check_run_folder, finish_run, leave_report_so_far, run_folder
 from whisperq.techniques.table import Techniques
 
 
@@ -55,6 +56,7 @@ def evaluate(
     """
     out, given = Path(out), [baseline, *listed(candidates)]
     job = Job(out=out, budget=budget, overwrite=overwrite, price_per_hour=run.price_per_hour, decision=decision)
+    job = replace(job.stopping(by_default=False), interrupted=partial(leave_report_so_far, out))
     check_sources(reading.encoding, evaluation=data)
     check_report_folder(out, overwrite)
     models = [parse_variant(model, base_model) for model in given]

@@ -9,10 +9,19 @@ from whisperq.data.selection import Selector, selecting
 from whisperq.data.sources import check_sources, location_of
 from whisperq.errors import InputError
 from whisperq.evaluation.notes import check_languages
-from whisperq.options import Budget, CalibrationOptions, DataOptions, PathLike, Placement, SearchOptions, takes_keywords
+from whisperq.options import (
+    PEOPLES_SPEECH,
+    Budget,
+    CalibrationOptions,
+    DataOptions,
+    PathLike,
+    Placement,
+    SearchOptions,
+    takes_keywords,
+)
 from whisperq.quantization.build import Quantized, Quantizer, open_float
 from whisperq.quantization.check import CANDIDATES
-from whisperq.quantization.recipes import is_auto, load_recipe
+from whisperq.quantization.recipes import MOST_SAMPLES, is_auto, load_recipe
 from whisperq.quantization.search.auto import CONFIRMING_CLIPS, AutoRecipe, refuse_without_auto
 from whisperq.runtimes import Variant, place, runtime_of
 from whisperq.system.machine import check_card, check_torch_device
@@ -40,7 +49,7 @@ def quantize(
     `limit`, and the arguments from `objective` to `runtime_python` but for `device` and `threads`, are for the recipe
     `auto`. See its result's `search`.
     """
-    out, source = Path(out), tuning.calibration
+    out, source = Path(out), tuning.calibration or PEOPLES_SPEECH
     check_sources(reading.encoding, evaluation=data, calibration=source)
     base = open_float(model, reading.language, base_model)
     check = partial(check_output_folder, out, overwrite, [base.folder, model, base_model, recipe, source, data])
@@ -54,13 +63,16 @@ def quantize(
         threads=threads,
         asked_device=device,
         language=reading.language,
+        samples=tuning.samples,
     )
     with selecting(reading) as select:
         if is_auto(recipe):
             baseline = place(Variant(base, runtime or ""), placement, timed=True)
             auto = AutoRecipe(baseline, search, budget)
             runtime_of(baseline).prepare(baseline)
-            clips, unseen = select.both(source, tuning.samples, data or source, reading.limit or CONFIRMING_CLIPS)
+            clips, unseen = select.both(
+                source, tuning.samples or MOST_SAMPLES, data or source, reading.limit or CONFIRMING_CLIPS
+            )
             check_languages(base, clips)
             check_languages(base, unseen)
             (builder := quantizer(clips, unseen=unseen.clips)).calibration(tuning.calibration_text)
@@ -74,7 +86,7 @@ def quantize(
         plan = load_recipe(recipe, base.shape)
         if not plan.needs_data:
             return quantizer(None, unseen=_local_clips(select, source)).build(plan, out)
-        clips, spare = select.calibration_and_spare(source, tuning.samples, CANDIDATES)
+        clips, spare = select.calibration_and_spare(source, tuning.samples or plan.samples, CANDIDATES)
         check_languages(base, clips)
         (builder := quantizer(clips, unseen=spare)).prepare([plan])
         check()

@@ -19,7 +19,7 @@ from whisperq.data.sampling import across_speakers, pieces_of, take_clips
 from whisperq.data.scanning import Scan, Scanner, warn_of
 from whisperq.data.sources import Purpose, identity, location_of, open_source, sheet_at
 from whisperq.errors import InputError
-from whisperq.options import AudioOptions, CalibrationOptions, DataOptions, PathLike
+from whisperq.options import PEOPLES_SPEECH, AudioOptions, DataOptions, PathLike
 from whisperq.system.progress import log, progress
 from whisperq.system.staging import scratch_folder
 
@@ -130,7 +130,7 @@ class Selector:
 
     def _heard_in(self, source: Source) -> AudioOptions:
         """--channel and --track are for the user's audio, and whisperq's own sources have one of each."""
-        is_own = source.synthetic or source.name == CalibrationOptions.calibration
+        is_own = source.synthetic or source.name == PEOPLES_SPEECH
         return AudioOptions() if is_own else self.heard
 
     def _evaluation(self, source: Source, limit: int | None) -> ClipSet:
@@ -182,7 +182,8 @@ class Selector:
         return ClipSet(source.name, _in_order(clips), source.synthetic, source.hub_id), skipped
 
     def _split(self, source: Source, samples: int, limit: int | None) -> tuple[ClipSet, ClipSet]:
-        tuned = _calibration_share(source.entries, samples, self._heard_in(source))
+        untranscribed_first = sorted(source.entries, key=lambda entry: entry.text is not None)
+        tuned = _calibration_share(untranscribed_first, samples, self._heard_in(source))
         if not tuned:
             self._evaluation(source, limit)  # bad audio is the likelier cause
             raise InputError(

@@ -31,7 +31,6 @@ class Job:
         self._checkpoint = checkpoint
         self._language = asked.language  # of the latest words
         speech = Speech(detector) if detector else None
-        self._as_it_is = False  # an evaluation's clip, whose text is to show the model's faults
         self._hearing = (
             Hearing(speech.activity, True) if speech else Hearing(lambda _, audio: voice_activity(audio), False)
         )
@@ -81,7 +80,7 @@ class Job:
         return window, replace(options, timestamps=stretch.attempt.timestamps)
 
     def _is_doubtful(self, attempt: Attempt) -> bool:
-        return self._vocabulary.no_speech is not None and not self._as_it_is and attempt.voice < SURE
+        return self._vocabulary.no_speech is not None and attempt.voice < SURE
 
     def add(self, stretch: Stretch, decoded: Decoded) -> None:
         if self.finished:
@@ -230,7 +229,6 @@ class Job:
     def _stretches(self, pieces: Iterable[Floats]) -> Iterator[Stretch]:
         buffer, asked = AudioBuffer(pieces), self._asked
         long = len(buffer.peek(WINDOW_SAMPLES + 1)) > WINDOW_SAMPLES
-        self._as_it_is = asked.bare_clips and not (long or self._hearing.speech_only)
         if not asked.timed or (long and asked.batched):
             for start, audio in split_at_pauses(buffer.rest()):
                 yield self._piece(start, audio, asked)

@@ -34,7 +34,6 @@ class TimedStretch(Stretch):
         """`long` says that the recording, which this may be a part of, is longer than a window."""
         super().__init__(checkpoint, asked, hearing)
         self._buffer, self._long = buffer, long
-        self._bare = asked.bare_clips and not long
         self._reach = WINDOW_SAMPLES
         self._cautious_until = 0  # windows stay short up to the end of one that looped
         # A short clip's first result, if it looped. It replaces the later ones, should they loop too.
@@ -57,9 +56,8 @@ class TimedStretch(Stretch):
 
     def _next(self) -> Attempt | None:
         buffer, speech_only = self._buffer, self._hearing.speech_only
-        as_it_is = self._bare and not speech_only
         while len(ahead := buffer.peek(_AHEAD)):
-            self._active = np.ones(1, bool) if as_it_is else self._hearing.activity(buffer.position, ahead)
+            self._active = self._hearing.activity(buffer.position, ahead)
             onset = int(self._active.argmax()) * FRAME
             if not self._active.any():
                 buffer.advance(len(ahead) - _QUIET * (len(ahead) == _AHEAD))
@@ -106,7 +104,7 @@ class TimedStretch(Stretch):
     def _keep(self, attempt: Attempt, decoded: Decoded) -> None:
         size = len(attempt.window.audio)
         passages, resume = self._split(attempt, decoded)
-        if decoded.stop_reason == "repetition_guard" and not self._bare:
+        if decoded.stop_reason == "repetition_guard":
             # A shorter window breaks a loop, and holds too few repeats of real speech to pass for one.
             if size >= 2 * _SHORTEST_RETRY:
                 self.retried += 1
@@ -120,7 +118,7 @@ class TimedStretch(Stretch):
                 return
         if attempt.timestamps:
             passages, resume = self._settled(attempt, decoded, passages, resume)
-        kept = passages if self._bare else [self._tightened(passage, attempt.start) for passage in passages]
+        kept = [self._tightened(passage, attempt.start) for passage in passages]
         self._add(attempt, decoded, kept)
         self._buffer.advance(resume)
 

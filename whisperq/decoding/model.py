@@ -25,15 +25,16 @@ class Model:
     """What `whisperq.load` returns."""
 
     def __init__(
-        self, engine: Engine, checkpoint: Checkpoint, bare_clips: bool = False, refusals: _Texts | None = None
+        self, engine: Engine, checkpoint: Checkpoint, levelled: bool = False, refusals: _Texts | None = None
     ) -> None:
-        """With `bare_clips`, a clip that fits one window is decoded once as it is, so that the model's faults show.
+        """`levelled` is for arrays that were scaled with their whole files, and may be quiet parts of them.
 
         `refusals` has a message for each of `timestamps`, `timeout`, `words` and `temperature` that the runtime lacks.
         """
         self.engine = engine
         self.checkpoint = checkpoint
-        self.requests = Requests(checkpoint, bare_clips, refusals or {})
+        self.requests = Requests(checkpoint, refusals or {})
+        self._levelled = levelled
         self.detector: Silero | None = None
         never_free_in_a_child(self)
 
@@ -158,7 +159,7 @@ class Model:
         windows at once, and none of them is shown the text before it.
         """
         asked = self.requests.of(options, scores, batched)
-        return Job(Recording(audio, options, levelled=asked.bare_clips), self.checkpoint, asked, self.detector)
+        return Job(Recording(audio, options, self._levelled), self.checkpoint, asked, self.detector)
 
     def advance(self, jobs: Sequence[Job], batch_size: int, watch: Stopwatch | None = None) -> None:
         """Decodes up to `batch_size` windows of the first jobs. An error in reading one becomes its `error`.

@@ -16,10 +16,10 @@ AUTO = "auto"  # as a language: detect it, whatever the model was saved with
 
 
 class Requests:
-    def __init__(self, checkpoint: Checkpoint, bare_clips: bool, refusals: Mapping[str, str]) -> None:
+    def __init__(self, checkpoint: Checkpoint, refusals: Mapping[str, str]) -> None:
         self.stored = Settings()  # the defaults
         self._checkpoint, self._vocabulary = checkpoint, checkpoint.vocabulary
-        self._bare_clips, self.refusals = bare_clips, refusals
+        self.refusals = refusals
         self._said: set[str] = set()
 
     def of(self, asked: DecodingOptions, scores: bool, batched: bool) -> Request:
@@ -43,7 +43,7 @@ class Requests:
             scores=scores,
         )
         timed = "timestamps" not in self.refusals
-        return Request(options, language, self._prompt(asked), self._bare_clips, batched, timed)
+        return Request(options, language, self._prompt(asked), batched, timed)
 
     def _task(self, asked: DecodingOptions) -> str:
         if (task := asked.task or self._vocabulary.default_task) == "translate" and not self._vocabulary.languages:

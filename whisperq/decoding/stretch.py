@@ -23,7 +23,6 @@ class Request:
     options: Options
     language: str | None = None  # None: detect it
     prompt: tuple[int, ...] = ()
-    bare_clips: bool = False
     batched: bool = False  # a long recording is cut into stretches, so that they can share a batch
     timed: bool = True  # the runtime has timestamp rules
 
@@ -119,9 +118,8 @@ class OneWindow(Stretch):
             first = max(0, int(sounding[0]) - MARGIN)
             start, audio = start + first, audio[first : sounding[-1] + MARGIN]
             self._active = self._active[first // FRAME :]
-        wanted = len(sounding) or (asked.bare_clips and not hearing.speech_only)
         window = Window(audio, asked.language, asked.prompt, checked=not asked.language)
-        self.attempt = Attempt(start, window, False) if wanted else None
+        self.attempt = Attempt(start, window, False) if len(sounding) else None
 
     def keep(self, decoded: Decoded) -> None:
         assert self.attempt

@@ -18,15 +18,11 @@ def measure_divergence(
 ) -> dict[tuple[str, str], Divergence]:
     """(variant, clip id) -> divergence from the first variant, on a sample of the clips that is still `waiting`."""
     teacher, *others = (variant for variant in variants if not variant.current)
-    tokens = _token_ids(teacher)
-    # Those on top choose among the tokens, or the audio, and leave the probabilities as they are.
-    bare = {
-        variant.name: replace(variant, techniques=tuple(each for each in variant.techniques if not each.on_top))
-        for variant in variants
-    }
-    lossy = [variant for variant in others if all(technique.lossy for technique in bare[variant.name].techniques)]
+    tokens = token_ids(teacher)
+    bare = {variant.name: without_choosers(variant) for variant in variants}
+    lossy = [variant for variant in others if all(technique.lossy for technique in variant.techniques)]
     lossy = [variant for variant in lossy if bare[variant.name].name != teacher.name]
-    students = [variant for variant in lossy if tokens and _token_ids(variant) == tokens]
+    students = [variant for variant in lossy if tokens and token_ids(variant) == tokens]
     spoken = [clip for clip in clips if not clip.silent]
     sample = random.Random(seed).sample(spoken, min(max(_FEWEST, len(spoken) // 10), _MOST, len(spoken)))
     sample = [clip for clip in sample if clip.id in waiting]
@@ -48,7 +44,12 @@ def measure_divergence(
     return found
 
 
-def _token_ids(variant: Variant) -> tuple[int, ...] | None:
+def without_choosers(variant: Variant) -> Variant:
+    """Beams and drafts choose among the tokens, and voice detection among the audio. They change no probability."""
+    return replace(variant, techniques=tuple(each for each in variant.techniques if each.lossy and not each.on_top))
+
+
+def token_ids(variant: Variant) -> tuple[int, ...] | None:
     """What has to be equal for two models' logits to be compared. None where the runtime shows no logits.
 
     A GPU is left alone: a model opened in this process would keep memory that the timed workers need.

@@ -1,12 +1,12 @@
 """What `compare` and `evaluate` share: all that is asked of an evaluation, checked before the long work."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
 from pathlib import Path
 
-from whisperq.data.clip import ClipSet
+from whisperq.data.clip import Clip, ClipSet
 from whisperq.data.conditions import Condition, parse_conditions
 from whisperq.data.languages import language_code
 from whisperq.errors import InputError
@@ -15,6 +15,7 @@ from whisperq.evaluation.invocation import Invocation
 from whisperq.evaluation.loads import Load, Workload
 from whisperq.evaluation.notes import check_languages
 from whisperq.evaluation.ray.cluster import Cluster
+from whisperq.evaluation.report import Report
 from whisperq.options import Budget, DecisionOptions, PathLike, Placement, TrafficOptions
 from whisperq.runtimes import Variant
 from whisperq.scoring.terms import Terms, read_terms
@@ -53,12 +54,23 @@ class Job:
     cluster: Cluster | None = None
     invocation: Invocation | None = None
     dropped: dict[str, str] = field(default_factory=dict)  # recipe -> how its checkpoint was broken
+    apart: Sequence[Clip] = ()  # from the evaluation, to screen on; with none, every row is tested
+    expected_s: float = 0  # to score each of the clips
+    interrupted: Callable[[Report], None] | None = None  # is given the report so far, on Ctrl-C or SIGTERM
     started: float = field(default_factory=time.monotonic)
 
     @property
     def deadline(self) -> float:
         share, seconds = _FOR_THE_REPORT
         return self.started + 60 * (1 - share) * (self.decision.time_limit or inf) - seconds
+
+    def stopping(self, by_default: bool) -> "Job":
+        asked = self.decision
+        decision = replace(asked, until_decided=by_default if asked.until_decided is None else asked.until_decided)
+        if (asked.time_limit or asked.settle_all) and not decision.until_decided:
+            flag = "--time-limit" if asked.time_limit else "--settle-all"
+            raise InputError(f"{flag} is for a run with --until-decided. Add that, or drop {flag}.")
+        return replace(self, decision=decision)
 
     def with_current(
         self, placement: Placement, base_model: PathLike | None, loads: Sequence[Load], prompt: str | None

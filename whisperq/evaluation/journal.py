@@ -9,6 +9,7 @@ from typing import IO, Any, Self
 from pydantic import TypeAdapter
 
 from whisperq.errors import InputError
+from whisperq.evaluation.report import Trial
 from whisperq.scoring.rows import Line
 from whisperq.system.files import read_json, write_json, write_text
 from whisperq.system.progress import log
@@ -18,7 +19,7 @@ VIEWS = ("report.md", "report.html")
 JOURNAL = "clips.jsonl"
 SHEET = "to-transcribe.csv"
 UNFINISHED = "unfinished.json"  # there from the first line until the reports are written, and after a time limit
-_VERSION = 1
+_VERSION = 2
 
 
 class Journal:
@@ -31,7 +32,9 @@ class Journal:
         self.lines: list[Line] = []
         self.executions: dict[str, dict[str, Any]] = {}  # by variant
         self.peaks: dict[str, int] = {}  # by row
-        self.stretch: dict[str, Any] | None = None  # of --until-decided: the one that is under way
+        self.leg: dict[str, Any] | None = None  # of a run that stops once it is decided: the one that is under way
+        self.screening: tuple[Trial, ...] = ()
+        self.budget = 0.0  # that screening chose for; a resumed run keeps its rows, whatever its own
         state = read_json(out / UNFINISHED) if (out / UNFINISHED).is_file() else {}
         if not (state and (out / JOURNAL).is_file() and (out / JOURNAL).stat().st_size):
             return
@@ -47,11 +50,12 @@ class Journal:
             log.warning("Starting again, since these have changed since the unfinished run: %s.", ", ".join(changed))
         else:
             self.lines, self.executions, self.peaks = _read(out / JOURNAL), state["executions"], state["peaks"]
-            self.stretch = state.get("stretch")
+            self.leg, self.screening = state["leg"], tuple(Trial(**each) for each in state["screening"])
+            self.budget = state["budget"]
             log.info("Resuming: %s results are kept from the interrupted run.", f"{len(self.lines):,}")
 
     def keep(self, wanted: Callable[[Line], bool]) -> None:
-        """Before a stretch of work. The file, and `stretch`, are written again with its first line."""
+        """Before a leg of the work. The file, and `leg`, are written again with its first line."""
         self.lines = list(filter(wanted, self.lines))
         if self._file:
             self._file.close()
@@ -73,7 +77,9 @@ class Journal:
                 "inputs": self._inputs,
                 "executions": self.executions,
                 "peaks": self.peaks,
-                "stretch": self.stretch,
+                "leg": self.leg,
+                "budget": self.budget,
+                "screening": list(map(asdict, self.screening)),
             }
             write_json(self._out / UNFINISHED, {"format_version": _VERSION, **state})
         for line in lines:

@@ -7,47 +7,57 @@ from typing import Any
 
 from whisperq.evaluation.invocation import Invocation, with_commas
 from whisperq.evaluation.journal import SHEET
-from whisperq.evaluation.reasons import needs_transcripts, what_would_settle
 from whisperq.evaluation.report import Report
-from whisperq.evaluation.standing import Standings, clips_needed, loses_to_current, same_run
+from whisperq.evaluation.standing import Standings, growth_needed, loses_to_current, same_run, undecided
 from whisperq.options import Placement
 from whisperq.runtimes import RUNTIMES
-from whisperq.scoring.rows import Row
+from whisperq.scoring.rows import Row, Scoring
+from whisperq.scoring.verdict import shortfall
 from whisperq.techniques.table import techniques_of
 
 _PLACEMENT = [each.name for each in Placement.options()]
+_MOST_MINUTES = 6000
+_TRANSCRIPTS_PAY = 0.8  # of the budget for disagreement; nearer to it, a proof takes very much audio
 _MOST_STREAMED = 20_000  # clips
 
 
 @dataclass(frozen=True)
 class Step:
-    text: str
+    text: str  # what the command is for
     command: str
-    settles: bool = False
 
 
-def after(standings: Standings, report: Report) -> list[Step]:
-    """What to do next and, beside a proven row, how to settle a faster one."""
+def steps_after(standings: Standings) -> list[Step]:
+    """First what serves a proven row, or else what settles a doubt."""
+    report, row, doubted = standings.report, standings.suggested or standings.plain, standings.worth_settling
     if report.scoring.unusable:
         return [_to_check_data(report)]
-    steps = []
-    if row := standings.proven or standings.likely:
-        steps.append((_to_run if standings.proven else _to_settle)(row, report))
-    if row := standings.runner_up:
-        way = _to_settle(row, report)
-        doubt = f"and its {row.undecided} is worth settling" if steps else f"but its {row.undecided} is not settled"
-        steps.append(replace(way, text=f"{row.name} runs at {row.total_speedup:.2f}x, {doubt}. {way.text}"))
-    kept = standings.current if loses_to_current(standings.plain) else None
-    return steps or [_to_run(kept or standings.plain, report)]
+    kept = standings.current if not standings.suggested and loses_to_current(row) else None
+    run = _to_run(kept or row, report)
+    if not doubted:
+        return [run]
+    settle = _to_settle(doubted, report)
+    if standings.proven:
+        return [run, replace(settle, text=f"{doubted.name} is faster, and not proven. {settle.text}")]
+    servable = row.runtime in RUNTIMES and not kept
+    return [settle, *[replace(run, text=f"Until then, {run.text[0].lower()}{run.text[1:]}")] * servable]
 
 
-def meanwhile(standings: Standings, report: Report) -> Step:
-    """Beside a step that settles a doubt: how to serve what the report stands by so far."""
-    row = standings.suggested or standings.plain
-    if row.runtime not in RUNTIMES or loses_to_current(row):
-        return Step("", "")
-    step = _to_run(row, report)
-    return replace(step, text=f"Until then, {step.text[0].lower()}{step.text[1:]}")
+def minutes_needed(row: Row, scoring: Scoring) -> float | None:
+    """Of further audio, to prove its accuracy if the estimate stands. None where no likely amount would."""
+    growth = growth_needed(row, scoring)
+    more = row.scored_seconds * max(growth - 1, 0.1) / 60
+    return more if more < _MOST_MINUTES else None
+
+
+def needs_transcripts(row: Row, scoring: Scoring) -> bool:
+    """Transcripts would do more for it than further audio. With none, the budget is for disagreement."""
+    if not row.clips_to_transcribe or row.error_delta is None or row.accuracy == "holds":
+        return False
+    if scoring.metric == "disagreement":
+        breaks = shortfall(row) <= 1 and (row.worst_case_points or 0) <= scoring.budget
+        return breaks or row.error_delta >= _TRANSCRIPTS_PAY * scoring.budget
+    return (row.seen_worst_case_points or 0) > scoring.budget
 
 
 def technique_options(row: Row) -> dict[str, Any]:
@@ -84,26 +94,20 @@ def _to_run(row: Row, report: Report) -> Step:
 def _to_settle(row: Row, report: Report) -> Step:
     """The cheapest way: time costs less than audio, and a few transcripts less than many."""
     asked, scoring = _invocation(report, row), report.scoring
-    again = asked.changed(until_decided=True, overwrite=True)
-    if report.stopped == "time":
-        return Step("The time limit ended the run. The same command goes on from there:", asked.command, True)
-    if row.undecided == "speed":
-        text = "Timing it on more clips, with nothing else running, would settle it."
-    elif report.invocation and needs_transcripts(row, scoring):
+    again = asked.changed(overwrite=True, until_decided=asked.job == "evaluate" or None)
+    if report.stopped in ("time", "interrupted"):
+        return Step("The same command goes on from where this run stopped:", asked.command)
+    if undecided(row, report) == "accuracy" and report.invocation and needs_transcripts(row, scoring):
         sheet = str(Path(asked.options["out"], SHEET))
-        text = (
-            f"Its text differs in {row.clips_to_transcribe:,} clip(s) with no transcript. Fill in {sheet} from the "
-            "top, all of it or some, and pass it back:"
-        )
-        return Step(text, asked.changed(data=sheet, overwrite=True).command, True)
-    else:
-        text = what_would_settle(row, scoring)
+        text = f"Fill in {sheet} from the top, all of it or some, and pass it back:"
+        return Step(text, asked.changed(data=sheet, overwrite=True).command)
+    quiet = " with nothing else running" * (undecided(row, report) == "speed")
     if not report.data.more:
-        return Step(f"{text} Add clips to {report.data.source}, and run:", again.changed(limit=None).command, True)
+        return Step(f"Add audio to {report.data.source}, and run this{quiet}:", again.changed(limit=None).command)
     # A stream with no limit would be read to its end.
-    wanted = ceil(min(2 * max(clips_needed(row, scoring), report.data.clips), _MOST_STREAMED))
+    wanted = ceil(min(2 * max(growth_needed(row, scoring), 1) * report.data.clips, _MOST_STREAMED))
     command = again.changed(limit=wanted if report.data.hub_id else None).command
-    return Step(f"{text} The data has more, and this scores only as many as it takes:", command, True)
+    return Step(f"The data has more audio. To score as much as it takes, run this{quiet}:", command)
 
 
 def _to_check_data(report: Report) -> Step:

@@ -1,95 +1,27 @@
-"""What a reader has to know before trusting a report's figures."""
+"""What is noticed about the data and the models while an evaluation runs."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from whisperq.checkpoint import FLOAT, Checkpoint
 from whisperq.checkpoint.record import CalibrationRecord
 from whisperq.data.clip import ClipSet
-from whisperq.data.languages import UNSPACED
 from whisperq.errors import InputError
-from whisperq.evaluation.reasons import overhead_bound
-from whisperq.evaluation.report import Data
-from whisperq.evaluation.standing import on_top_of
-from whisperq.runtimes import ALL_RUNTIMES
 from whisperq.runtimes.variant import Variant
 from whisperq.scoring.accuracy import Comparison
-from whisperq.scoring.proof import Allowance
 from whisperq.scoring.references import Fit
-from whisperq.scoring.rows import Line, Row
-from whisperq.scoring.verdict import MIN_CLIPS, Scoring
+from whisperq.scoring.rows import Line
 from whisperq.system.progress import log
 
 
-def notes_for(data: Data, scoring: Scoring, rows: Sequence[Row], lines: Sequence[Line]) -> tuple[str, ...]:
-    notes = list(data.notes)
-    if data.synthetic:
-        notes.insert(0, "This speech is synthetic, and far easier than real audio. Decide on your own recordings.")
-    if data.skipped:
-        notes.append(f"{data.skipped:,} recording(s) could not be used, and were left out for every variant.")
-    if sampled := [row.timed_clips for row in rows if row.timed_clips and row.timed_clips < data.clips]:
-        counts = " to ".join(
-            f"{count:,}" for count in sorted({min(sampled), max(row.timed_clips or 0 for row in rows)})
-        )
-        notes.append(
-            f"Times come from {counts} of the {data.clips:,} clips, on one machine. The rest were only scored."
-        )
-    for row in rows:
-        if row.other_weights and row.techniques == on_top_of(row) and row.plain == rows[0].name:
-            notes.append(
-                f"{row.name} was not made from the baseline, but from other weights. Its gain or loss is not "
-                "quantization's alone: to measure that, give the model that it came from as the baseline."
-            )
-        if row.current and row.plain == rows[0].name:
-            notes.append(
-                f"{row.name} is {row.model}, in {'; '.join((f'{row.runtime} ({row.device})', *row.deviations))}."
-            )
-    if scoring.metric == "disagreement":
-        notes.append("There are no transcripts, so the score is disagreement with the baseline's text. It is not WER.")
-    if unscored := data.clips - scoring.clips:
-        notes.append(
-            f"{unscored:,} clip(s) have no transcript, and are not in the error rates. In the change, each counts for "
-            "as much as its two texts differ, either way, which widens the interval."
-        )
-    unspaced = [code for code in scoring.languages if code in UNSPACED]
-    if unspaced and len(unspaced) < len(scoring.languages):
-        notes.append(
-            f"In {', '.join(unspaced)}, each character counts as one word. So does a number, or a word in a script "
-            "with spaces."
-        )
-    used = [runtime for runtime in ALL_RUNTIMES.values() if any(row.runtime == runtime.name for row in rows)]
-    notes += [runtime.note for runtime in used if runtime.note]
-    guarded = {runtime.name for runtime in used if runtime.guards_loops}
-    if retries := sum(line.retries for line in lines):
-        notes.append(f"{retries} request(s) failed and were sent again. Neither they nor the waits are in the times.")
-    if (largest := max(row.batch_size for row in rows)) > data.clips:
-        notes.append(f"There are only {data.clips} clips, so no batch reached {largest}.")
-    if bound := [row.name for row in rows if overhead_bound(row)]:
-        notes.append(
-            f"Bound by overhead, by an estimate from the hardware's peak rates: {', '.join(bound)}. "
-            "Most of that time is neither arithmetic nor memory traffic, and quantization cannot shorten it."
-        )
-    if any(row.failures.runaway and row.runtime in guarded for row in rows):
-        notes.append("The repetition guard cuts loops short here. Served without one, they cost more words and time.")
-    elif rows[1:] and data.clips >= MIN_CLIPS and not any(row.failures.runaway for row in rows):
-        one_in = int(data.clips / Allowance().missed_runaways)
-        notes.append(f"No clip ran away. A runaway rarer than 1 in {one_in:,} clips could have gone unseen.")
-    return tuple(notes)
-
-
-def kernel_notes(rows: Sequence[Row], environment: Mapping[str, Any]) -> list[str]:
-    in_float32 = {runtime.name for runtime in ALL_RUNTIMES.values() if runtime.steps}
-    baselines = [row for row in rows if (row.scheme, row.device) == (FLOAT, "cpu") and row.runtime in in_float32]
-    quantized = any(row.scheme not in (FLOAT, "unknown") for row in rows)
-    if not (baselines and quantized and {"avx512_bf16", "bf16"} & set(environment.get("cpu_features") or ())):
-        return []
-    return [
-        "This CPU has bfloat16 instructions, which the float rows do not use: they compute in float32. A program that "
-        "uses them, such as OpenVINO, may run the float model faster, and quantization would gain less against it."
-    ]
+def retry_notes(lines: Sequence[Line]) -> list[str]:
+    retries = sum(line.retries for line in lines)
+    return [f"{retries} request(s) failed and were sent again. Neither they nor the waits are in the times."] * bool(
+        retries
+    )
 
 
 def transcript_notes(baseline: Comparison, fit: Fit) -> list[str]:
@@ -120,11 +52,21 @@ def check_languages(checkpoint: Checkpoint, clips: ClipSet) -> None:
             raise InputError(f"{checkpoint.name} cannot take {clip.id}. {error}") from error
 
 
-def calibration_overlap(variant: Variant, clips: ClipSet) -> int:
-    """How many of the recordings its weights were tuned on."""
-    heard = set(calibration.recordings or ()) if (calibration := _calibration(variant)) else set()
-    heard |= set() if variant.opaque else set(variant.checkpoint.record.head_recordings or ())
-    return len({clip.recording.digest for clip in clips.clips} & heard)
+def without_calibration_audio(clips: ClipSet, variants: Sequence[Variant]) -> ClipSet:
+    """A model looks better than it is on the audio that it was calibrated on."""
+    heard: set[str] = set()
+    for variant in (each for each in variants if not each.opaque):
+        heard.update(variant.checkpoint.record.head_recordings or ())
+        heard.update(calibration.recordings or () if (calibration := _calibration(variant)) else ())
+    kept = tuple(clip for clip in clips.clips if clip.recording.digest not in heard)
+    if not kept:
+        raise InputError(
+            f"A model was calibrated on all of {clips.source}, which flatters it. Give other audio as --data."
+        )
+    if not (count := len(clips.clips) - len(kept)):
+        return clips
+    log.info(note := f"{count:,} clip(s) are left out, since a model was calibrated on them.")
+    return replace(clips, clips=kept, notes=(*clips.notes, note))
 
 
 def _calibration(variant: Variant) -> CalibrationRecord | None:
@@ -176,11 +118,6 @@ def data_warnings(variants: Sequence[Variant], clips: ClipSet) -> list[str]:
             warnings.append(
                 f"{variant.label} was saved with the language '{vocabulary.default_language}', which it uses for the "
                 "clips that name none. For another, pass --language."
-            )
-        if shared := calibration_overlap(variant, clips):
-            warnings.append(
-                f"{variant.label} was calibrated on {shared} of these recordings. "
-                "That overlap flatters it: evaluate on other audio."
             )
     for warning in warnings:
         log.warning(warning)

@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 from whisperq.checkpoint.record import Settings
 from whisperq.evaluation.invocation import Invocation
-from whisperq.scoring.rows import FORMAT_VERSION, Line, Row
-from whisperq.scoring.verdict import Scoring, Status
+from whisperq.scoring.rows import Line, Row, Scoring
 
-Stop = Literal["decided", "data", "time"]
+FORMAT_VERSION = 2
+Stop = Literal["decided", "data", "time", "interrupted"]
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,6 @@ class Data:
     seconds: float
     fingerprint: str
     synthetic: bool
-    notes: tuple[str, ...] = ()
     hub_id: str | None = None  # NAME[:CONFIG[:SPLIT]], where it was streamed from the Hub
     skipped: int = 0  # recordings that could not be used
     more: bool = False  # the source has clips that were not scored
@@ -31,32 +30,22 @@ class Choice:
 
     batch_size: int
     concurrency: int | None
-    variant: str  # the plain float row, where nothing pays off
-    runner_up: str | None
-    text: str
-    status: Status = "keep"
-    suggested: str | None = None  # null for keep
-    worst_case_points: float | None = None  # the most that the suggested row could lose
-    command: str = ""  # to run next
-    # The parts of `text`
-    summary: str = ""  # the decision alone
-    details: str = ""
-    next_step: str = ""  # what `command` is for
-    runner_up_step: str = ""  # where a faster row than the proven one is likely: how to settle it
-    runner_up_command: str = ""
-    serve_step: str = ""  # where `command` settles a doubt: how to serve the choice meanwhile
-    serve_command: str = ""
-
-    @property
-    def steps(self) -> list[tuple[str, str]]:
-        """(what it is for, the command)"""
-        texts = self.next_step, self.runner_up_step, self.serve_step
-        commands = self.command, self.runner_up_command, self.serve_command
-        return [(text, command) for text, command in zip(texts, commands, strict=True) if command]
+    status: Literal["proven", "likely", "keep"]
+    suggested: str | None  # null for keep
+    command: str  # to run next
 
     @property
     def load(self) -> str:
         return f"concurrency {self.concurrency}" if self.concurrency else f"batch size {self.batch_size}"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A model with some settings, on a few clips."""
+
+    name: str
+    kl_millinats: float  # a token, from plain float
+    ms: float | None  # a window; None where it is emulated
 
 
 @dataclass(frozen=True)
@@ -77,13 +66,13 @@ class Report:
     scoring: Scoring
     price_per_hour: float | None = None
     invocation: Invocation | None = None
-    stopped: Stop | None = None  # why a run with --until-decided ended
+    stopped: Stop | None = None  # why a run ended that did not simply score every clip
     settings: Settings = field(default_factory=Settings)  # that every row had: languages, prompt and kernels
     dropped: dict[str, str] = field(default_factory=dict)  # recipe -> how its checkpoint was broken
     best: Best | None = None
-    recommendation: str = ""
+    screening: tuple[Trial, ...] = ()
     choices: tuple[Choice, ...] = ()
-    notes: tuple[str, ...]
+    notes: tuple[str, ...]  # what was noticed while it ran, and the rows do not show
     variants: tuple[Row, ...]
     lines: tuple[Line, ...] = field(default=(), repr=False, compare=False)  # saved as clips.jsonl
 
@@ -103,8 +92,16 @@ class Report:
 
     @property
     def tested(self) -> list[Row]:
-        judged = [row for row in self.variants if row.baseline and not row.current]
+        judged = [row for row in self.variants if row.verdict != "baseline" and not row.current]
         return [row for row in judged if row.candidate] or judged
+
+    def size_ratio(self, row: Row) -> float | None:
+        ours, theirs = row.compared_bytes, self[row.baseline or row.name].compared_bytes
+        return ours / theirs if ours and theirs else None
+
+    def cost(self, row: Row) -> float | None:
+        """Of 1,000 hours of audio, in the currency of `price_per_hour`."""
+        return 1000 * self.price_per_hour / row.rtfx if self.price_per_hour and row.rtfx else None
 
     def beside(self, row: Row) -> list[Row]:
         """The rows at its batch size or concurrency, starting with the plain baseline."""

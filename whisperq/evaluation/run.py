@@ -4,22 +4,23 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 from whisperq.audio.waveform import SAMPLE_RATE
-from whisperq.checkpoint import ENCODER_POSITIONS, Checkpoint
+from whisperq.checkpoint import ENCODER_POSITIONS, Checkpoint, open_checkpoint
 from whisperq.data.clip import ClipSet
 from whisperq.data.sheet import write_sheet
 from whisperq.evaluation.job import Job
 from whisperq.evaluation.journal import SHEET, Journal
 from whisperq.evaluation.judge import give_verdicts
 from whisperq.evaluation.loads import Load, Workload
-from whisperq.evaluation.notes import calibration_overlap, data_warnings, has_other_weights, language_warnings
+from whisperq.evaluation.notes import data_warnings, has_other_weights, language_warnings, without_calibration_audio
 from whisperq.evaluation.plan import plan_rows
 from whisperq.evaluation.ray.worker import ModelFiles
-from whisperq.evaluation.reasons import overhead_bound
 from whisperq.evaluation.report import Data, Report, Stop
 from whisperq.evaluation.runner import Runner
+from whisperq.evaluation.screening import can_screen, chosen, screen
 from whisperq.evaluation.stopping import planned_looks, score_until_decided
 from whisperq.evaluation.stored import KERNEL_VARIABLES, settings_of, settings_warnings
 from whisperq.evaluation.tally import score_run
@@ -27,8 +28,10 @@ from whisperq.evaluation.to_transcribe import worth_transcribing
 from whisperq.evaluation.worker import to_message
 from whisperq.roofline.floor import KNOWN_SCHEMES, stages
 from whisperq.roofline.hardware import hardware_of
-from whisperq.runtimes import Endpoint, Variant, runtime_of, served_files
+from whisperq.runtimes import Endpoint, Variant, runtime_of
+from whisperq.runtimes.bundles import Exporter
 from whisperq.scoring.rows import Line, Row
+from whisperq.scoring.verdict import default_budget
 from whisperq.system.cache import digest_of
 from whisperq.system.machine import cpu_features, cpu_name, gpu_name, package_versions
 from whisperq.system.progress import log
@@ -36,58 +39,75 @@ from whisperq.system.progress import log
 
 def run_evaluation(models: Sequence[Variant], workload: Workload, job: Job) -> Report:
     """The lines stay in `job.out`, marked as unfinished until the report is saved."""
-    clips, until_decided = workload.data, job.decision.until_decided
+    everyone, until_decided = [*models, *filter(None, [job.current])], bool(job.decision.until_decided)
+    workload = replace(workload, data=(clips := without_calibration_audio(workload.data, everyone)))
     given = [clip.language for clip in clips.clips if clip.language]
-    everyone = [*models, *filter(None, [job.current])]
     notes = [f"{recipe} has no row, since its checkpoint was broken. {cause}" for recipe, cause in job.dropped.items()]
     notes += [*clips.notes, *data_warnings(models, clips), *language_warnings(models, given)]
     notes += settings_warnings(everyone, workload)
     variants, environment = plan_rows(models, job.current), _environment(everyone)
     unrelated = {variant.label for variant in variants if has_other_weights(variant, variants[0])}
-    for label in sorted(unrelated):
-        log.warning("%s was not made from the baseline: its gain or loss is not all quantization's.", label)
     planned = planned_looks(workload) if until_decided else ()
 
-    def judged() -> Report:
+    def judged(stopped: Stop | None = None) -> Report:
+        lines = _of_whole_turns(journal.lines) if stopped == "interrupted" else journal.lines
+        heard, kl = {line.variant for line in lines}, {trial.name: trial.kl_millinats for trial in journal.screening}
         rows = [
-            replace(_row(variant, variants[0], load, journal, clips), other_weights=variant.label in unrelated)
+            replace(
+                _row(variant, variants[0], load, journal),
+                other_weights=variant.label in unrelated,
+                kl_millinats=kl.get(variant.name) or None,
+            )
             for load in workload.loads
             for variant in variants
+            if variant.name + load.suffix in heard
         ]
-        scored = score_run(
-            rows, journal.lines, _data(clips, notes), environment, workload.seed, workload.terms, planned
-        )
+        rows = [row for row in rows if row.references <= heard]
+        scored = score_run(rows, lines, _data(clips), environment, workload.seed, workload.terms, planned)
         scored = replace(scored, invocation=job.invocation, settings=settings_of(workload), dropped=job.dropped)
-        return give_verdicts(replace(scored, stopped=stopped), job.budget, job.price_per_hour)
+        scored = replace(scored, stopped=stopped, screening=journal.screening, notes=(*scored.notes, *notes))
+        return give_verdicts(scored, job.budget, job.price_per_hour)
 
     stopped: Stop | None = None
     with Journal(job.out, _inputs(variants, workload, environment, until_decided), job.overwrite) as journal:
+        if job.apart and can_screen(variants):
+            if not journal.screening:
+                trials = screen(variants, job.apart, workload)
+                journal.screening, journal.budget = trials, job.budget.max_wer_increase or default_budget(None)
+            variants = chosen(variants, journal.screening, journal.budget)
         keeps_choices = any(not technique.lossy for variant in variants for technique in variant.techniques)
-        runner = Runner(workload, journal, job.cluster, keeps_choices, job.deadline)
-        if until_decided:
-            stopped = score_until_decided(variants, runner, planned, judged, job.decision.settle_all)
-        else:
-            runner.measure(variants, clips.clips)
+        runner = Runner(workload, journal, job.cluster, keeps_choices, job.deadline, job.expected_s)
+        try:
+            if until_decided:
+                stopped = score_until_decided(variants, runner, planned, judged, job.decision.settle_all)
+            else:
+                runner.measure(variants, clips.clips)
+        except (KeyboardInterrupt, SystemExit):
+            if job.interrupted and any(line.variant == variants[0].name for line in _of_whole_turns(journal.lines)):
+                job.interrupted(judged("interrupted"))
+            raise
     if not given:
         first = variants[0].name + workload.loads[0].suffix
         heard = [
             line.language for line in journal.lines if line.variant == first and line.language and not line.condition
         ]
         notes += language_warnings(models, heard)
-    if stopped == "time":
-        notes.append("The time limit ended this run.")
-    report = judged()
+    report = judged(stopped)
     if job.invocation:
         asked, wanted = job.invocation.options, worth_transcribing(report)
         write_sheet(job.out / SHEET, asked["data"], clips, wanted, asked.get("encoding"))
         if wanted:
             log.info("%s lists the %d untranscribed clip(s) in which the rows differ.", job.out / SHEET, len(wanted))
-    if bound := [row.name for row in report.variants if overhead_bound(row)]:
-        log.warning("Bound by overhead, and not by the hardware: %s.", ", ".join(bound))
     return report
 
 
-def _data(clips: ClipSet, notes: Sequence[str]) -> Data:
+def _of_whole_turns(lines: Sequence[Line]) -> list[Line]:
+    """Without the last clips, which some of the rows may lack."""
+    last = next((line.call for line in reversed(lines)), None)
+    return list(lines[: len(lines) - len(list(takewhile(lambda line: line.call == last, reversed(lines))))])
+
+
+def _data(clips: ClipSet) -> Data:
     # Audio that came inside a table has no file that outlives the run.
     files = (clip.path for clip in clips.clips if clip.is_whole_file and clip.path.suffix != ".audio")
     return Data(
@@ -96,7 +116,6 @@ def _data(clips: ClipSet, notes: Sequence[str]) -> Data:
         seconds=round(clips.seconds, 2),
         fingerprint=clips.fingerprint,
         synthetic=clips.synthetic,
-        notes=tuple(notes),
         hub_id=clips.hub_id,
         skipped=clips.skipped,
         more=clips.more,
@@ -150,7 +169,7 @@ def _inputs(
     return {name: digest_of(part)[:16] for name, part in parts.items()}
 
 
-def _row(variant: Variant, plain: Variant, load: Load, journal: Journal, clips: ClipSet) -> Row:
+def _row(variant: Variant, plain: Variant, load: Load, journal: Journal) -> Row:
     name, execution = variant.name + load.suffix, journal.executions[variant.name]
     facts = execution | {"deviations": tuple(execution["deviations"])}
     for technique in () if variant.current else variant.techniques:  # it has no row without them
@@ -173,14 +192,16 @@ def _row(variant: Variant, plain: Variant, load: Load, journal: Journal, clips: 
         float16_bytes=None if variant.opaque else variant.checkpoint.float16_bytes,
         peak_memory_bytes=journal.peaks.get(name),
         estimated_floor_ms=_floor_ms(variant, [line for line in journal.lines if line.variant == name]),
-        calibration_overlap=calibration_overlap(variant, clips),
+        place=variant.place,
     )
 
 
 def _size_bytes(variant: Variant) -> int | None:
     if isinstance(variant.model, Endpoint) or variant.quantization:  # weights that are rounded at load have no file
         return None
-    return (variant.model if variant.opaque else served_files(variant)).size_bytes
+    if isinstance(runtime := runtime_of(variant), Exporter):
+        return open_checkpoint(runtime.bundle(variant.checkpoint)).size_bytes
+    return variant.model.size_bytes
 
 
 def _floor_ms(variant: Variant, lines: Sequence[Line]) -> float | None:

@@ -48,6 +48,7 @@ class Runner:
     cluster: Cluster | None
     keeps_choices: bool  # that a technique is lossless is checked token by token
     deadline: float = inf  # on time.monotonic's clock
+    expected_s: float = 0  # for each of the clips, to move the whole job's progress bar
 
     def measure(self, variants: Sequence[Variant], clips: Sequence[Clip], first: int = 0, timed: bool = True) -> None:
         """Leaves the lines in the journal. `first` is how many clips came before these.
@@ -57,7 +58,9 @@ class Runner:
         journal = self.journal
         here, away = _still_to_do(*self._plan(variants, clips, first, timed), journal)
         waiting = {clip.id for _, calls in (*here, *away) for call in calls for clip in call.clips}
-        divergences = {} if first else measure_divergence(variants, clips, self.workload.seed, waiting)
+        divergences = (
+            {} if first or journal.screening else measure_divergence(variants, clips, self.workload.seed, waiting)
+        )
         # No report can be made before every row has lines, so the deadline waits for that.
         unheard = {variant.name + load.suffix for variant in variants for load in self.workload.loads}
         unheard -= {line.variant for line in journal.lines}
@@ -81,7 +84,7 @@ class Runner:
             check_time()
 
         total = sum(len(group) * len(call.clips) for group, calls in (*here, *away) for call in calls)
-        with progress("Evaluating", total) as advance:
+        with progress("Evaluating", total, self.expected_s * len(clips)) as advance:
             for group, calls in here:
                 check_time()
                 _take_turns(group, calls, keep, check_time)

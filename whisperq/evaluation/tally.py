@@ -1,25 +1,24 @@
 """From the lines of `clips.jsonl` to the figures of a report. Nothing here runs a model, or gives a verdict."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from whisperq.decoding.teacher_forcing import Divergence
-from whisperq.evaluation.notes import kernel_notes, notes_for, transcript_notes
+from whisperq.evaluation.notes import retry_notes, transcript_notes
 from whisperq.evaluation.report import Data, Report
-from whisperq.evaluation.standing import could_be_picked, distinct_rows, on_top_reference
 from whisperq.scoring import numbers
 from whisperq.scoring.accuracy import Comparison, Scorer
-from whisperq.scoring.proof import Allowance, share_of_risk
+from whisperq.scoring.proof import Allowance, in_order, share_of_risk
 from whisperq.scoring.references import blanks_with_speech, fit_of, without_references
-from whisperq.scoring.rows import Line, Row
-from whisperq.scoring.slices import by_language, by_length, slices_to_judge
+from whisperq.scoring.rows import Against, Line, Row, Scoring
+from whisperq.scoring.slices import by_length, slices_to_judge
 from whisperq.scoring.terms import Terms
 from whisperq.scoring.text.words import normalizer_name
 from whisperq.scoring.timing import speedup, summarize_timing
-from whisperq.scoring.verdict import Scoring, default_budget
+from whisperq.scoring.verdict import FASTER, default_budget
 from whisperq.techniques.table import techniques_of
 
 
@@ -33,9 +32,10 @@ def score_run(
     looks: Sequence[int] = (),
 ) -> Report:
     """The first row is the plain float baseline. `looks` are the numbers of clips at which the run could have ended."""
+    unscored = [_with_accuracy_baseline(row, unscored) for row in unscored]
     tally = _Tally(unscored, lines, seed, terms)
     rows = _with_believable_floors(tally.with_worst_cases(list(map(tally.scored, unscored)), looks))
-    whole = tally.against_baseline[rows[0].name]
+    whole = tally.judged[rows[0].name]
     fit, known = fit_of(whole), whole.transcribed
     scoring = Scoring(
         metric=whole.metric,
@@ -49,15 +49,14 @@ def score_run(
         normalizer=normalizer_name(),
     )
     if len(whole.pairs) < data.clips:
-        seconds = round(sum(pair.after.seconds for pair in whole.pairs), 2)
-        data = replace(data, clips=len(whole.pairs), seconds=seconds, more=True)
+        data = replace(data, clips=len(whole.pairs), seconds=round(whole.seconds, 2), more=True)
     return Report(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         seed=seed,
         environment=environment,
         data=data,
         scoring=scoring,
-        notes=(*transcript_notes(whole, fit), *notes_for(data, scoring, rows, lines), *kernel_notes(rows, environment)),
+        notes=(*transcript_notes(whole, fit), *retry_notes(lines)),
         variants=rows,
         lines=tuple(lines),
     )
@@ -74,46 +73,49 @@ class _Tally:
         for line in without_references([line for line in ordered if line.clip in scored], missing):
             (self._degraded if line.condition else self._lines)[line.variant].append(line)
         self._scorer = Scorer([*self._lines[first], *self._degraded[first]])
-        self.against_baseline = {row.name: self._compare(rows[0], row) for row in rows}
+        self.judged = {row.name: self._compare(row, self._lines) for row in rows}
 
-    def _compare(self, before: Row, after: Row, direct: bool = False) -> Comparison:
-        return self._scorer.compare(self._lines[before.name], self._lines[after.name], direct)
+    def _compare(self, row: Row, lines: Mapping[str, Sequence[Line]]) -> Comparison:
+        """Against the lightest load's float, so that what batching changes is counted too."""
+        before = row.accuracy_baseline or self._rows[0].name
+        return self._scorer.compare(lines[before], lines[row.name], direct=bool(row.accuracy_baseline))
+
+    def _against(self, other: Row | None, row: Row) -> Against | None:
+        if other is None or other.name == row.name or row.current:
+            return None
+        before, after = self._lines[other.name], self._lines[row.name]
+        apart = self._scorer.compare(before, after, direct=other.current)
+        return Against(other.name, len(apart.pairs), apart.delta, apart.interval(), *speedup(before, after, self._seed))
 
     def scored(self, row: Row) -> Row:
-        lines, own, whole = self._lines, self._lines[row.name], self.against_baseline[row.name]
-        baseline = next(other for other in self._rows if other.name == (row.baseline or row.name))
-        gain, gain_ci = speedup(lines[baseline.name], own, self._seed)
+        lines, own, whole = self._lines, self._lines[row.name], self.judged[row.name]
+        gain, gain_ci = speedup(lines[row.baseline or row.name], own, self._seed)
         total, total_ci = speedup(lines[row.plain], own, self._seed)
-        ours, theirs = row.compared_bytes, baseline.compared_bytes
         parts = (Divergence(line.forced_tokens or 0, line.kl_nats or 0, line.agreeing_tokens or 0) for line in own)
-        forced = sum(parts, Divergence())
-        own_float = next(other for other in self._rows if (other.runtime, other.plain) == (row.runtime, row.plain))
-        if own_float.name not in (row.name, row.plain) and not own_float.candidate and not row.current:
-            apart = self._compare(own_float, row)
-            row = replace(row, runtime_error_delta=apart.delta, runtime_error_delta_ci=apart.interval())
-        if not row.current and (reference := on_top_reference(row, self._rows)):
-            apart = self._compare(reference, row)
-            row = replace(row, on_top_error_delta=apart.delta, on_top_error_delta_ci=apart.interval())
+        if (forced := sum(parts, Divergence())).tokens:
+            row = replace(
+                row, kl_millinats=forced.millinats, top1_agreement=forced.agreement, forced_tokens=forced.tokens
+            )
+        beside = [other for other in self._rows if other.plain == row.plain]
+        own_float = next(other for other in beside if other.runtime == row.runtime)
         for technique in techniques_of(row):
             row = replace(row, **technique.measure(row, lines, self._seed))
-        degraded = self._scorer.compare(self._degraded[self._rows[0].name], self._degraded[row.name])
         return replace(
             row,
             **summarize_timing(own),
-            metric=self.against_baseline[self._rows[0].name].metric,
             scored_clips=len(whole.pairs),
+            scored_seconds=round(whole.seconds, 2),
             scored_words=whole.words,
             clips_to_transcribe=whole.clips_to_transcribe,
             error_rate=whole.error_rate,
+            standard_error_rate=whole.standard_error_rate,
             error_delta=whole.delta,
             error_delta_ci=whole.interval(),
             breakage_ci=whole.breakage,
-            kl_millinats=forced.millinats if forced.tokens else None,
-            top1_agreement=forced.agreement if forced.tokens else None,
-            forced_tokens=forced.tokens or None,
-            by_language=by_language(whole),
+            against_current=self._against(next((other for other in beside if other.current), None), row),
+            against_runtime=None if own_float.candidate or own_float is beside[0] else self._against(own_float, row),
             by_length=by_length(whole),
-            slices=slices_to_judge(whole, degraded),
+            slices=slices_to_judge(whole, self._compare(row, self._degraded)),
             terms=whole.recall(self._terms.recalled) if self._terms else None,
             numbers=whole.recall(numbers.recalled),
             failures=whole.failures,
@@ -122,41 +124,50 @@ class _Tally:
             speedup_ci=gain_ci,
             total_speedup=total,
             total_speedup_ci=total_ci,
-            size_ratio=ours / theirs if ours and theirs else None,
         )
 
     def with_worst_cases(self, rows: Sequence[Row], looks: Sequence[int]) -> list[Row]:
-        """These wait for the speeds, which say how many rows there were to pick from."""
-        rivals = list(filter(could_be_picked, rows))
-        ran_away = any(self.against_baseline[row.name].runaways.any() for row in rivals)
+        """Rows in a fixed order share no risk. Otherwise those that are fast enough to be picked share it."""
+        ordered = any(row.place for row in rows)
+        fast = [
+            row for row in rows if row.baseline and not row.current and row.speedup_ci and row.speedup_ci[0] > FASTER
+        ]
+        # Another batch size, or a lossless technique, writes the same text, and is no further chance to be lucky.
+        rivals = {
+            (row.weights_digest, row.runtime, row.scheme, *(each.name for each in techniques_of(row) if each.lossy))
+            for row in fast
+        }
+        shared = Allowance(max(1, len(rivals)), runaways=any(self.judged[row.name].runaways.any() for row in fast))
 
-        def allowing(comparison: Comparison) -> Allowance:
-            return Allowance(max(1, distinct_rows(rivals)), share_of_risk(len(comparison.pairs), looks), ran_away)
-
-        def completed(row: Row) -> Row:
-            whole = self.against_baseline[row.name]
-            if row.baseline and (worst := whole.worst_case(allowing(whole))):
-                seen, one_in = worst.seen_points, worst.unseen_one_in
-                row = replace(
-                    row, worst_case_points=worst.points, seen_worst_case_points=seen, unseen_runaway_one_in=one_in
-                )
-            current = next((other for other in rows if other.current and other.plain == row.plain), None)
-            if current is None or row.current:
+        def bounded(row: Row) -> Row:
+            whole = self.judged[row.name]
+            allowance = replace(Allowance() if ordered else shared, share=share_of_risk(len(whole.pairs), looks))
+            if not (
+                row.baseline and (row.place or row.current or not ordered) and (worst := whole.worst_case(allowance))
+            ):
                 return row
-            against = self._compare(current, row, direct=True)
-            gain, gain_ci = speedup(self._lines[current.name], self._lines[row.name], self._seed)
-            worst = against.worst_case(allowing(against))
+            seen, one_in = worst.seen_points, worst.unseen_one_in
             return replace(
-                row,
-                current_clips=len(against.pairs),
-                current_speedup=gain,
-                current_speedup_ci=gain_ci,
-                current_error_delta=against.delta,
-                current_error_delta_ci=against.interval(),
-                current_worst_case_points=worst.points if worst else None,
+                row, worst_case_points=worst.points, seen_worst_case_points=seen, unseen_runaway_one_in=one_in
             )
 
-        return list(map(completed, rows))
+        found = {row.name: bounded(row) for row in rows}
+        for plain in {row.plain for row in rows}:
+            chain = [
+                row for row in found.values() if row.plain == plain and row.place and row.worst_case_points is not None
+            ]
+            chain.sort(key=lambda row: row.place or 0)
+            for row, limit in zip(chain, in_order([row.worst_case_points or 0 for row in chain]), strict=True):
+                found[row.name] = replace(row, worst_case_points=limit)
+        return list(found.values())
+
+
+def _with_accuracy_baseline(row: Row, rows: Sequence[Row]) -> Row:
+    """Float with only those of its techniques that go on top, so that what they gain cannot hide a loss."""
+    wanted = {each.name: row.techniques[each.name] for each in techniques_of(row) if each.on_top}
+    alike = (each for each in rows if each.baseline == each.plain == row.plain and not (each.candidate or each.current))
+    found = next((each.name for each in alike if wanted and each.techniques == wanted), None)
+    return row if row.current or found == row.name else replace(row, accuracy_baseline=found)
 
 
 def _with_believable_floors(rows: Sequence[Row]) -> tuple[Row, ...]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from whisperq.evaluation.report import Report
+from whisperq.evaluation.standing import Standings
 from whisperq.scoring.error_counts import distance
 from whisperq.scoring.references import blanks_with_speech
 from whisperq.scoring.rows import Line
@@ -14,12 +15,12 @@ def worth_transcribing(report: Report) -> list[tuple[str, dict[str, str]]]:
     A transcript removes as much doubt as the texts differ. So first come the clips that differ most in the row that
     is waiting to be settled, and then those of the other rows.
     """
-    choice, lines = report.choices[0], defaultdict[str, dict[str, Line]](dict)
+    standings, lines = Standings.each(report)[0], defaultdict[str, dict[str, Line]](dict)
     for line in report.lines:
         if not line.condition:
             lines[line.clip][line.variant] = line
     plain = report.variants[0].name
-    waiting = choice.runner_up or choice.suggested
+    waiting = row.name if (row := standings.worth_settling or standings.suggested) else None
     blank = blanks_with_speech([own[plain] for own in lines.values() if plain in own])
     ranked = []
     for clip, own in lines.items():

@@ -40,7 +40,7 @@ def load(request: Message) -> tuple[Message, Handler]:
     techniques = tuple(kind(**own) for kind in TECHNIQUES if (own := request["techniques"].get(kind.name)))
     variant = Variant(open_checkpoint(Path(request["folder"])), techniques=techniques, **request["plain"])
     runtime_of(variant).enter_worker()
-    model = open_model(variant, bare_clips=True)
+    model = open_model(variant, levelled=True)
 
     def transcribe(request: Message, audios: Audios) -> Message:
         languages, size, prompt = request["languages"], request["batch_size"], request.get("prompt")

@@ -13,6 +13,7 @@ from whisperq.checkpoint import FLOAT, Checkpoint, open_checkpoint
 from whisperq.checkpoint.output import staged_folder
 from whisperq.checkpoint.record import CalibrationRecord, CheckRecord, RecipeRecord, Record
 from whisperq.data.clip import Clip, ClipSet
+from whisperq.data.sampling import clips_across_speakers
 from whisperq.decoding.sinks import sinks_of
 from whisperq.errors import InputError
 from whisperq.evaluation.report import Report
@@ -24,7 +25,7 @@ from whisperq.runtimes import find_model
 from whisperq.system.machine import default_threads, package_versions, torch_device
 from whisperq.system.progress import log
 
-# Of the accuracy budget: the whole interval is within it, only the estimate is, or not even that.
+# Of the accuracy budget: the bound is within it, only the estimate is, or not even that.
 Outcome = Literal["confirmed", "unconfirmed", "missed"]
 
 
@@ -78,7 +79,9 @@ class Quantizer:
     asked_device: str | None = None
     unseen: Sequence[Clip] = ()  # the user's clips that calibration does not see, to check each checkpoint on
     language: str | None = None  # as the user named it; with none, variations cover other languages
+    samples: int | None = None  # as the user gave it; otherwise each recipe takes its own number of the clips
     _prepared: dict[str, Calibration] = field(default_factory=dict)
+    _variations: dict[int, tuple[Example, ...]] = field(default_factory=dict)  # by the number of clips
 
     @cached_property
     def device(self) -> str:
@@ -100,10 +103,24 @@ class Quantizer:
             self._prepared[text] = prepare_calibration(self.base, self.clips, text, self.threads, self.device)
         return self._prepared[text]
 
-    @cached_property
-    def _variations(self) -> tuple[Example, ...]:
-        examples, placement = self.calibration(self.text).examples, Placement(self.device, self.threads)
-        return prepare_variations(self.base, examples, self._one_language, self.seed, placement)
+    def _clips_for(self, recipe: Recipe) -> ClipSet | None:
+        if not (self.clips and recipe.needs_data):
+            return None
+        count = self.samples or recipe.samples
+        taken = {clip.id for clip in clips_across_speakers(self.clips.clips, self.seed)[:count]}
+        return replace(self.clips, clips=tuple(clip for clip in self.clips.clips if clip.id in taken))
+
+    def _calibration_for(self, recipe: Recipe) -> Calibration | None:
+        if not (clips := self._clips_for(recipe)):
+            return None
+        shared, taken = self.calibration(recipe.text_source(self.text)), {clip.id for clip in clips.clips}
+        return replace(shared, clips=clips, examples=tuple(each for each in shared.examples if each.clip.id in taken))
+
+    def _varied(self, examples: Sequence[Example]) -> tuple[Example, ...]:
+        if (key := len(examples)) not in self._variations:
+            placement = Placement(self.device, self.threads)
+            self._variations[key] = prepare_variations(self.base, examples, self._one_language, self.seed, placement)
+        return self._variations[key]
 
     @property
     def _one_language(self) -> bool:
@@ -121,8 +138,8 @@ class Quantizer:
     def already_built(self, recipe: Recipe, folder: Path) -> bool:
         """Whether an interrupted run left a whole checkpoint from these very inputs."""
         record, base = Record.read(folder), self.base
-        wanted = self.clips and (
-            self.clips.fingerprint,
+        wanted = (clips := self._clips_for(recipe)) and (
+            clips.fingerprint,
             recipe.text_source(self.text),
             self._kind_of_variations(recipe),
         )
@@ -147,11 +164,11 @@ class Quantizer:
         from whisperq.quantization.saving import save_checkpoint
         from whisperq.rounding.head import round_head
 
-        calibration = self.calibration(recipe.text_source(self.text)) if recipe.needs_data else None
+        calibration = self._calibration_for(recipe)
         base, examples = self.base, calibration.examples if calibration else ()
         torch.set_num_threads(threads := self.threads or default_threads())
         with staged_folder(out) as stage:
-            shown = (*examples, *self._variations) if recipe.varied and examples else examples
+            shown = (*examples, *self._varied(examples)) if recipe.varied and examples else examples
             hessian = torch.zeros(2 * [base.shape.width]) if recipe.small_head and base.weights.tied else None
             save_checkpoint(run_oneshot(base, recipe, shown, self.seed, self.device, hessian), base, stage)
             if hessian is not None:

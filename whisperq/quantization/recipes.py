@@ -32,6 +32,7 @@ from whisperq.system.progress import log
 
 DEFAULT_RECIPES = ("w8a8", "w4a16", "fp8")
 AUTO = "auto"
+_FEW_SAMPLES, _SAMPLES, MOST_SAMPLES = 16, 64, 128
 
 # Names from recipes written for language models
 _OTHER_NAMES = {"lm_head": HEAD, "o_proj": "out_proj", "up_proj": "fc1", "gate_proj": "fc1", "down_proj": "fc2"}
@@ -47,6 +48,17 @@ class Recipe:
     schemes: dict[str, Scheme] = field(compare=False)  # of the layers that it quantizes
     varied: bool = False  # calibrated on variations of the clips too
     small_head: bool = False  # a 4-bit head is stored beside the checkpoint
+
+    @property
+    def samples(self) -> int:
+        """The calibration clips that it takes by default. docs/quantizing.md has the measurements."""
+        if not self.needs_data:
+            return 0
+        easy = all(
+            each.weights.bits == 8 and (not each.activations or each.activations.dynamic)
+            for each in self.schemes.values()
+        )
+        return _FEW_SAMPLES if easy and not self.stock else _SAMPLES if self.varied else MOST_SAMPLES
 
     def text_source(self, asked: str) -> str:
         return "capitalized" if self.stock else asked

@@ -13,6 +13,7 @@ from whisperq.errors import InputError, first_line
 from whisperq.evaluation.judge import give_verdicts
 from whisperq.evaluation.next_steps import technique_options
 from whisperq.evaluation.report import Best, Report
+from whisperq.evaluation.standing import Standings, undecided
 from whisperq.options import Budget, PathLike
 from whisperq.reporting.public import public_report
 from whisperq.reporting.tables import hardware
@@ -61,8 +62,8 @@ def check_best_folder(out: Path, overwrite: bool, inputs: Iterable[PathLike | No
 
 def winner(report: Report) -> Row:
     """At the heaviest load, since a server batches."""
-    choice = report.choices[-1]
-    return report[choice.suggested or report[choice.variant].plain]
+    standings = Standings.each(report)[-1]
+    return standings.suggested or standings.plain
 
 
 def leave_best(report: Report, out: Path, variants: Sequence[Variant]) -> Report:
@@ -170,7 +171,7 @@ def _evidence(report: Report, row: Row) -> Evidence:
         batch_size=row.batch_size,
         data_fingerprint=report.data.fingerprint,
         clips=row.scored_clips,
-        metric=row.metric,
+        metric=report.scoring.metric,
         error_rate=row.error_rate,
         error_delta=row.error_delta,
         error_delta_ci=list(row.error_delta_ci) if row.error_delta_ci else None,
@@ -178,6 +179,6 @@ def _evidence(report: Report, row: Row) -> Evidence:
         budget=report.scoring.budget,
         speedup=row.total_speedup,
         speedup_ci=list(row.total_speedup_ci) if row.total_speedup_ci else None,
-        undecided=row.undecided,
+        undecided=undecided(row, report),
         serve_command=command and RUNTIMES[row.runtime].published_command(command, ".", None),
     )

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-from whisperq.evaluation.reasons import METRIC_NAMES
 from whisperq.evaluation.report import Report
-from whisperq.evaluation.standing import holds_against_current, hurts_against_current
-from whisperq.scoring.rows import Row
+from whisperq.reporting.reasons import METRIC_NAMES
 from whisperq.system.tables import NONE, Table, number, with_interval
 
 _MOST_SLICES = 60  # in a view; `report.json` has them all
@@ -23,37 +21,28 @@ def sections(report: Report) -> list[Section]:
 
 
 def _current(report: Report) -> Section:
-    def accuracy(row: Row) -> str:
-        return (
-            "holds"
-            if holds_against_current(row, scoring)
-            else "hurts"
-            if hurts_against_current(row, scoring)
-            else "unknown"
-        )
-
-    scoring = report.scoring
     rows = [
         [
             row.name,
-            number(row.current_clips, ",.0f"),
-            with_interval(row.current_speedup, row.current_speedup_ci, ".2f", "x"),
-            with_interval(row.current_error_delta, row.current_error_delta_ci, "+.2f"),
-            number(row.current_worst_case_points, "+.2f"),
-            accuracy(row),
+            f"{found.clips:,}",
+            with_interval(found.speedup, found.speedup_ci, ".2f", "x"),
+            with_interval(found.error_delta, found.error_delta_ci, "+.2f"),
         ]
         for row in report.variants
-        if row.current_clips is not None
+        if (found := row.against_current)
     ]
-    table = Table(["variant", "clips", "speed-up", "change", "worst case", "accuracy"], rows, (0, 5))
-    note = "Each row against current, on the clips that both have. The worst case allows for picking the best row."
-    return Section("Against what you run today", note, [("", table, True)] if rows else [])
+    note = "Each row against current, on the clips that both have, with 95% intervals. The proof is against float."
+    return Section(
+        "Against what you run today",
+        note,
+        [("", Table(["variant", "clips", "speed", "change"], rows), True)] if rows else [],
+    )
 
 
 def _slices(report: Report) -> Section:
     """A table for each row. Those that hurt a slice, and the suggested one, are shown open."""
     suggested, tables = {choice.suggested for choice in report.choices}, []
-    for row in (row for row in report.variants if row.baseline and row.slices[1:]):
+    for row in (row for row in report.variants if row.accuracy and row.slices[1:]):
         hurt = sum(part.accuracy == "hurts" for part in row.slices)
         shown = sorted(row.slices, key=lambda part: part.accuracy != "hurts")[:_MOST_SLICES]
         cells = [

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, floor, log10
 
-from whisperq.scoring.rows import Row
-from whisperq.scoring.verdict import Scoring
+from whisperq.scoring.rows import Row, Scoring
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,9 @@ class Scatter:
 def scatter(rows: Sequence[Row], scoring: Scoring) -> Scatter | None:
     """Error against latency, for the rows of one batch size. Emulated rows have no latency, and are left out."""
     baseline_error = None if rows[0].error_rate is None else rows[0].error_rate - (rows[0].error_delta or 0)
-    points = [point for row in rows if (point := _point(row, baseline_error))]
+    shifts = {row.name: row.error_delta or 0 for row in rows[1:]}  # of a row that others are judged against
+    levels = (None if baseline_error is None else baseline_error + shifts.get(row.against, 0) for row in rows)
+    points = [point for point in map(_point, rows, levels) if point]
     if not points:
         return None
     budget = points[0].error - (points[0].row.error_delta or 0) + scoring.budget
@@ -71,12 +72,14 @@ def best_trade_offs(points: Sequence[Point]) -> list[Point]:
         if _is_decided(point.row) and (not best or point.error < best[-1].error):
             best.append(point)
     # The baseline does not win for want of data on the others.
-    unopposed = all(point.row.baseline is None for point in best) and any(point.row.undecided for point in points)
+    unopposed = all(point.row.baseline is None for point in best) and any(
+        point.row.verdict == "inconclusive" for point in points
+    )
     return [] if unopposed else best
 
 
 def _is_decided(row: Row) -> bool:
-    return row.verdict in ("baseline", "pays-off") and not (row.undecided or row.current)
+    return row.baseline is None or (row.verdict == "pays-off" and not row.current)
 
 
 def _point(row: Row, baseline_error: float | None) -> Point | None:

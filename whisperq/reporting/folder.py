@@ -6,16 +6,18 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from whisperq.errors import InputError
+from whisperq.errors import InputError, first_line
 from whisperq.evaluation.journal import JOURNAL, REPORT, UNFINISHED, VIEWS
-from whisperq.evaluation.report import Report
-from whisperq.options import PathLike
+from whisperq.evaluation.judge import give_verdicts
+from whisperq.evaluation.migration import upgraded
+from whisperq.evaluation.report import FORMAT_VERSION, Report
+from whisperq.options import Budget, PathLike
 from whisperq.reporting.best import check_best_folder, leave_best
 from whisperq.reporting.html import render_html
 from whisperq.reporting.markdown import render_markdown
 from whisperq.runtimes import Variant
-from whisperq.scoring.rows import FORMAT_VERSION
 from whisperq.system.files import check_writable, read_json, write_json, write_text
+from whisperq.system.progress import log
 from whisperq.system.staging import sole_writer
 
 
@@ -54,6 +56,11 @@ def write_reports(reports: Sequence[Report], out: Path) -> None:
     write_text(out / "report.html", render_html(reports))
 
 
+def leave_report_so_far(out: Path, report: Report) -> None:
+    write_reports([report], out)
+    log.info("The report so far is in %s", out / "report.html")
+
+
 def finish_run(report: Report, out: Path, variants: Sequence[Variant]) -> Report:
     """Once its reports and its winner are written, a run is no longer one to resume, unless its time limit ended it."""
     write_reports([report], out)  # first, so that a disk too full for the winner does not cost the results
@@ -82,15 +89,17 @@ def read_reports(folder: Path) -> list[Report]:
     if isinstance(version := content.get("format_version"), int) and version > FORMAT_VERSION:
         raise InputError(f"{path} has format version {version}, which needs a newer whisperq. Upgrade it.")
     try:
-        reports = TypeAdapter(list[Report]).validate_python(content.get("runs") or [content])
+        reports = TypeAdapter(list[Report]).validate_python(list(map(upgraded, content.get("runs") or [content])))
     except ValidationError as error:
         first = error.errors()[0]
         problem: str | None = f"{'.'.join(map(str, first['loc'][1:]))}: {first['msg']}"
+    except (LookupError, TypeError, ValueError, StopIteration, ZeroDivisionError) as error:
+        problem = f"{first_line(error)} is missing or wrong"
     else:
         problem = next(filter(None, map(_inconsistency, reports)), None)
     if problem:
         raise InputError(f"{path} is not a whole whisperq report ({problem}). Restore it from the original.")
-    return reports
+    return [give_verdicts(report, Budget()) for report in reports]
 
 
 def _inconsistency(report: Report) -> str | None:

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from whisperq.evaluation.loads import load_suffix
-from whisperq.evaluation.reasons import METRIC_NAMES
 from whisperq.evaluation.report import Report
+from whisperq.reporting.answer import answers
+from whisperq.reporting.reasons import METRIC_NAMES
 from whisperq.reporting.tables import COST, cost_basis, hardware, is_partial, mean, verdict
 from whisperq.scoring.rows import Row
 from whisperq.system.tables import NONE, Table, money, number, with_interval
@@ -29,12 +30,14 @@ def side_by_side(reports: Sequence[Report]) -> Table:
             cells = [
                 "" if place else name,
                 label,
-                NONE if is_partial(row, runs[label]) else f"{number(row.error_rate)} {METRIC_NAMES[row.metric]}",
+                NONE
+                if is_partial(row, runs[label])
+                else f"{number(row.error_rate)} {METRIC_NAMES[runs[label].scoring.metric]}",
                 with_interval(row.error_delta, row.error_delta_ci, "+.2f") if row.baseline else NONE,
                 number(mean(row.latency_ms), ",.0f") if row.kernels != "emulated" else "emulated",
                 number(row.rtfx, ",.1f"),
                 with_interval(row.total_speedup, row.total_speedup_ci, ".2f", "x") if row.baseline else NONE,
-                money(row.cost_per_1000_hours) if row.cost_per_1000_hours else NONE,
+                money(cost) if (cost := runs[label].cost(row)) else NONE,
                 verdict(row) + " (weight-only)" * (row.kernels == "weight-only"),
             ]
             lines.append(cells)
@@ -44,8 +47,7 @@ def side_by_side(reports: Sequence[Report]) -> Table:
 
 
 def decision(report: Report) -> str:
-    several = bool(report.choices[1:])
-    return " ".join(f"At {choice.load}: " * several + choice.summary for choice in report.choices)
+    return " ".join(text for answer in answers(report) for text in (answer.headline, *answer.sentences))
 
 
 def cautions(reports: Sequence[Report]) -> list[str]:

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from whisperq.evaluation.reasons import FAILURE_NAMES
-from whisperq.evaluation.report import Choice, Report
+from whisperq.evaluation.report import Report
 from whisperq.reporting import breakdowns, machines, tables
+from whisperq.reporting.answer import answers
+from whisperq.reporting.notes import notes_for
+from whisperq.reporting.reasons import FAILURE_NAMES, explain
 from whisperq.scoring.rows import Row
 from whisperq.system.printing import harmless
 from whisperq.system.tables import Table
@@ -36,7 +38,7 @@ def code_block(language: str, text: str) -> str:
 
 def render_markdown(reports: Sequence[Report]) -> str:
     if not reports[1:]:
-        return _run(reports[0], tables.TITLE)
+        return _run(reports[0], "")
     labels = machines.labels(reports)
     advice = [
         f"**{escape(label)}**: {escape(machines.decision(run))}" for label, run in zip(labels, reports, strict=True)
@@ -48,19 +50,18 @@ def render_markdown(reports: Sequence[Report]) -> str:
 
 def _run(report: Report, title: str) -> str:
     unlabelled = report.scoring.metric == "disagreement"
-    blocks = [
-        f"# {escape(title)}",
-        *(block for choice in report.choices for block in _advice(choice, bool(report.choices[1:]))),
-        escape(tables.headline(report)),
-        table(tables.main_table(report)),
-        escape(tables.legend(report)),
-        bullets([escape(note) for note in report.notes]),
-    ]
+    blocks = [f"# {escape(title)}" if title else "", *opening(report), escape(tables.legend(report))]
+    blocks += [escape(tables.headline(report)), bullets([escape(note) for note in notes_for(report)])]
+    blocks += ["## Every row", table(tables.every_row(report)), escape(tables.every_rows_legend(report))]
+    if report.screening:
+        blocks += [f"## {tables.SCREENING}", tables.SCREENING_NOTE, table(tables.screening_table(report))]
     for section in breakdowns.sections(report):
         blocks += [f"## {section.title}", escape(section.note)]
         for heading, content, _ in section.tables:
             blocks += [heading and f"### {escape(heading)}", table(content)]
-    reasons = [f"**{escape(row.name)}**, {tables.verdict(row)}. {escape(row.reason)}" for row in report.variants]
+    reasons = [
+        f"**{escape(row.name)}**, {tables.verdict(row)}. {escape(explain(row, report))}" for row in report.variants
+    ]
     blocks += ["## Why", bullets(reasons)]
     for heading, content in tables.technique_tables(report).items():
         blocks += [f"## {heading}", table(content)]
@@ -68,9 +69,8 @@ def _run(report: Report, title: str) -> str:
         blocks += ["## Time and memory", table(timing)]
     if (divergence := tables.divergence_table(report)).rows:
         blocks += [f"## {tables.DIVERGENCE}", tables.DIVERGENCE_NOTE, table(divergence)]
-    for title, slices in tables.SLICES.items():
-        if slices(report.variants[0])[1:]:
-            blocks += [f"## {title}", table(tables.slice_table(report, slices))]
+    if report.variants[0].by_length[1:]:
+        blocks += ["## By clip length", table(tables.length_table(report))]
     blocks += ["## What an average hides", "Numbers of clips.", table(tables.failure_table(report))]
     if worse := [row for row in report.variants if row.worst_clips]:
         blocks.append("## Clips worth transcribing" if unlabelled else "## Clips that got worst")
@@ -82,10 +82,15 @@ def _run(report: Report, title: str) -> str:
     return "\n\n".join(block for block in blocks if block) + "\n"
 
 
-def _advice(choice: Choice, several: bool) -> list[str]:
-    load = f"At {choice.load}: " if several else ""
-    steps = (block for step, command in choice.steps for block in (escape(step), code_block("sh", command)))
-    return [f"**{escape(load + choice.summary)}**", escape(choice.details), *steps]
+def opening(report: Report, steps: bool = True) -> list[str]:
+    blocks = []
+    for answer in answers(report):
+        lead = " ".join([f"**{escape(answer.headline)}**", *map(escape, answer.sentences)])
+        blocks += [lead, table(answer.table), escape(" ".join(answer.remarks))]
+        blocks += [
+            block for step in answer.steps * steps for block in (escape(step.text), code_block("sh", step.command))
+        ]
+    return blocks
 
 
 def _worst(row: Row, unlabelled: bool) -> str:

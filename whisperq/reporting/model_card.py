@@ -9,12 +9,12 @@ from huggingface_hub import EvalResult, ModelCardData
 from huggingface_hub.repocard_data import eval_results_to_model_index
 
 from whisperq.checkpoint import Checkpoint, Record
-from whisperq.evaluation.reasons import METRIC_NAMES
 from whisperq.evaluation.report import Report
 from whisperq.reporting import tables
-from whisperq.reporting.markdown import bullets, code_block, escape, table
+from whisperq.reporting.markdown import bullets, code_block, escape, opening, table
+from whisperq.reporting.notes import notes_for
+from whisperq.reporting.reasons import explain
 from whisperq.reporting.snippet import Quote, measures, python_snippet
-from whisperq.reporting.tables import size_basis
 from whisperq.runtimes import EXPORTERS, RUNTIMES
 from whisperq.runtimes.base import Usage
 from whisperq.runtimes.stored import as_flags
@@ -43,10 +43,10 @@ def render_card(
     usages = [usage for runtime in readers if (usage := runtime.usage(as_quoted, repo_id, revision))]
     library, name = next((usage.library for usage in usages if usage.library), None), repo_id.partition("/")[2]
     header = _metadata(model, provenance, runs or (), name, library, usages).to_yaml()
-    blocks = [f"---\n{header}\n---", f"# {escape(name)}", _summary(model, provenance, library)]
-    blocks += [*_cautions(model, provenance), "## Results"]
+    blocks = [f"---\n{header}\n---", *(opening(runs[0], steps=False) if runs else ())]
+    blocks += [f"# {escape(name)}", _summary(model, provenance, library), *_cautions(model, provenance), "## Results"]
     for run in runs or ():
-        blocks += [*_results(run, model), *_serving(run, model, repo_id, revision)]
+        blocks += [*_results(run, model, opens=run is not (runs or ())[0]), *_serving(run, model, repo_id, revision)]
     if not runs:
         blocks.append("**Not evaluated.** Nothing is claimed about the accuracy or the speed of these weights.")
     blocks += ["## Use it", _lead(quote), code_block("python", python_snippet(model, settings, repo_id, revision))]
@@ -68,7 +68,7 @@ def _lead(quote: Quote | None) -> str:
     row = quote.row
     figures = [f"{row.total_speedup:.2f}x the speed of {row.plain}"] if row.baseline and row.total_speedup else []
     if row.error_rate is not None and not tables.is_partial(row, quote.run):
-        figures.append(f"{METRIC_NAMES[row.metric]} {row.error_rate:.2f}%")
+        figures.append(f"{tables.metric_name(quote.run)} {row.error_rate:.2f}%")
     if row.batch_size > 1:
         figures.append(f"in batches of {row.batch_size}")
     return f"With whisperq, this runs the row **{escape(row.name)}** ({escape(', '.join([*figures, row.verdict]))}):"
@@ -112,7 +112,7 @@ def _indexed(run: Report, model: Checkpoint) -> list[EvalResult]:
     """Leaderboards read these with no context. So: one for each runtime, plainly decoded, on unseen transcripts."""
     plain: dict[str, Row] = {}
     for row in run.variants:
-        if measures(row, model) and not (row.techniques or row.calibration_overlap):
+        if measures(row, model) and not (row.techniques or run.scoring.unusable):
             plain.setdefault(row.runtime, row)
     data = run.data
     name, config, split = (*(data.hub_id or "").split(":"), "", "")[:3]
@@ -120,9 +120,9 @@ def _indexed(run: Report, model: Checkpoint) -> list[EvalResult]:
     title = f"{data.source} ({run.scoring.clips} {'synthetic ' * data.synthetic}clips)"
     result = partial(EvalResult, _TASK, kind, title, dataset_config=config or None, dataset_split=split or None)
     return [
-        result(row.metric, round(row.error_rate, 2), metric_name=f"{METRIC_NAMES[row.metric]} ({_how(row)})")
+        result(run.scoring.metric, round(row.error_rate, 2), metric_name=f"{tables.metric_name(run)} ({_how(row)})")
         for row in plain.values()
-        if row.error_rate is not None and row.metric != "disagreement"
+        if row.error_rate is not None and run.scoring.metric != "disagreement"
     ]
 
 
@@ -145,27 +145,27 @@ def _summary(model: Checkpoint, provenance: Record, library: str | None) -> str:
     )
 
 
-def _results(run: Report, model: Checkpoint) -> list[str]:
+def _results(run: Report, model: Checkpoint, opens: bool) -> list[str]:
     data, scoring, own = run.data, run.scoring, [row for row in run.variants if measures(row, model)]
-    main = tables.main_table(run)
+    main = tables.every_row(run)
     header = [*main.header, "runtime, and deviations from the checkpoint"]
     lines = [[*cells, _how(row)] for cells, row in zip(main.rows, run.variants, strict=True)]
-    notes = list(run.notes)
-    if overlap := max(row.calibration_overlap for row in own):
-        notes.insert(0, f"These weights were calibrated on {overlap} of the evaluated recordings, which flatters them.")
+    notes = notes_for(run)
     for size, runtime in {megabytes(row.compared_bytes): row.runtime for row in own if row.compared_bytes}.items():
         if size != megabytes(model.size_bytes):
+            basis = "the weights in float16" if model.scheme == "float" else f"what {runtime} loads"
             notes.append(
-                f"The table's {size} MB is the size of {size_basis(model.scheme, runtime)}. "
+                f"The table's {size} MB is the size of {basis}. "
                 f"The weight files in this repository are {megabytes(model.size_bytes)} MB."
             )
     notes.append(f"Only {', '.join(scoring.languages)} was measured. Other languages, audio and hardware may differ.")
     return [
         f"### {escape(tables.hardware(run))}",
-        bullets([f"**{escape(row.name)}: {row.verdict}.** {escape(row.reason)}" for row in own]),
+        *(opening(run, steps=False) if opens else ()),
+        bullets([f"**{escape(row.name)}: {row.verdict}.** {escape(explain(row, run))}" for row in own]),
         escape(f"Measured on {data.source}: {tables.amount(run)}."),
         table(Table(header, lines, (*main.text_columns, len(main.header)))),
-        escape(tables.legend(run)),
+        escape(f"{tables.legend(run)} {tables.every_rows_legend(run)}"),
         bullets([escape(note) for note in notes]),
         escape(tables.provenance(run)),
     ]

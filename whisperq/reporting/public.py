@@ -7,7 +7,6 @@ from whisperq.checkpoint import Checkpoint
 from whisperq.errors import InputError
 from whisperq.evaluation.judge import give_verdicts
 from whisperq.evaluation.loads import load_suffix
-from whisperq.evaluation.notes import notes_for
 from whisperq.evaluation.report import Report
 from whisperq.options import Budget
 from whisperq.reporting.snippet import measures
@@ -54,14 +53,15 @@ def _public_run(run: Report, own: list[Row], model: Checkpoint, dataset_name: st
             row.renamed(names), model="", techniques=settings, worst_clips=(), slices=slices, serve_command=command
         )
     unnamed = "whisperq's synthetic demo set" if run.data.synthetic else "the publisher's own audio"
-    data = replace(run.data, source=dataset_name or run.data.hub_id or unnamed, notes=(), example=None)
-    notes = notes_for(data, run.scoring, rows, lines=())
-    if was_prompted(run):
-        notes += (NO_PROMPT,)
+    data = replace(run.data, source=dataset_name or run.data.hub_id or unnamed, example=None)
+    notes: tuple[str, ...] = (NO_PROMPT,) if was_prompted(run) or NO_PROMPT in run.notes else ()
     if any(row.terms or any(part.by != LANGUAGE for part in row.slices) for row in rows):
         notes += ("The terms and the slices' values may be private, and are not published.",)
     run = replace(run, settings=replace(run.settings, prompt=None), dropped={}, best=None)
-    public = replace(run, data=data, notes=notes, variants=tuple(rows), price_per_hour=None, invocation=None)
+    tried = tuple(replace(each, name=names[each.name]) for each in run.screening if each.name in names)
+    public = replace(
+        run, data=data, notes=notes, variants=tuple(rows), screening=tried, price_per_hour=None, invocation=None
+    )
     return give_verdicts(public, Budget())
 
 

@@ -1,26 +1,23 @@
 """A report's tables as rows of plain text, for every view to share."""
 
-from collections.abc import Callable
 from dataclasses import astuple
 
-from whisperq.evaluation.reasons import FAILURE_NAMES, METRIC_NAMES
-from whisperq.evaluation.report import Choice, Report
-from whisperq.runtimes import RUNTIMES
-from whisperq.scoring.rows import Row, Slice, Spread
-from whisperq.system.tables import NONE, Table, megabytes, money, number, with_interval
+from whisperq.evaluation.report import Report
+from whisperq.reporting.reasons import FAILURE_NAMES, METRIC_NAMES
+from whisperq.scoring.rows import Row, Spread
+from whisperq.system.tables import NONE, Table, megabytes, number, with_interval
 from whisperq.techniques.table import TECHNIQUES, techniques_of
 
 TITLE = "Does quantization pay off?"
 DIVERGENCE = "Distance from the baseline, along its own transcripts"
-DIVERGENCE_NOTE = "It rests on few clips, and one token can dominate it, so it plays no part in a verdict."
+DIVERGENCE_NOTE = "It rests on few clips, and one token can dominate it, so it proves nothing."
 SERVING = "Serving what was timed"
 SERVING_NOTE = "Each command has the settings that were timed. A server's times add HTTP, and decoding the audio."
-UNDECIDED = "A question mark names what is undecided."
 COST = "cost of 1,000 h"
-SLICES: dict[str, Callable[[Row], tuple[Slice, ...]]] = {
-    "By language": lambda row: row.by_language,
-    "By clip length": lambda row: row.by_length,
-}
+SCREENING = "Settings that were tried"
+SCREENING_NOTE = (
+    "On a few clips, before the proof. The safest is tested first, and no row is proven unless all before it are."
+)
 
 
 def mean(spread: Spread | None) -> float | None:
@@ -29,10 +26,6 @@ def mean(spread: Spread | None) -> float | None:
 
 def metric_name(report: Report) -> str:
     return METRIC_NAMES[report.scoring.metric]
-
-
-def status(choice: Choice) -> str:
-    return f"{choice.status.capitalize()}: {choice.suggested}" if choice.suggested else "Keep what you have"
 
 
 def headline(report: Report) -> str:
@@ -57,39 +50,27 @@ def hardware(report: Report) -> str:
     return str(environment["gpu"] or f"{environment['cpu']}, {environment['threads']} thread(s)")
 
 
-def main_table(report: Report) -> Table:
-    rows = report.variants
-    served = any(row.concurrency for row in rows)
-    batched = served or any(row.batch_size > 1 for row in rows)
-    indirect = any(row.baseline not in (None, row.plain) for row in rows)
-    shown = {"p50": served, "p95": served, "RTFx": batched, "total": indirect, COST: bool(report.price_per_hour)}
-    shown["clips"] = any(is_partial(row, report) for row in rows)
-
-    def cells(row: Row) -> dict[str, str]:
-        return {name: cell for name, cell in every_cell(row, report).items() if shown.get(name, True)}
-
-    header = list(cells(rows[0]))
-    return Table(header, [list(cells(row).values()) for row in rows], (0, len(header) - 1))
-
-
-def every_cell(row: Row, report: Report) -> dict[str, str]:
-    """By column, for a table to choose from."""
-    judged = row.baseline is not None
-    return {
-        "variant": row.name,
-        "clips": number(row.scored_clips, ",.0f"),
-        f"{metric_name(report)} %": NONE if is_partial(row, report) else number(row.error_rate),
-        "change": with_interval(row.error_delta, row.error_delta_ci, "+.2f") if judged else NONE,
-        "ms": number(mean(row.latency_ms), ",.0f") if row.kernels != "emulated" else "emulated",
-        "p50": number(row.latency_ms.p50 if row.latency_ms else None, ",.0f"),
-        "p95": number(row.latency_ms.p95 if row.latency_ms else None, ",.0f"),
-        "RTFx": number(row.rtfx, ",.1f"),
-        "speed-up": with_interval(row.speedup, row.speedup_ci, ".2f", "x") if judged else NONE,
-        "total": with_interval(row.total_speedup, None, ".2f", "x") if judged else NONE,
-        COST: money(row.cost_per_1000_hours) if row.cost_per_1000_hours else NONE,
-        "MB": megabytes(row.compared_bytes),
-        "verdict": verdict(row),
-    }
+def every_row(report: Report) -> Table:
+    rows, metric = report.variants, metric_name(report)
+    lines = [
+        {
+            "variant": row.name,
+            "clips": f"{row.scored_clips:,}",
+            f"{metric} %": NONE if is_partial(row, report) else number(row.error_rate),
+            f"standard {metric} %": NONE if is_partial(row, report) else number(row.standard_error_rate),
+            "change": with_interval(row.error_delta, row.error_delta_ci, "+.2f") if row.baseline else NONE,
+            "ms": number(mean(row.latency_ms), ",.0f") if row.kernels != "emulated" else "emulated",
+            "speed": with_interval(row.total_speedup, row.total_speedup_ci, ".2f", "x") if row.baseline else NONE,
+            "from quantization": with_interval(row.speedup, row.speedup_ci, ".2f", "x")
+            if is_quantized(row, report)
+            else NONE,
+            "MB": megabytes(row.compared_bytes),
+            "verdict": verdict(row),
+        }
+        for row in rows
+    ]
+    header = [name for name in lines[0] if any(line[name] != NONE for line in lines)]
+    return Table(header, [[line[name] for name in header] for line in lines], (0, len(header) - 1))
 
 
 def is_partial(row: Row, report: Report) -> bool:
@@ -97,36 +78,47 @@ def is_partial(row: Row, report: Report) -> bool:
     return row.scored_clips != report.variants[0].scored_clips
 
 
+def is_quantized(row: Row, report: Report) -> bool:
+    """So that its speed against its baseline is quantization's gain."""
+    own = row.baseline and row.speedup and not (row.current or row.other_weights)
+    return bool(own and row.scheme not in (report[str(row.baseline)].scheme, "float", "unknown"))
+
+
 def verdict(row: Row) -> str:
-    return f"{row.verdict} ({row.undecided}?)" if row.undecided else row.verdict
+    """What the user runs today is stated as measured."""
+    return "current" if row.current else row.verdict
 
 
 def legend(report: Report) -> str:
-    scoring, header, rows = report.scoring, main_table(report).header, report.variants
-    converted = dict.fromkeys(size_basis("", row.runtime) for row in rows if row.scheme != "float" and row.size_bytes)
+    """For the first table."""
+    rows = report.variants
     parts = [
-        f"Brackets are 95% intervals over {scoring.resampled}.",
-        f"Change is in points, against {rows[0].name} on the same clips; the budget is {scoring.budget:.2f}.",
-        "A row that was scored on fewer clips has a change, and no error rate." if "clips" in header else "",
-        "ms is the mean for a batch or request, and RTFx is seconds of audio a second."
-        if "RTFx" in header
-        else "ms is a clip's mean.",
-        "Speed-up is against float with the same settings; total is against plain float." if "total" in header else "",
+        "Change is in points. Its bound is the most that the row could lose, allowing for the choice among rows, for "
+        "stopping early and for rare runaways.",
+        "From quantization is the speed against float with the same settings."
+        * any(is_quantized(row, report) for row in rows),
         cost_basis(report),
-        f"MB is the size of {', or '.join(converted or ['the weights'])}, with float counted as float16.",
-        UNDECIDED if any(row.undecided for row in rows) else "",
+        "MB is the weights that are deployed, with float counted as float16." * any(row.compared_bytes for row in rows),
         *dict.fromkeys(technique.legend(row) for row in rows for technique in techniques_of(row)),
     ]
     return " ".join(part for part in parts if part)
 
 
-def size_basis(scheme: str, runtime: str) -> str:
-    """Which files a row's size is of."""
-    if scheme == "float":
-        return "the weights in float16"
-    if runtime not in RUNTIMES or RUNTIMES[runtime].own_format:
-        return f"the weight files in {runtime}'s format"
-    return "the weight files that were given"
+def every_rows_legend(report: Report) -> str:
+    return (
+        f"Brackets are 95% intervals over {report.scoring.resampled}, and no bounds. A row that was scored on fewer "
+        "clips has no error rate. The standard one is by Whisper's normalizer and jiwer, as published figures are. "
+        "ms is the mean for a clip, a batch or a request."
+    )
+
+
+def screening_table(report: Report) -> Table:
+    tested = {row.name.partition("@")[0]: row.place for row in report.variants}
+    rows = [
+        [each.name, number(each.kl_millinats, ".1f"), number(each.ms, ",.0f"), number(tested.get(each.name), "d")]
+        for each in report.screening
+    ]
+    return Table(["variant", "KL, millinats a token", "ms", "place in the order"], rows)
 
 
 def cost_basis(report: Report) -> str:
@@ -158,16 +150,13 @@ def timing_table(report: Report) -> Table:
     return Table(header, rows)
 
 
-def slice_table(report: Report, slices: Callable[[Row], tuple[Slice, ...]]) -> Table:
+def length_table(report: Report) -> Table:
     rows = []
-    for whole in slices(report.variants[0]):
-        for row, part in ((each, own) for each in report.variants for own in slices(each) if own.name == whole.name):
+    for whole in report.variants[0].by_length:
+        for row, part in ((each, own) for each in report.variants for own in each.by_length if own.name == whole.name):
             label = f"{whole.name} ({whole.clips} clips)" if row is report.variants[0] else ""
-            error = (
-                f"{number(part.error_rate)} {METRIC_NAMES[part.metric]}"
-                if part.words and part.clips == whole.clips
-                else NONE
-            )
+            known = part.words and part.clips == whole.clips
+            error = f"{number(part.error_rate)} {METRIC_NAMES[part.metric]}" if known else NONE
             change = with_interval(part.error_delta, part.error_delta_ci, "+.2f") if row.baseline else NONE
             rows.append([label, row.name, error, change, number(part.rtfx, ",.1f")])
     return Table(["clips", "variant", "error %", "change", "RTFx"], rows, (0, 1))

@@ -4,15 +4,16 @@ import re
 import shutil
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 
 from whisperq.evaluation.report import Report
-from whisperq.reporting import machines, tables
-from whisperq.scoring.rows import Row
+from whisperq.reporting import machines
+from whisperq.reporting.answer import Answer, answers
 from whisperq.system.printing import harmless
-from whisperq.system.tables import Table, with_interval
+from whisperq.system.tables import Table
 
 WIDTH = 100
-_SLICES_NAMED = 2
+_SHORTEST_NAME = 18
 _GAP = "  "
 _LAYOUT = re.compile("[\t\n\u202a-\u202e\u2066-\u2069]")  # they would break or reorder a line
 
@@ -39,69 +40,22 @@ def paragraph(text: str, indent: str = "") -> str:
 
 
 def render_terminal(report: Report) -> str:
-    loads = [f"At {choice.load}: " if report.choices[1:] else "" for choice in report.choices]
-    blocks = [paragraph(load + choice.summary) for load, choice in zip(loads, report.choices, strict=True)]
-    steps: dict[str, str] = {}
-    for load, choice in zip(loads, report.choices, strict=True):
-        steps = {command: load + step for step, command in reversed(choice.steps)} | steps
-    shown = (f"{paragraph(step)}\n{_command(command)}" for command, step in reversed(steps.items()))
-    return "\n\n".join([*blocks, render_evidence(report), *shown])
+    blocks, steps = [], dict[str, str]()
+    for answer in answers(report):
+        first, *others = answer.sentences or [""]
+        blocks += ["\n".join(map(paragraph, [f"{answer.headline} {first}", *others])), render_evidence(answer)]
+        steps = steps | {step.command: step.text for step in answer.steps if step.command not in steps}
+    return "\n\n".join([*blocks, *(f"{paragraph(text)}\n{_command(command)}" for command, text in steps.items())])
 
 
-def render_evidence(report: Report) -> str:
-    plain, current = report.variants[0].name, any(row.current for row in report.variants)
-    caption = [
-        f"{tables.amount(report)}. Change (95% interval) and speed are against {plain}"
-        + ", and current is what you run today" * current
-        + ".",
-        f"{report.data.skipped:,} recording(s) could not be used." * bool(report.data.skipped),
-        *(f"{name} has no row, since its checkpoint was broken." for name in report.dropped),
-        tables.UNDECIDED * any(row.undecided for row in report.variants),
-        *(
-            f"{row.name} hurts {', '.join(hurt[:_SLICES_NAMED])}{' and more' * bool(hurt[_SLICES_NAMED:])}."
-            for row in report.variants
-            if row.slices[1:] and (hurt := [part.name for part in row.slices if part.accuracy == "hurts"])
-        ),
-    ]
-    return f"{plain_table(_decision_table(report))}\n{paragraph(' '.join(filter(None, caption)))}"
-
-
-def _decision_table(report: Report) -> Table:
-    """Has as many of its columns as fit. A name that is still too long keeps its end, which tells rows apart."""
-    rows, metric = report.variants, f"{tables.metric_name(report)} %"
-    served = any(row.concurrency for row in rows)
-    batched = served or any(row.batch_size > 1 for row in rows)
-
-    def cells(row: Row) -> dict[str, str]:
-        shared = tables.every_cell(row, report)
-        return {
-            "variant": printable(row.name),
-            **{name: shared[name] for name in ("clips", metric, "change", "ms", "p95", "RTFx")},
-            "speed": shared["total"],
-            "vs current": with_interval(row.current_speedup, None, ".2f", "x"),
-            **{name: shared[name] for name in ("MB", "verdict")},
-        }
-
-    every = list(map(cells, rows))
-    wanted = {
-        "clips": any(tables.is_partial(row, report) for row in rows),
-        "p95": served,
-        "RTFx": batched,
-        "vs current": any(row.current for row in rows),
-        "MB": any(row.compared_bytes for row in rows),
-    }
-    widths = {name: max(len(name), *(len(own[name]) for own in every)) for name in every[0] if wanted.get(name, True)}
-
-    def excess() -> int:
-        return sum(widths.values()) + len(_GAP) * (len(widths) - 1) - WIDTH
-
-    for name in ("MB", "p95", "RTFx", "ms", metric, "vs current"):
-        if excess() > 0:
-            widths.pop(name, None)
-    room = widths["variant"] - max(0, excess())
-    for own in (own for own in every if len(own["variant"]) > room):
-        own["variant"] = f"{own['variant'][: room // 3]}...{own['variant'][room // 3 + 3 - room :]}"
-    return Table(list(widths), [[own[name] for name in widths] for own in every], (0, len(widths) - 1))
+def render_evidence(answer: Answer) -> str:
+    """A name that is too long keeps its end, which tells rows apart."""
+    table = answer.table
+    names = [printable(cells[0]) for cells in table.rows]
+    room = max(_SHORTEST_NAME, max(map(len, names)) + WIDTH - max(map(len, plain_table(table).splitlines())))
+    fitting = [name if len(name) <= room else f"{name[: room // 3]}...{name[room // 3 + 3 - room :]}" for name in names]
+    rows = [[name, *cells[1:]] for name, cells in zip(fitting, table.rows, strict=True)]
+    return f"{plain_table(replace(table, rows=rows))}\n{paragraph(' '.join(answer.remarks))}"
 
 
 def _command(command: str) -> str:

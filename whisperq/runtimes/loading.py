@@ -49,7 +49,7 @@ def _fetched(hub_id: str) -> Path:
     return folder
 
 
-def open_model(variant: Variant, bare_clips: bool = False) -> Model:
+def open_model(variant: Variant, levelled: bool = False) -> Model:
     runtime = runtime_of(variant)
     engine = runtime.open(variant)
     for technique in variant.techniques if runtime.steps else ():
@@ -69,7 +69,7 @@ def open_model(variant: Variant, bare_clips: bool = False) -> Model:
         refusals["words"] = f"The {runtime.name} runtime cannot time words. Use --runtime {able}."
     if not (runtime.steps or runtime.sampling):
         refusals["temperature"] = f"The {runtime.name} runtime cannot sample. Drop the temperature, or use {able}."
-    model = Model(engine, variant.checkpoint, bare_clips, {**refusals, **engine.refusals})
+    model = Model(engine, variant.checkpoint, levelled, {**refusals, **engine.refusals})
     for technique in variant.techniques:
         technique.attach(model)
     return model

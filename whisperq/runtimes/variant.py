@@ -148,6 +148,7 @@ class Variant:
     baseline: str | None = None  # the name of the variant that it is judged against
     timed: bool = True  # its kernels are real, and not emulated
     current: bool = False  # what the user runs today
+    place: int | None = None  # in the order of testing
     unasked: tuple[str, ...] = ()  # names of the techniques that `compare` suggested
 
     @property

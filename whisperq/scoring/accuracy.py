@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +13,13 @@ from whisperq.data.languages import UNSPACED
 from whisperq.scoring.error_counts import count_errors, distance, units
 from whisperq.scoring.failures import failures_of
 from whisperq.scoring.intervals import OUTLIER, TAIL, Interval, choose_groups, error_interval, upper_limit
-from whisperq.scoring.proof import Allowance, WorstCase, worst_case
-from whisperq.scoring.rows import Failures, Line, Recall, WorseClip, aligned, grouping
-from whisperq.scoring.verdict import Metric
+from whisperq.scoring.proof import FEWEST_GROUPS, Allowance, WorstCase, worst_case
+from whisperq.scoring.rows import Failures, Line, Metric, Recall, WorseClip, aligned, grouping
+from whisperq.scoring.standard import standard_error_rate
+from whisperq.scoring.stretches import errors_along, evenly, stretches_in
 
 _WORST_LISTED = 10
+_A_MINUTE = 8  # stretches
 # Until transcripts say otherwise, a changed word costs this many errors. The guess weighs as much as so many words.
 _PRIOR_COST, _PRIOR_WORDS = 0.5, 10
 
@@ -40,6 +42,16 @@ class Pair(NamedTuple):
     broken: bool  # a runaway or an empty output that `before` did not have
 
 
+class _Stretches(NamedTuple):
+    """A value for each stretch of each clip."""
+
+    increases: NDArray[np.int64]
+    doubts: NDArray[np.int64]
+    words: NDArray[np.int64]
+    broken: NDArray[np.bool_]  # the worst stretch of a broken clip
+    groups: dict[str, list[Hashable]]  # the ways in which stretches depend on each other, the coarsest first
+
+
 @dataclass(frozen=True)
 class Comparison:
     """Rates are in percent, and their differences in points."""
@@ -58,12 +70,20 @@ class Comparison:
         return self._column("errors") - self._column("errors_before")
 
     @cached_property
-    def _words(self) -> NDArray[np.int64]:
-        return self._column("words")
-
-    @cached_property
-    def _doubts(self) -> NDArray[np.int64]:
-        return self._column("doubt")
+    def _stretches(self) -> _Stretches:
+        columns, places = [], []
+        for at, pair in enumerate(self.pairs):
+            increases = _increases_along(pair)
+            count, worst = len(increases), int(np.argmax(increases))
+            for part, (increase, words) in enumerate(zip(increases, evenly(pair.words, count), strict=True)):
+                columns.append((increase, pair.doubt * (part == worst), words, pair.broken and part == worst))
+                places.append((at, part // _A_MINUTE))
+        ways = {
+            name: [labels[at] for at, _ in places] for name, labels in grouping([pair.after for pair in self.pairs])
+        }
+        groups: dict[str, list[Any]] = {**ways, "clips": [at for at, _ in places], "minutes": places}
+        table = np.array(columns, np.int64).reshape(-1, 4).T
+        return _Stretches(table[0], table[1], table[2], table[3] > 0, groups)
 
     @cached_property
     def transcribed(self) -> "Comparison":
@@ -71,12 +91,17 @@ class Comparison:
 
     @cached_property
     def resampled(self) -> tuple[str, Sequence[Hashable]]:
-        lines = [pair.after for pair in self.pairs]
-        return choose_groups(*grouping(lines), ("clips", [line.clip for line in lines]))
+        """(what the intervals are over, each stretch's)"""
+        *ways, minutes = self._stretches.groups.items()
+        return choose_groups(*ways) if len(self.pairs) >= FEWEST_GROUPS else minutes
 
     @property
     def words(self) -> int:
-        return int(self._words.sum())
+        return sum(pair.words for pair in self.pairs)
+
+    @property
+    def seconds(self) -> float:
+        return sum(pair.after.seconds for pair in self.pairs)
 
     @property
     def languages(self) -> tuple[str, ...]:
@@ -98,42 +123,46 @@ class Comparison:
     @property
     def clips_to_transcribe(self) -> int:
         if self.labelled:
-            return int(np.count_nonzero(self._doubts))
+            return int(np.count_nonzero(self._column("doubt")))
         return sum(_distance(pair.before, pair.after, pair.language) > 0 for pair in self.pairs)
 
     @property
     def delta(self) -> float | None:
         """Changed words with no transcript are taken to cost what those with one did."""
         known = float(self._increases.sum())
-        if doubt := self._doubts.sum():
+        if doubt := self._column("doubt").sum():
             changed = sum(_distance(pair.before, pair.after, pair.language) for pair in self.transcribed.pairs)
             known += doubt * (known + _PRIOR_COST * _PRIOR_WORDS) / (changed + _PRIOR_WORDS)
         return self._points(known)
 
     def interval(self, tail: float = TAIL) -> Interval | None:
-        ends = [
-            upper_limit(sign * self._increases + self._doubts, self._words, self.resampled[1], tail) for sign in (-1, 1)
-        ]
+        increases, doubts, words, *_ = self._stretches
+        ends = [upper_limit(sign * increases + doubts, words, self.resampled[1], tail) for sign in (-1, 1)]
         if ends[0] is None or ends[1] is None:
             return None
-        most_gained = self._points(self._column("errors_before").sum() + self._doubts.sum()) or 0
+        most_gained = self._points(self._column("errors_before").sum() + self._column("doubt").sum()) or 0
         return 0.0 - min(ends[0], most_gained), ends[1]
 
     @property
     def breakage(self) -> Interval | None:
         """The part of the increase that comes from new runaways and empty outputs."""
-        costs = (self._increases + self._doubts) * self._column("broken")
-        return error_interval(costs, self._words, self.resampled[1])
+        increases, doubts, words, broken, _ = self._stretches
+        return error_interval((increases + doubts) * broken, words, self.resampled[1])
 
     @property
     def runaways(self) -> NDArray[np.bool_]:
-        """Also counts a clip that lost as much by other means, such as an invented or a dropped sentence."""
-        most = self._increases + self._doubts
-        return (most > 0) & ((self._column("broken") > 0) | (most >= np.maximum(OUTLIER, self._words / 2)))
+        """For each stretch. One that lost as much by other means counts too, such as by a dropped sentence."""
+        increases, doubts, words, broken, _ = self._stretches
+        return ((most := increases + doubts) > 0) & (broken | (most >= np.maximum(OUTLIER, words / 2)))
 
     def worst_case(self, allowance: Allowance) -> WorstCase | None:
-        groupings = [groups for _, groups in grouping([pair.after for pair in self.pairs])]
-        return worst_case(self._increases + self._doubts, self._words, self.runaways, groupings, allowance)
+        increases, doubts, words, _, groups = self._stretches
+        return worst_case(increases + doubts, words, self.runaways, list(groups.values()), allowance)
+
+    @property
+    def standard_error_rate(self) -> float | None:
+        pairs = self.transcribed.pairs if self.labelled else ()
+        return standard_error_rate((pair.reference or "", pair.after.text, pair.language) for pair in pairs)
 
     @property
     def failures(self) -> Failures:
@@ -170,7 +199,8 @@ class Comparison:
         if not (count := int(counts.sum())):
             return Recall(0, None, None, None)
         was, now = (100 * int(hits.sum()) / count for hits in (before, after))
-        lost = error_interval(before - after, counts, own.resampled[1])
+        lines = [pair.after for pair in own.pairs]
+        lost = error_interval(before - after, counts, choose_groups(*grouping(lines), ("clips", range(len(lines))))[1])
         return Recall(count, now, now - was, lost and (0.0 - min(lost[1], was), min(0.0 - lost[0], 100 - was)))
 
     def _points(self, errors: float) -> float | None:
@@ -200,6 +230,16 @@ class Scorer:
             return Pair(before, after, language, None, words, 0, 0, _distance(before, after, language), *facts)
         first, second = (count_errors(reference, line.text, language) for line in (before, after))
         return Pair(before, after, language, reference, first.words, first.errors, second.errors, 0, *facts)
+
+
+def _increases_along(pair: Pair) -> list[int]:
+    count = stretches_in(pair.after.seconds)
+    if count == 1 or pair.reference is None or pair.before.text == pair.after.text:
+        return [pair.errors - pair.errors_before] + [0] * (count - 1)
+    before, after = (
+        errors_along(pair.reference, line.text, pair.language, count) for line in (pair.before, pair.after)
+    )
+    return [now - was for was, now in zip(before, after, strict=True)]
 
 
 def _distance(before: Line, after: Line, language: str | None) -> int:

@@ -22,13 +22,12 @@ def failures_of(line: Line, baseline: Line, language: str | None) -> tuple[str, 
     found = {
         "empty": not wrote and not nothing_said and (line is baseline or bool(units(expected, language))),
         # A server does not say why it stopped, and may cut a loop in the middle of a word.
-        "runaway": (line.stop_reason in RUNAWAYS or line.retried_windows > 0)
-        if line.stop_reason
-        else loops(units(line.text, language)[:-1]),
+        "runaway": line.stop_reason in RUNAWAYS if line.stop_reason else loops(units(line.text, language)[:-1]),
         "changed_language": wrote
         and not nothing_said
         and (len({line.language, baseline.language} - {None}) > 1 or _other_language(line.text, expected, language)),
         "invented_on_silence": wrote and nothing_said,
+        "retried": line.retried_windows > 0,
     }
     return tuple(name for name, happened in found.items() if happened)
 

@@ -6,34 +6,35 @@ runaway may not be in the sample. `python -m benchmarks.decisions` measures how 
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from math import hypot, inf, log
 
 import numpy as np
 from numpy.typing import NDArray
 
-from whisperq.scoring.intervals import TAIL, upper_limit
+from whisperq.scoring.intervals import upper_limit
 
 RISK = 0.044  # of a wrong proof; the rest of 5% is for the approximations
 _LIMITS_RISK = 0.035  # lower, since the limits rest on more approximations than a count of runaways does
-RAREST_RUNAWAY = 100  # one clip in this many; of rarer ones, a proof only says that they could have gone unseen
+RAREST_RUNAWAY = 100  # one stretch in this many; of rarer ones, a proof only says that they could have gone unseen
 RUNAWAY_WORDS = 30  # about what a loop writes before the repetition guard stops it
-_FEWEST_SPEAKERS = 5  # fewer say next to nothing about other speakers
+FEWEST_GROUPS = 5  # fewer speakers or recordings say next to nothing about others
 
-_FIRST_LOOK = 40  # clips
-_LAST_SHARE = 0.6
+_FIRST_LOOK = 40  # stretches
+_LAST_SHARE = 0.75
 
 
 @dataclass(frozen=True)
 class Allowance:
     """What one row's limit has to allow for."""
 
-    rows: int = 1  # that could have been picked
+    rows: int = 1  # that could have been picked, unless they are tested in a fixed order
     share: float = 1  # of the risk, for this look at the data
     runaways: bool = False  # one of those rows had a runaway that the baseline did not
 
     @property
     def tail(self) -> float:
-        return min(TAIL, _LIMITS_RISK / self.rows) * self.share
+        return _LIMITS_RISK / self.rows * self.share
 
     @property
     def missed_runaways(self) -> float:
@@ -48,7 +49,7 @@ class Allowance:
 class WorstCase:
     points: float
     seen_points: float  # with no allowance for runaways that were not seen
-    unseen_one_in: float | None  # a runaway rarer than 1 in this many clips could be missing; None if it had one
+    unseen_one_in: float | None  # a runaway rarer than 1 in this many stretches could be missing; None if it had one
 
 
 def worst_case(
@@ -61,7 +62,7 @@ def worst_case(
     """`groupings` are ways in which clips depend on each other. The one that gives the widest limit counts."""
     from scipy.special import gammainccinv
 
-    ways = [*(groups for groups in groupings if len(set(groups)) >= _FEWEST_SPEAKERS), range(len(words))]
+    ways = [*(groups for groups in groupings if len(set(groups)) >= FEWEST_GROUPS), range(len(words))]
 
     def limit(values: NDArray[np.int64]) -> float:
         found = (upper_limit(values, words, way, allowance.tail, wary=True) for way in ways)
@@ -81,32 +82,41 @@ def worst_case(
     return WorstCase(points := max(seen, estimate + hypot(steady, runaways)), points, None)
 
 
-def with_unseen_runaways(estimate: float, limit: float, clips: int, words: int, allowance: Allowance) -> WorstCase:
+def with_unseen_runaways(estimate: float, limit: float, stretches: int, words: int, allowance: Allowance) -> WorstCase:
     """For a row that had none. The two reaches are independent, so they add as variances do."""
-    one_in = clips / allowance.missed_runaways
+    one_in = stretches / allowance.missed_runaways
     unseen = 100 * allowance.missed_runaways * RUNAWAY_WORDS / words if one_in < RAREST_RUNAWAY else 0
     return WorstCase(estimate + hypot(limit - estimate, unseen), limit, one_in)
 
 
-def clips_to_prove(estimate: float, worst: WorstCase, clips: int, budget: float) -> float:
-    """If the estimate stands. The seen reach shrinks with the root of the clips, and the unseen with the clips."""
+def growth_to_prove(estimate: float, worst: WorstCase, budget: float) -> float:
+    """Of the audio, if the estimate stands. The seen reach shrinks with its root, and the unseen with it."""
     if (room := budget - estimate) <= 0:
         return inf
     seen = ((worst.seen_points - estimate) / room) ** 2
     unseen = max(0.0, ((worst.points - estimate) / room) ** 2 - seen)
     both = (seen + (seen**2 + 4 * unseen) ** 0.5) / 2  # solves seen / x + unseen / x^2 = 1
-    return clips * min(both, max(seen, RAREST_RUNAWAY / worst.unseen_one_in) if worst.unseen_one_in else inf)
+    return min(both, max(seen, RAREST_RUNAWAY / worst.unseen_one_in) if worst.unseen_one_in else inf)
 
 
-def looks(clips: int, least_first: int = 0) -> tuple[int, ...]:
-    """The numbers of clips at which a run may stop. They depend on no result, and the last is all of them."""
-    rules_out_runaways = int(RAREST_RUNAWAY * Allowance().missed_runaways) + 1
-    found, size = [], max(_FIRST_LOOK, least_first)
-    while 1.2 * size <= clips:
+def in_order(limits: Sequence[float]) -> list[float]:
+    """For rows whose order was fixed beforehand. None is proven unless all before it are, so they share no risk."""
+    return list(accumulate(limits, max))
+
+
+def stretches_to_rule_out_runaways() -> int:
+    return int(RAREST_RUNAWAY * Allowance().missed_runaways) + 1
+
+
+def looks(stretches: int) -> tuple[int, ...]:
+    """The numbers of stretches at which a run may stop. They depend on no result, and the last is all of them."""
+    rules_out_runaways = stretches_to_rule_out_runaways()
+    found, size = [], _FIRST_LOOK
+    while 1.2 * size <= stretches:
         found.append(size)
         size = round(size * (2 if size < rules_out_runaways else 1.5))
         size = rules_out_runaways if found[-1] < rules_out_runaways < 1.2 * size else size
-    return (*found, clips)
+    return (*found, stretches)
 
 
 def share_of_risk(clips: int, planned: Sequence[int]) -> float:

@@ -2,32 +2,45 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
-from typing import Any
+from typing import Any, Literal
 
 from whisperq.decoding import Kernels
 from whisperq.decoding.transcript import Drafting, StopReason
 from whisperq.scoring.intervals import Interval
-from whisperq.scoring.verdict import Accuracy, Metric, Speed, Undecided, Verdict
 
-FORMAT_VERSION = 1
+Metric = Literal["wer", "cer", "disagreement"]
+Accuracy = Literal["holds", "hurts", "unknown"]
+Speed = Literal["faster", "slower", "same", "not-measured"]
+Verdict = Literal["baseline", "hurts-accuracy", "slower", "no-gain", "inconclusive", "pays-off", "smaller-only"]
+
+_NAMING = "name", "plain", "baseline", "accuracy_baseline", "undrafted"
 PERCENTILES = (0, 5, 25, 50, 75, 95, 100)
-# Fields of their own, by their keys in `techniques` and `factors`
-_OWN_FIELDS = {
-    "techniques": {"fold": "fold", "merge": "merge", "draft": "draft"},
-    "factors": {
-        "fold": "fold_speedup",
-        "merge": "merge_speedup",
-        "draft": "draft_speedup",
-        "quantization": "quantization_speedup",
-    },
-}
+
+
+@dataclass(frozen=True)
+class Scoring:
+    metric: Metric
+    clips: int  # those with a reference
+    words: int
+    languages: tuple[str, ...]
+    resampled: str  # speakers, recordings, clips or minutes
+    max_wer_increase: float  # points
+    max_disagreement: float = 3.0  # percent; docs/evaluation.md has the measurements behind it
+    budget_given: bool = False  # the user set max_wer_increase, and so it holds for every slice too
+    untranscribed_clips: int = 0  # beside those with a reference
+    unusable: str | None = None  # why no verdict can rest on these clips
+    normalizer: str | None = None  # with its version and its libraries'; None in a report from before it was named
+
+    @property
+    def budget(self) -> float:
+        return self.max_disagreement if self.metric == "disagreement" else self.max_wer_increase
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class Line:
     """One clip through one variant. Times are null where the kernels are emulated, and where it was only scored."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     variant: str
     clip: str
     speaker: str | None
@@ -77,6 +90,7 @@ class Failures:
     runaway: int
     changed_language: int
     invented_on_silence: int
+    retried: int = 0  # a window looped, and was decoded again
 
 
 @dataclass(frozen=True)
@@ -94,7 +108,7 @@ class WorseClip:
 
 @dataclass(frozen=True)
 class Slice:
-    """The result on some of the clips: one language, or one range of lengths."""
+    """The result on some of the clips: one range of lengths."""
 
     name: str
     clips: int
@@ -153,6 +167,18 @@ class Speculation:
     near_ties: int  # of those, the clips whose first difference is at a near-tie
 
 
+@dataclass(frozen=True)
+class Against:
+    """A row against another, on the clips that both have. It is stated as measured, and proves nothing."""
+
+    row: str
+    clips: int
+    error_delta: float | None
+    error_delta_ci: Interval | None
+    speedup: float | None = None
+    speedup_ci: Interval | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Row:
     """What was run, and how it did. Rates are in percent, and their differences in points."""
@@ -161,6 +187,8 @@ class Row:
     model: str
     baseline: str | None  # the row that its speed and size are judged against
     plain: str  # the float row with no techniques and the same batch size
+    accuracy_baseline: str | None = None  # where that is not `plain`: float with its beam search or voice detection
+    place: int | None = None  # in the order of testing that screening fixed
     candidate: bool  # one of the models under test, and not the baseline with other settings
     current: bool = False  # what the user runs today
     other_weights: bool = False  # it was not made from the baseline, so nothing is credited to quantization
@@ -168,9 +196,6 @@ class Row:
     device: str
     scheme: str
     techniques: dict[str, bool | int | str] = field(default_factory=dict)  # name -> setting
-    fold: int | None = None  # this and the next two repeat `techniques`
-    merge: int | None = None
-    draft: str | None = None
     draft_fold: int | None = None
     draft_size_bytes: int | None = None
     undrafted: str | None = None  # the same row with no draft
@@ -180,32 +205,29 @@ class Row:
     deviations: tuple[str, ...]
     serve_command: str | None = None  # that serves it with the settings that were timed, where the runtime has a server
     weights_digest: str | None
-    size_bytes: int | None  # of the weight files
+    size_bytes: int | None  # of the weight files that are deployed
     float16_bytes: int | None  # of the same model in float16
     peak_memory_bytes: int | None  # in vLLM, the weights alone
     estimated_floor_ms: float | None = None  # for a call, at the hardware's peak rates; not a measurement
-    calibration_overlap: int = 0  # evaluated recordings that these weights were calibrated on
-    metric: Metric
-    scored_clips: int | None = None  # fewer than all, where --until-decided needed no more of this row
-    scored_words: int | None = None
+    scored_clips: int = 0  # fewer than all, where the decision needed no more of this row
+    scored_seconds: float = 0
+    scored_words: int = 0
     clips_to_transcribe: int = 0  # that have no transcript, and whose text is not the plain baseline's
     error_rate: float | None
+    standard_error_rate: float | None = None  # by Whisper's normalizer and jiwer
     error_delta: float | None
     error_delta_ci: Interval | None
-    worst_case_points: float | None = None  # the most that it could lose, allowing for selection and stopping
+    worst_case_points: float | None = (
+        None  # its bound: the most that it could lose, allowing for selection and stopping
+    )
     seen_worst_case_points: float | None = None  # the same, with no allowance for runaways that were not seen
-    unseen_runaway_one_in: float | None = None  # clips; a rarer runaway could have gone unseen. Null if it had one.
-    # Against the plain float row of the same runtime, where that is not the plain baseline
-    runtime_error_delta: float | None = None
-    runtime_error_delta_ci: Interval | None = None
-    # Against float with only those of its techniques that every row has, such as beam search
-    on_top_error_delta: float | None = None
-    on_top_error_delta_ci: Interval | None = None
+    unseen_runaway_one_in: float | None = None  # stretches; a rarer one could have gone unseen. Null if it had one.
+    against_current: Against | None = None
+    against_runtime: Against | None = None  # plain float in its own runtime, where that is not the baseline's
     breakage_ci: Interval | None  # the part of the change that comes from new runaways and empty outputs
     kl_millinats: float | None = None  # a token, from the plain baseline
     top1_agreement: float | None = None  # percent of tokens
     forced_tokens: int | None = None  # how many tokens those two rest on
-    by_language: tuple[Slice, ...]
     by_length: tuple[Slice, ...]
     slices: tuple[JudgedSlice, ...] = ()
     terms: Recall | None = None
@@ -224,33 +246,10 @@ class Row:
     speedup_ci: Interval | None
     total_speedup: float | None
     total_speedup_ci: Interval | None
-    size_ratio: float | None
     speculation: Speculation | None = None
-    factors: dict[str, float] = field(default_factory=dict)  # of `total_speedup`: by technique, and `quantization`
-    fold_speedup: float | None = None  # this and the next three repeat `factors`
-    merge_speedup: float | None = None
-    draft_speedup: float | None = None
-    quantization_speedup: float | None = None
-    # Against the row of --current, on the clips that both have
-    current_clips: int | None = None
-    current_speedup: float | None = None
-    current_speedup_ci: Interval | None = None
-    current_error_delta: float | None = None
-    current_error_delta_ci: Interval | None = None
-    current_worst_case_points: float | None = None
-    cost_per_1000_hours: float | None = None  # of audio, in the currency of `price_per_hour`
     accuracy: Accuracy | None = None
     speed: Speed | None = None
     verdict: Verdict = "baseline"
-    undecided: Undecided | None = None  # what more data would have to settle
-    reason: str = ""
-
-    def __post_init__(self) -> None:
-        """An earlier release stored only the fields of their own, and programs still read those."""
-        for table, names in _OWN_FIELDS.items():
-            values = getattr(self, table) or {key: own for key, name in names.items() if (own := getattr(self, name))}
-            for name, value in ((table, values), *((name, values.get(key)) for key, name in names.items())):
-                object.__setattr__(self, name, value)
 
     @classmethod
     def unscored(cls, **facts: Any) -> "Row":
@@ -268,14 +267,25 @@ class Row:
         return (self.scheme == "float" and self.float16_bytes) or self.size_bytes
 
     @property
+    def against(self) -> str:
+        """The row that its accuracy is judged against."""
+        return self.accuracy_baseline or self.plain
+
+    @property
     def references(self) -> set[str]:
-        """The rows that it names."""
-        return {name for name in (self.baseline, self.plain, self.undrafted) if name}
+        """The rows that it is judged against."""
+        return {name for name in (self.baseline, self.plain, self.accuracy_baseline, self.undrafted) if name}
 
     def renamed(self, names: Mapping[str | None, str]) -> "Row":
-        speculation = self.speculation and replace(self.speculation, against=names[self.undrafted])
-        row = replace(self, name=names[self.name], plain=names[self.plain], baseline=names.get(self.baseline))
-        return replace(row, undrafted=names.get(self.undrafted), speculation=speculation)
+        """What it says of a row that has no new name is left out."""
+        own: dict[str, Any] = {key: names.get(getattr(self, key)) for key in _NAMING}
+        for key in ("against_current", "against_runtime"):
+            own[key] = (
+                replace(found, row=names[found.row]) if (found := getattr(self, key)) and found.row in names else None
+            )
+        return replace(
+            self, **own, speculation=self.speculation and replace(self.speculation, against=own["undrafted"])
+        )
 
 
 def aligned(first: Sequence[Line], second: Sequence[Line]) -> tuple[list[Line], list[Line]]:

@@ -7,17 +7,13 @@ from dataclasses import replace
 
 from whisperq.scoring.accuracy import Comparison, Pair
 from whisperq.scoring.intervals import TAIL
-from whisperq.scoring.rows import JudgedSlice, Slice
+from whisperq.scoring.rows import Accuracy, JudgedSlice, Scoring, Slice
 from whisperq.scoring.timing import throughput
-from whisperq.scoring.verdict import MIN_CLIPS, MIN_WORDS, Accuracy, Scoring, default_budget
+from whisperq.scoring.verdict import MIN_WORDS, default_budget
 
 LANGUAGE, CONDITION = "language", "condition"
 _EDGES_S = (5, 10, 20, 30)
 _LENGTHS = ("up to 5 s", "5 to 10 s", "10 to 20 s", "20 to 30 s", "over 30 s")
-
-
-def by_language(whole: Comparison) -> tuple[Slice, ...]:
-    return tuple(_described(*part) for part in _split(whole, _language).items())
 
 
 def by_length(whole: Comparison) -> tuple[Slice, ...]:
@@ -58,7 +54,7 @@ def judge_slice(part: JudgedSlice, scoring: Scoring) -> JudgedSlice:
     if part.error_delta_ci and not scoring.unusable:
         if labelled and part.error_delta_ci[0] > budget:
             accuracy = "hurts"
-        elif part.error_delta_ci[1] <= budget and part.clips >= MIN_CLIPS and part.words >= MIN_WORDS:
+        elif part.error_delta_ci[1] <= budget and part.words >= MIN_WORDS:
             accuracy = "holds"
     return replace(part, budget=budget, accuracy=accuracy)
 

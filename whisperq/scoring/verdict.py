@@ -1,56 +1,52 @@
-"""From intervals to a verdict."""
-
-from dataclasses import dataclass
-from typing import Literal
+"""The one rule for what is good enough."""
 
 from whisperq.scoring.intervals import Interval
+from whisperq.scoring.rows import Accuracy, Row, Scoring, Speed, Verdict
+from whisperq.scoring.stretches import STRETCH_SECONDS
 
-Metric = Literal["wer", "cer", "disagreement"]
-Accuracy = Literal["holds", "hurts", "unknown"]
-Speed = Literal["faster", "slower", "same", "not-measured"]
-Verdict = Literal["baseline", "hurts-accuracy", "slower", "no-gain", "inconclusive", "pays-off", "smaller-only"]
-Undecided = Literal["accuracy", "speed"]
-Status = Literal["proven", "likely", "keep"]
-
-MIN_CLIPS = 30
+MIN_CLIPS = 30  # or as many stretches
 MIN_WORDS = 1000
 FASTER = 1.05
 SLOWER = 0.97
 SMALLER = 0.9
 
 
-@dataclass(frozen=True)
-class Scoring:
-    metric: Metric
-    clips: int  # those with a reference
-    words: int
-    languages: tuple[str, ...]
-    resampled: str  # speakers, recordings or clips
-    max_wer_increase: float  # points
-    max_disagreement: float = 3.0  # percent; docs/evaluation.md has the measurements behind it
-    budget_given: bool = False  # the user set max_wer_increase, and so it holds for every slice too
-    untranscribed_clips: int = 0  # beside those with a reference
-    unusable: str | None = None  # why no verdict can rest on these transcripts
-    normalizer: str | None = None  # with its version and its libraries'; None in a report from before it was named
-
-    @property
-    def budget(self) -> float:
-        return self.max_disagreement if self.metric == "disagreement" else self.max_wer_increase
-
-
 def default_budget(baseline_error_rate: float | None) -> float:
     return max(0.5, 0.1 * (baseline_error_rate or 0))
 
 
-def judge_accuracy(increase: Interval | None, breakage: Interval | None, scoring: Scoring, enough: bool) -> Accuracy:
-    """A changed word may be a better one. So with no transcripts, only `breakage` can show harm."""
-    harm = breakage if scoring.metric == "disagreement" else increase
-    if increase is None or harm is None or scoring.unusable:
-        return "unknown"
-    if harm[0] > scoring.max_wer_increase:
+def shortfall(row: Row) -> float:
+    """By what factor its audio must grow before anything is concluded from it. At most 1 where there is enough."""
+    stretches = max(row.scored_clips, row.scored_seconds / STRETCH_SECONDS, 1)
+    return max(MIN_CLIPS / stretches, MIN_WORDS / max(row.scored_words, 1))
+
+
+def harms(row: Row, scoring: Scoring) -> list[str]:
+    """All that it is shown to hurt: `budget`, `slices`, `current`, `terms` or `numbers`.
+
+    A changed word may be a better one. So with no transcripts, only runaways and empty outputs can show harm.
+    """
+    labelled = scoring.metric != "disagreement"
+    whole = row.error_delta_ci if labelled else row.breakage_ci
+    against = row.against_current.error_delta_ci if row.against_current and labelled else None
+    found = {
+        "budget": whole and whole[0] > scoring.max_wer_increase,
+        "slices": any(part.accuracy == "hurts" for part in row.slices),
+        "current": against and against[0] > scoring.budget,
+        "terms": row.terms and row.terms.recall_delta_ci and row.terms.recall_delta_ci[1] < 0,
+        "numbers": row.numbers and row.numbers.recall_delta_ci and row.numbers.recall_delta_ci[1] < 0,
+    }
+    return [name for name, is_hurt in found.items() if is_hurt and not scoring.unusable]
+
+
+def judge_accuracy(row: Row, scoring: Scoring) -> Accuracy:
+    """`holds` is a proof."""
+    if harms(row, scoring):
         return "hurts"
-    within = increase[1] <= scoring.budget and harm[1] <= scoring.max_wer_increase
-    return "holds" if within and enough else "unknown"
+    if row.worst_case_points is None or row.breakage_ci is None or scoring.unusable or shortfall(row) > 1:
+        return "unknown"
+    breaks = scoring.metric == "disagreement" and row.breakage_ci[1] > scoring.max_wer_increase
+    return "holds" if row.worst_case_points <= scoring.budget and not breaks else "unknown"
 
 
 def judge_speed(speedup: Interval | None) -> Speed:

@@ -50,5 +50,5 @@ class Fold(ReportedTechnique):
 
     @staticmethod
     def remarks(row: Row) -> str:
-        count, how = row.unfolded_again, "folded and merged," if row.merge else "folded"
+        count, how = row.unfolded_again, "folded and merged," if "merge" in row.techniques else "folded"
         return f"{count} clip(s) went wrong {how} and were decoded again; that time is counted." if count else ""

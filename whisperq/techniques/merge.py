@@ -47,5 +47,5 @@ class Merge(ReportedTechnique):
 
     @staticmethod
     def remarks(row: Row) -> str:
-        count = 0 if row.fold else row.unfolded_again  # or folding's remark says it
+        count = 0 if Fold.name in row.techniques else row.unfolded_again  # or folding's remark says it
         return f"{count} clip(s) went wrong merged and were decoded again; that time is counted." if count else ""

@@ -14,7 +14,7 @@ from whisperq.evaluation.job import Job
 from whisperq.evaluation.loads import Workload, plan_loads
 from whisperq.evaluation.report import Report
 from whisperq.evaluation.run import run_evaluation
-from whisperq.options import Budget, SearchOptions
+from whisperq.options import Budget, DecisionOptions, SearchOptions
 from whisperq.quantization.build import Outcome, Quantized, Quantizer, Search
 from whisperq.quantization.recipes import AUTO, Recipe, parse_recipe
 from whisperq.quantization.search.plans import Goal, Plan, choose, trade_offs
@@ -22,9 +22,8 @@ from whisperq.roofline.hardware import GPUS, hardware_of
 from whisperq.runtimes import Variant, runtime_of
 from whisperq.scoring.rows import Row
 from whisperq.system.progress import log
-from whisperq.system.tables import with_interval
 
-CONFIRMING_CLIPS = 150
+CONFIRMING_CLIPS = 400  # enough to rule out rare runaways
 _SEARCH_CLIPS = 8
 _MORE_CLIPS = " More clips (--data, --limit) would settle it."
 _MORE_BUDGET = " Raise the budget or --max-size, or keep float."
@@ -65,7 +64,10 @@ class AutoRecipe:
             built = self._build_working(quantizer, plans, Path(work))
             models = [replace(baseline, model=open_checkpoint(own.folder), label=name) for name, own in built.items()]
             workload = Workload(unseen, plan_loads(1), quantizer.seed)
-            report = run_evaluation([baseline, *models], workload, Job(out=Path(work), budget=self._budget))
+            job = Job(
+                out=Path(work), budget=self._budget, decision=DecisionOptions(until_decided=True, settle_all=True)
+            )
+            report = run_evaluation([baseline, *models], workload, job)
             row, outcome = pick([report[name] for name in built], report)
             for path in built[row.name].folder.iterdir():
                 shutil.move(path, stage)
@@ -108,7 +110,7 @@ class AutoRecipe:
 
 
 def pick(rows: Sequence[Row], report: Report) -> tuple[Row, Outcome]:
-    """The first row whose accuracy holds, or else the one that lost least."""
+    """The first row whose accuracy is proven, or else the one that lost least."""
     if held := next((row for row in rows if row.accuracy == "holds"), None):
         return held, "confirmed"
     near = [row for row in rows if row.accuracy != "hurts" and (row.error_delta or 0) <= report.scoring.budget]
@@ -119,7 +121,8 @@ def pick(rows: Sequence[Row], report: Report) -> tuple[Row, Outcome]:
 
 def _describe(row: Row, outcome: Outcome, summary: str, report: Report) -> str:
     scoring = report.scoring
-    change = "unknown" if row.error_delta is None else with_interval(row.error_delta, row.error_delta_ci, "+.2f")
+    change = "unknown" if row.error_delta is None else f"{row.error_delta:+.2f}"
+    change += f" (up to {row.worst_case_points:+.2f})" if row.worst_case_points is not None else ""
     metric = "disagreement" if scoring.metric == "disagreement" else f"change in {scoring.metric.upper()}"
     opening, advice = {
         "confirmed": (f"Saved {row.name}, which meets the budget", ""),

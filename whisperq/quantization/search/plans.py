@@ -8,6 +8,7 @@ import numpy as np
 
 from whisperq.checkpoint import ENCODER_POSITIONS, Checkpoint, Shape
 from whisperq.errors import InputError
+from whisperq.evaluation.screening import MILLINATS_A_POINT
 from whisperq.options import Budget, SearchOptions
 from whisperq.quantization.recipes import AUTO, Recipe, parse_recipe
 from whisperq.quantization.search.blocks import BITS, GROUP_SIZE, Block, blocks_of, checkpoint_bytes, recipe_text
@@ -19,7 +20,6 @@ from whisperq.scoring.verdict import default_budget
 OBJECTIVES = ("speed", "size")
 
 # Plain rounding's divergence that the search allows for each point of the WER budget: a rule of thumb.
-_MILLINATS_A_POINT = 20
 _SCHEMES = {4: "w4a16", 8: "w8a8", 16: "float"}
 _TOKENS = 30  # of a typical clip
 
@@ -48,7 +48,7 @@ class Goal:
                 f"{np.ceil(least / 1e5) / 10} MB. Raise the limit, or `export` that, which also rounds the embedding."
             )
         points = default_budget(None) if budget.max_wer_increase is None else budget.max_wer_increase
-        return cls(objective or OBJECTIVES[0], most, points * _MILLINATS_A_POINT)
+        return cls(objective or OBJECTIVES[0], most, points * MILLINATS_A_POINT)
 
     def heading(self, device: str) -> str:
         """The first line of a recipe that was found for this goal."""

@@ -1,0 +1,119 @@
+"""What `compare` says before the long work: its rows, whether its audio can settle them, and how long it will take."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import ceil
+
+from whisperq.audio.waveform import WINDOW_SAMPLES, WINDOW_SECONDS
+from whisperq.data.clip import Clip
+from whisperq.evaluation.job import Job
+from whisperq.evaluation.loads import Workload
+from whisperq.quantization.recipes import Recipe
+from whisperq.runtimes import Variant, open_model, runtime_of
+from whisperq.scoring.proof import RUNAWAY_WORDS, Allowance, stretches_to_rule_out_runaways
+from whisperq.scoring.rows import Scoring
+from whisperq.scoring.stretches import STRETCH_SECONDS, stretches_in
+from whisperq.scoring.verdict import default_budget
+
+PROBED = 3  # clips
+# Fitted to whisper-tiny and -base on two cores. Work on the model is counted in passes of its float encoder.
+_PASSES_A_SAMPLE, _PASSES_A_VARIED_SAMPLE, _PASSES_A_RECIPE, _PASSES_TO_SCREEN = 1.5, 4, 50, 70
+_LIKELY = 1.5  # times the least audio that could give a proof
+_A_ROW = 0.3  # of float's time
+_CURRENT = 2.5  # faster-whisper with its default beams, in the same unit
+_STARTING_S = 12  # for each row's processes
+_WORDS_A_SECOND = 2.5
+_FULL = 0.8  # of a window, beyond which there is too little padding to fold
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Plain float on a few clips."""
+
+    language: str | None  # the commonest
+    encoder_s: float  # a window
+    decoder_s: float  # for each second of audio
+
+    @classmethod
+    def of(cls, variant: Variant, clips: Sequence[Clip]) -> "Probe":
+        """Another runtime may take minutes to start, so there only the clips' own languages are known."""
+        if not (clips and runtime_of(variant).steps and variant.device == "cpu"):
+            return cls(next((clip.language for clip in clips), None), 0, 0)
+        model, windows = open_model(variant), [(clip.audio()[:WINDOW_SAMPLES], clip.language) for clip in clips]
+        model.transcribe(*windows[0], max_tokens=2)
+        started = time.perf_counter()
+        heard = [model.transcribe(*window) for window in windows]
+        spent, encoder = time.perf_counter() - started, sum(each.stages_s.get("encoder", 0) for each in heard)
+        [(language, _)] = Counter(each.language for each in heard).most_common(1)
+        count, seconds = sum(each.windows for each in heard), sum(each.duration_s for each in heard)
+        return cls(language, encoder / max(count, 1), (spent - encoder) / seconds)
+
+    def seconds_for(self, clips: Sequence[Clip]) -> float:
+        windows = sum(ceil(clip.seconds / WINDOW_SECONDS) for clip in clips)
+        return windows * self.encoder_s + sum(clip.seconds for clip in clips) * self.decoder_s
+
+
+@dataclass(frozen=True)
+class Forecast:
+    text: str
+    seconds: float
+    quantizing_s: dict[str, float]  # by recipe
+    a_clip_s: float  # to score one through every row
+
+    @classmethod
+    def of(
+        cls,
+        probe: Probe,
+        names: Sequence[str],
+        missing: Sequence[Recipe],
+        samples: Mapping[str, int],
+        workload: Workload,
+        job: Job,
+    ) -> "Forecast":
+        """`names` are those of all the recipes, of which the `missing` have to be built."""
+        clips = workload.data.clips
+        passes = {
+            plan.name: _PASSES_A_RECIPE
+            + samples[plan.name] * (_PASSES_A_VARIED_SAMPLE if plan.varied else _PASSES_A_SAMPLE)
+            for plan in missing
+        }
+        quantizing = {name: count * probe.encoder_s for name, count in passes.items()}
+        labelled = any(clip.text is not None for clip in clips)
+        given = job.budget.max_wer_increase if labelled else job.budget.max_disagreement or Scoring.max_disagreement
+        needed, minutes = (
+            share_needed(clips, default_budget(None) if given is None else given),
+            workload.data.seconds / 60,
+        )
+        rows = 1 + _A_ROW * len(names) + _CURRENT * bool(job.current)
+        whole = probe.seconds_for(clips) * rows * len(workload.loads) * (1 + len(workload.conditions))
+        scoring = whole * (min(1, _LIKELY * needed) if job.decision.until_decided else 1)
+        total = (
+            sum(quantizing.values()) + scoring + _PASSES_TO_SCREEN * probe.encoder_s + _STARTING_S * (2 + len(names))
+        )
+        enough = "which can prove the budget"
+        if needed > 1:
+            enough = f"too little to prove the budget: that takes about {ceil(minutes * (needed - 1)):,} more"
+        text = (
+            f"Plan: {', '.join(['float', *names, *['current'] * bool(job.current)])}, "
+            f"on {minutes:,.0f} minutes of audio, {enough}."
+        )
+        if total > _STARTING_S * (2 + len(names)):
+            text += f" It should take about {max(1, round(total / 60)):,} min{', and the search' * ('auto' in names)}."
+        return cls(text, total, quantizing, whole / len(clips))
+
+
+def windows_are_full(clips: Sequence[Clip]) -> bool:
+    windows = sum(ceil(clip.seconds / WINDOW_SECONDS) for clip in clips)
+    return sum(clip.seconds for clip in clips) > _FULL * WINDOW_SECONDS * windows
+
+
+def share_needed(clips: Sequence[Clip], budget: float) -> float:
+    """Of this audio, for the soonest proof of a row that writes what float does. Above 1, there is too little."""
+    words = sum(
+        len(clip.text.split()) if clip.text and " " in clip.text else _WORDS_A_SECOND * clip.seconds for clip in clips
+    )
+    by_count = stretches_to_rule_out_runaways() / sum(stretches_in(clip.seconds) for clip in clips)
+    by_budget = 100 * Allowance().missed_runaways * RUNAWAY_WORDS / max(words, STRETCH_SECONDS) / max(budget, 1e-9)
+    return min(by_count, by_budget)

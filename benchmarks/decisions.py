@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from whisperq.reporting.markdown import table
 from whisperq.scoring.intervals import Interval, choose_groups, error_interval
-from whisperq.scoring.proof import Allowance, looks, share_of_risk, worst_case
+from whisperq.scoring.proof import Allowance, in_order, looks, share_of_risk, worst_case
 from whisperq.scoring.verdict import MIN_WORDS
 from whisperq.system.tables import Table
 
@@ -52,6 +52,7 @@ class World:
     runaways: float = 0  # a clip
     runaway_words: int = 30  # on average
     changed: float = 0.006  # of the words get better, and as many get worse, besides the loss
+    in_turn: bool = False  # a speaker's clips are the stretches of one recording
 
     @property
     def truth(self) -> float:
@@ -59,6 +60,7 @@ class World:
 
     def draw(self, rng: np.random.Generator) -> Run:
         who, size = np.arange(self.clips) % self.speakers, (self.rows, self.clips)
+        who = np.sort(who) if self.in_turn else who
         words = rng.integers(5, 40, self.clips)
         difficulty = rng.lognormal(-(_SPREAD**2) / 2, _SPREAD, self.speakers)[who]
 
@@ -86,6 +88,14 @@ def by_proof(run: Run, budget: float, planned: Sequence[int]) -> bool:
     rows = zip(run.increases, run.runaway, strict=True)
     found = (worst_case(own, run.words, runaway, [run.speakers.tolist()], allowance) for own, runaway in rows)
     return any(worst and worst.points <= budget for worst in found)
+
+
+def in_a_fixed_order(run: Run, budget: float, planned: Sequence[int]) -> bool:
+    """As `compare` tests its rows. With no order to be found among them, it is as good as a random one."""
+    allowance = Allowance(share=share_of_risk(len(run.words), planned))
+    rows = zip(run.increases[:2], run.runaway[:2], strict=True)  # any later one is proven only with these
+    found = (worst_case(own, run.words, runaway, [run.speakers.tolist()], allowance) for own, runaway in rows)
+    return min(in_order([worst.points if worst else np.inf for worst in found])) <= budget
 
 
 def by_bootstrap(run: Run, budget: float, planned: Sequence[int]) -> bool:
@@ -117,6 +127,8 @@ WRONG = {
     "the same, 2,000 clips": replace(_AT_BUDGET, clips=2000, speakers=100),
     "the same, 10 speakers": replace(_AT_BUDGET, clips=1000, speakers=10),
     "the same, few changed words": replace(_AT_BUDGET, changed=0.001),
+    "24 calls of 2 minutes, at a budget of 1.5": World(1.5, 1.5, clips=360, speakers=24, in_turn=True),
+    "6 calls of 8 minutes": World(1.5, 1.5, clips=360, speakers=6, in_turn=True),
     "one row, runaways in 1 of 100": replace(_RUNAWAYS, rows=1),
     "the same, no other changes": replace(_RUNAWAYS, rows=1, changed=0),
     "six rows, runaways in 1 of 100": _RUNAWAYS,
@@ -127,11 +139,12 @@ WRONG = {
 
 
 def wrong_proofs(trials: int) -> Table:
-    ways = [(rule, stopping) for rule in (by_proof, by_bootstrap) for stopping in (False, True)]
+    ways = [(rule, stopping) for rule in (in_a_fixed_order, by_proof) for stopping in (False, True)]
+    ways.append((by_bootstrap, True))
     rows = [
         [name, *(f"{100 * share_proven(world, *way, trials):.1f}" for way in ways)] for name, world in WRONG.items()
     ]
-    return Table(["wrong proofs, % of runs", "whisperq", "until decided", "bootstrap", "stopping early"], rows)
+    return Table(["wrong proofs, % of runs", "in order", "stopping", "risk shared", "stopping", "bootstrap"], rows)
 
 
 def clips_needed(trials: int) -> Table:
@@ -143,14 +156,9 @@ def clips_needed(trials: int) -> Table:
             sized = (replace(world, clips=clips, speakers=max(20, clips // 8)) for clips in sizes)
             return str(next(own.clips for own in sized if share_proven(own, rule, False, trials) >= 0.5))
 
-        rules: list[Rule] = [by_bootstrap, _by_interval, by_proof, partial(_among, 6)]
+        rules: list[Rule] = [in_a_fixed_order, partial(_among, 6)]
         rows.append([f"{loss:g}", f"{budget:g}", *map(least, rules)])
-    return Table(["true loss", "budget", "bootstrap", "`holds`", "`proven`", "`proven`, of six rows"], rows, ())
-
-
-def _by_interval(run: Run, budget: float, planned: Sequence[int]) -> bool:
-    interval = error_interval(run.increases[0], run.words, run.groups)
-    return interval is not None and interval[1] <= budget
+    return Table(["true loss", "budget", "first in the order", "sharing with five rows"], rows, ())
 
 
 def _among(rows: int, run: Run, budget: float, planned: Sequence[int]) -> bool:

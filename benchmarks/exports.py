@@ -29,8 +29,8 @@ def across_runtimes(arguments: argparse.Namespace) -> None:
     report = whisperq.evaluate(*arguments.models, data=arguments.data[0], overwrite=True, **settings)
     rows = []
     for row in report.variants:
-        own = row.runtime_error_delta is not None
-        change = (row.runtime_error_delta, row.runtime_error_delta_ci) if own else (row.error_delta, row.error_delta_ci)
+        own = row.against_runtime or row
+        change = own.error_delta, own.error_delta_ci
         quantized = row.scheme != "float"
         cells = [row.runtime, row.scheme, tables.megabytes(row.size_bytes), tables.number(row.error_rate)]
         cells += [

@@ -89,7 +89,8 @@ def small_w8a8(small_model, tmp_path_factory):
 def tiny_run(tmp_path_factory):
     """The main job on the real whisper-tiny, as a user types it: (folder, finished process, report)."""
     out = tmp_path_factory.mktemp("compare") / "out"
-    done = cli("compare", TINY, "--calibration", "demo", "--samples", 8, "--data", "demo", "--limit", 3, "--out", out)
+    recipes = "--recipe w8a8 --recipe w4a16 --recipe fp8".split()
+    done = cli("compare", TINY, *recipes, *"--calibration demo --samples 8 --data demo --limit 3 --out".split(), out)
     assert done.returncode == 0, done.stderr
     return out, done, json.loads((out / "report.json").read_text())
 

@@ -3,16 +3,16 @@ import shutil
 
 import pytest
 from command_line import cli
-from helpers import DEMO, TINY, scores, write_recipe
+from helpers import DEMO, TINY, babble, scores, write_recipe, write_wav
 
 import whisperq
 from whisperq.errors import BrokenCheckpointError
 from whisperq.quantization.check import Checker
 
 ROW_FIELDS = (
-    "name baseline runtime device scheme fold draft batch_size concurrency kernels deviations size_bytes "
-    "peak_memory_bytes metric error_rate error_delta error_delta_ci latency_ms rtf ms_per_token rtfx stages_ms "
-    "speedup speedup_ci total_speedup accuracy speed verdict reason"
+    "name baseline runtime device scheme techniques batch_size concurrency kernels deviations size_bytes "
+    "peak_memory_bytes standard_error_rate error_rate error_delta error_delta_ci latency_ms rtf ms_per_token rtfx stages_ms "
+    "speedup speedup_ci total_speedup accuracy speed verdict"
 ).split()
 
 
@@ -23,28 +23,36 @@ def test_compare_gives_auto_a_row(small_model, tmp_path):
     assert [row.name for row in report.variants] == ["float", "auto"]
 
 
-def test_compare_has_a_row_for_each_recipe_and_for_folding_and_merging(tiny_run):
-    rows = {row["name"]: row for row in tiny_run[2]["variants"]}
-    assert [(name, row["baseline"], row["kernels"]) for name, row in rows.items()] == [
-        ("float", None, "native"),
-        ("w8a8", "float", "native"),
-        ("w4a16", "float", "native"),
-        ("fp8", "float", "emulated"),
-        ("float+fold16", "float", "native"),
-        ("w8a8+fold16", "float+fold16", "native"),
-        ("w4a16+fold16", "float+fold16", "native"),
-        ("float+fold16+merge50", "float", "native"),
-        ("w8a8+fold16+merge50", "float+fold16+merge50", "native"),
-    ]
+def test_compare_tries_folding_and_merging_and_tests_each_recipe_once(tiny_run):
+    rows, tried = ({each["name"]: each for each in tiny_run[2][part]} for part in ("variants", "screening"))
+    folded = [f"{name}+fold16" for name in ("float", "w8a8", "w4a16")]
+    assert list(tried) == ["float", "w8a8", "w4a16", "fp8", *folded, "float+fold16+merge50", "w8a8+fold16+merge50"]
+    tested = sorted((row for row in rows.values() if row["candidate"]), key=lambda row: row["place"])
+    assert [row["scheme"] for row in tested] == ["w8a8", "w4a16", "fp8"]
+    assert all(rows[row["baseline"]]["techniques"] == row["techniques"] for row in tested)
+    assert all(row["kl_millinats"] == tried[row["name"]]["kl_millinats"] > 0 for row in tested)
     assert all(set(ROW_FIELDS) <= set(row) and row["error_rate"] < 20 for row in rows.values())
-    assert rows["fp8"]["speedup"] is None and "int8 head" in rows["w8a8"]["deviations"]
-    assert rows["w8a8"]["accuracy"] != "holds"  # 3 clips
+    assert rows["fp8"]["speedup"] is None and "int8 head" in tested[0]["deviations"]
+    assert tested[0]["accuracy"] != "holds"  # 3 clips
+    assert tested[1]["size_bytes"] < 0.6 * (tiny_run[0] / "w4a16" / "model.safetensors").stat().st_size  # as it ships
+
+
+def test_data_in_another_language_is_shared_with_calibration_untranscribed_first(small_model, tmp_path, caplog):
+    caplog.set_level("INFO")
+    rows = [[write_wav(tmp_path / f"{at}.wav", babble(at, 29)).name, "wort" if at < 3 else None] for at in range(4)]
+    (data := tmp_path / "m.jsonl").write_text(
+        "\n".join(json.dumps({"audio": name, "text": text}) for name, text in rows)
+    )
+    report = whisperq.compare(small_model, data=data, language="de", recipes="w8a8", samples=1, out=tmp_path / "out")
+    assert "The data is not English" in caplog.text and (report.scoring.clips, report.data.clips) == (3, 3)
+    assert [each.name for each in report.screening] == ["float", "w8a8", "float+merge50", "w8a8+merge50"]  # no folding
 
 
 def test_compare_prints_results_and_progress_apart(tiny_run):
     out, done, report = tiny_run
-    assert "  whisperq " in done.stdout and "w8a8+fold16" in done.stdout
-    assert "Quantizing" in done.stderr and "Quantizing" not in done.stdout
+    assert "  whisperq " in done.stdout and "w8a8" in done.stdout
+    assert "Plan: float, w8a8, w4a16, fp8, on" in done.stderr and "too little to prove" in done.stderr
+    assert "Plan" not in done.stdout and len(done.stdout.partition("\n\n")[0].split()) <= 50
     assert report["data"]["synthetic"] and "synthetic" in done.stdout and "synthetic" in (out / "report.md").read_text()
 
 
@@ -107,4 +115,6 @@ def test_compare_holds_each_runtime_against_its_own_float(tiny_run, tmp_path):
         plain, quantized = rows[f"float-{runtime}"], rows[f"w8a8-{runtime}"]
         assert (plain["baseline"], quantized["baseline"]) == ("float", plain["name"])
         assert quantized["size_bytes"] < 0.8 * rows["w8a8"]["size_bytes"]
-        assert quantized["runtime_error_delta"] == pytest.approx(quantized["error_rate"] - plain["error_rate"])
+        assert quantized["against_runtime"]["error_delta"] == pytest.approx(
+            quantized["error_rate"] - plain["error_rate"]
+        )

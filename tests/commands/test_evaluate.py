@@ -38,7 +38,7 @@ def test_untranscribed_calls_are_compared_in_the_same_windows(tiny_run, tmp_path
     report = whisperq.evaluate(TINY, tiny_run[0] / "w8a8", data=tmp_path / "calls", out=tmp_path / "out")
     windows = [sorted(line.clip for line in report.lines if line.variant == name) for name in ("float", "w8a8")]
     assert windows[0] == windows[1] and len(windows[0]) == 2
-    assert (report["w8a8"].metric, report["float"].error_rate) == ("disagreement", 0)
+    assert (report.scoring.metric, report["float"].error_rate) == ("disagreement", 0)
     assert report["w8a8"].error_rate < 15
 
 
@@ -95,4 +95,4 @@ def test_a_candidate_from_other_weights_is_named(small_model, small_w8a8, tmp_pa
         assert not has_other_weights(row, Variant(find_model(small_model)))
     report = whisperq.evaluate(other, small_w8a8, data="demo", limit=1, out=tmp_path / "out")
     assert any("w8a8 was not made from the baseline" in note for note in report.notes)
-    assert report["w8a8"].quantization_speedup is None
+    assert report["w8a8"].other_weights

@@ -54,14 +54,13 @@ def test_a_toy_runtime_gets_its_rows_and_its_own_baseline(run):
     assert [name for name, row in rows.items() if row["runtime"] == "echo"] == ["float-echo", "w8a8-echo"]
     assert (rows["float-echo"]["baseline"], rows["w8a8-echo"]["baseline"]) == ("float", "float-echo")
     assert sorted(line["text"] for line in lines if line["variant"] == "w8a8-echo") == ["e" * 10, "e" * 11]
-    assert "Echo rows are a toy." in report["notes"] and "jinja2" in report["environment"]["versions"]
-    assert "the echo runtime" not in rows["w8a8-echo"]["reason"]
+    assert "Echo rows are a toy." in (out / "report.md").read_text() and "jinja2" in report["environment"]["versions"]
     for view in ("report.md", "report.html"):
         assert "it does not listen" in (out / view).read_text()
 
 
-def test_a_toy_technique_gets_its_rows_baselines_and_factor(run):
-    out, _, rows, lines = run
+def test_a_toy_technique_gets_its_rows_and_baselines(run):
+    _, _, rows, lines = run
     suffixes = ["", "+fold16", "+brief3", "+fold16+brief3"]
     expected = [f"{name}{suffix}" for suffix in suffixes for name in ("float", "w8a8")]
     assert [name for name, row in rows.items() if row["runtime"] == "onnx"] == expected
@@ -69,12 +68,8 @@ def test_a_toy_technique_gets_its_rows_baselines_and_factor(run):
     assert tokens["w8a8+brief3"] == tokens["float+fold16+brief3"] == {3} and min(tokens["float"]) > 3
 
     row = rows["w8a8+fold16+brief3"]
-    assert (row["baseline"], row["techniques"], row["fold"]) == ("float+fold16+brief3", {"fold": 16, "brief": 3}, 16)
-    fold, brief, quantization = (row["factors"][name] for name in ("fold", "brief", "quantization"))
-    assert fold * brief * quantization == pytest.approx(row["total_speedup"])
-    assert fold == rows["float+fold16"]["total_speedup"] == row["fold_speedup"]
-    assert f"{brief:.2f}x from brevity" in row["reason"] and row["estimated_floor_ms"] is None
-    assert "from brevity" in (out / "report.html").read_text()
+    assert (row["baseline"], row["techniques"]) == ("float+fold16+brief3", {"fold": 16, "brief": 3})
+    assert row["estimated_floor_ms"] is None
 
 
 def test_a_toy_technique_is_on_the_card(extended, run, small_w8a8, tmp_path):

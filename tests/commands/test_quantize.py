@@ -56,7 +56,7 @@ def test_the_recipe_beside_the_checkpoint_makes_it_again(small_model, tmp_path):
     common = {"calibration": "demo", "samples": 2}
     found = whisperq.quantize(small_model, "auto", out=tmp_path / "auto", limit=2, objective="size", **common)
     assert found.search.outcome != "confirmed"  # two clips never can
-    assert found.search.report[found.search.variant].calibration_overlap == 0
+    assert found.search.report.data.clips == 2
     assert sorted(path.name for path in found.folder.iterdir()) == open_checkpoint(found.folder).record.files
     again = whisperq.quantize(small_model, found.folder / "recipe.yaml", out=tmp_path / "again", **common)
     assert open_checkpoint(again.folder).digest == open_checkpoint(found.folder).digest

@@ -27,23 +27,23 @@ def test_another_budget_gives_what_a_run_with_it_would_have(tmp_path):
     before = (folder / "report.json").read_text()
     [strict] = whisperq.report(folder, out=tmp_path / "strict", max_wer_increase=0.1).runs
     assert strict == a_run(max_wer_increase=0.1) and (folder / "report.json").read_text() == before
-    assert (a_run()["w8a8"].verdict, strict["w8a8"].verdict) == ("pays-off", "inconclusive")
+    assert (a_run(max_wer_increase=5)["w8a8"].verdict, strict["w8a8"].verdict) == ("pays-off", "inconclusive")
     assert whisperq.report(tmp_path / "strict").runs == (strict,)
 
 
 def test_a_price_gives_the_cost_of_1000_hours(small_model, tmp_path):
     # 8 s of audio in 0.4 s: 1,000 hours take 50.
     report = a_run(price_per_hour=2)
-    assert [row.cost_per_1000_hours for row in report.variants] == pytest.approx([100, 50], rel=0.01)
-    assert "1,000 hours of audio cost" in report.recommendation and "cost of 1,000 h" in render_html([report])
+    assert list(map(report.cost, report.variants)) == pytest.approx([100, 50], rel=0.01)
+    assert "cost of 1,000 h" in render_html([report])
     assert (
         cli(
             "evaluate", small_model, "--data", "demo", "--limit", 1, "--price-per-hour", 3, "--out", tmp_path
         ).returncode
         == 0
     )
-    row = read_reports(tmp_path)[0]["float"]
-    assert row.cost_per_1000_hours == pytest.approx(3000 / row.rtfx)
+    [report] = read_reports(tmp_path)
+    assert report.cost(report["float"]) == pytest.approx(3000 / report["float"].rtfx)
 
 
 def test_two_machines_side_by_side(tmp_path):

@@ -5,14 +5,16 @@ import shlex
 from dataclasses import replace
 
 import pytest
-from made_up import TEXT, WORDS, baseline, errors_every, judged, variant, wrong
+from made_up import TEXT, WORDS, baseline, errors_every, judged, lead, variant, wrong
 
 from whisperq.evaluation.invocation import Invocation
 from whisperq.evaluation.judge import give_verdicts
+from whisperq.evaluation.standing import undecided
 from whisperq.evaluation.to_transcribe import worth_transcribing
 from whisperq.options import Budget
 from whisperq.reporting.html import render_html
 from whisperq.reporting.markdown import render_markdown
+from whisperq.reporting.notes import notes_for
 from whisperq.reporting.terminal import render_terminal
 from whisperq.scoring.terms import Terms
 
@@ -23,35 +25,59 @@ def current(**facts):
     return variant("current", **{"encoder": 700, "candidate": False, "current": True, "scheme": "int8"} | facts)
 
 
-def first_sentence(report):
-    return re.split(r"(?<=\.) ", report.recommendation)[0]
+def test_the_answer_has_at_most_50_words_and_one_table_of_each_models_best():
+    folded, again = {"techniques": {"fold": 16}}, {"model": "q", "weights_digest": "q"}
+    rows = baseline(), variant("q", 200), baseline("float+fold16", encoder=100, baseline="float", **folded)
+    rows += variant("q+fold16", 0, baseline="float+fold16", **folded, **again), current()
+    report = judged(*rows, clips=320)
+    assert lead(report) == (
+        "Quantization pays off. Use q+fold16: 4.0x as fast as float, at 60% of the size. It loses at most 0.13 WER "
+        "points, within your budget of 0.5 (proven on 43 minutes). "
+        "It is 8.0x as fast as today's, with WER 0.0 against 0.0."
+    )
+    table = [line.split() for line in render_terminal(report).split("\n\n")[1].splitlines()[2:5]]
+    assert [cells[0] for cells in table] == ["float", "q+fold16", "current"] and len(lead(report).split()) <= 50
+    assert " ".join(table[1]) == "q+fold16 0.00 +0.00 (up to +0.13) 4.0x 2.0x 60 pays-off"
+    assert render_markdown([report]).startswith("**Quantization pays off.** Use q+fold16")
+    assert "<h1>Quantization pays off.</h1>" in render_html([report]) and report["q+fold16"].worst_case_points <= 0.13
+    assert shlex.split(report.choices[0].command) == ["whisperq", "serve", "q", "--runtime", "onnx", "--fold", "16"]
 
 
-def test_enough_clips_prove_a_row_and_say_what_could_be_unseen():
-    [choice] = judged(baseline(), FAST, clips=320).choices
-    assert (choice.status, choice.suggested, choice.variant) == ("proven", "q", "q")
-    assert 0 < choice.worst_case_points < 0.5 and "rarer than 1 in 102 clips" in choice.summary
-    assert shlex.split(choice.command) == ["whisperq", "serve", "q", "--runtime", "onnx"]
-
-
-def test_a_row_that_pays_off_on_few_clips_is_only_likely():
+def test_with_too_little_audio_it_says_how_much_more_and_nothing_pays_off():
     report = judged(baseline(), FAST)
-    [choice] = report.choices
-    assert (choice.status, choice.suggested, choice.variant, report["q"].undecided) == ("likely", "q", "q", "accuracy")
-    assert choice.worst_case_points > 4 and "about 320 clips" in choice.text and "--until-decided" in choice.command
-    assert not re.search("proven|Use ", render_terminal(report)) and "q <em>best trade-off" not in render_html([report])
-    assert give_verdicts(report, Budget(max_wer_increase=5)).choices[0].status == "proven"
+    assert (report.choices[0].status, report["q"].verdict, report.pays_off) == ("likely", "inconclusive", False)
+    assert lead(report).endswith("13 minutes of audio cannot prove it: about 28 minutes more would.")
+    assert report["q"].worst_case_points > 4 and not re.search("proven|Use |lose", lead(report))
+    assert "--until-decided" in report.choices[0].command and "q <em>best trade-off" not in render_html([report])
+    assert give_verdicts(report, Budget(max_wer_increase=5)).pays_off
 
 
 def test_a_faster_likely_row_is_named_beside_the_proven_one():
     report = judged(baseline(), FAST, variant("faster", encoder=20, change=errors_every(12)), clips=320)
-    [choice] = report.choices
-    assert (choice.status, choice.suggested, choice.runner_up) == ("proven", "q", "faster")
-    assert "worth settling" in choice.text and "--until-decided" in choice.runner_up_command
+    assert (report.choices[0].status, report.choices[0].suggested) == ("proven", "q")
+    assert "faster is faster, and not proven" in render_terminal(report)
+
+
+def test_of_equal_speeds_the_row_that_is_closer_to_float_is_chosen():
+    rows = variant("far", 97, kl_millinats=9.0), variant("near", 100, kl_millinats=2.0)
+    assert judged(baseline(), *rows, clips=320).choices[0].suggested == "near"
+    assert judged(baseline(), variant("far", 60, kl_millinats=9.0), rows[1], clips=320).choices[0].suggested == "far"
+
+
+def test_rows_in_a_fixed_order_share_no_risk_and_each_needs_those_before_it():
+    def run(*places, first=25):
+        rows = (
+            variant(name, 100, change=errors_every(step), place=place)
+            for name, step, place in zip("ab", (first, 25), places, strict=True)
+        )
+        return judged(baseline(), *rows, clips=320)
+
+    assert run(1, 2)["b"].worst_case_points < run(None, None)["b"].worst_case_points
+    assert [run(*places, first=9)["b"].verdict for places in ((1, 2), (2, 1))] == ["inconclusive", "pays-off"]
 
 
 @pytest.mark.parametrize(
-    ("row", "undecided"),
+    ("row", "doubt"),
     [
         (variant("q", encoder=100, change=errors_every(1)), None),
         (variant("q", encoder=400), None),
@@ -60,31 +86,59 @@ def test_a_faster_likely_row_is_named_beside_the_proven_one():
         (variant("q", encoder=281), "speed"),
     ],
 )
-def test_what_is_undecided(row, undecided):
+def test_what_is_undecided(row, doubt):
     report = judged(baseline(), row, clips=320)
-    assert report["q"].undecided == undecided and report.choices[0].status != "proven" and report.choices[0].command
-    if report.choices[0].status == "keep":
-        assert (report.choices[0].suggested, report.choices[0].worst_case_points) == (None, None)
+    assert (
+        undecided(report["q"], report) == doubt and report.choices[0].status != "proven" and report.choices[0].command
+    )
+    assert (report.choices[0].status == "keep") == (report.choices[0].suggested is None)
+    assert len(lead(report).split()) <= 50
 
 
-def test_the_first_sentence_is_about_what_runs_today():
+def test_what_runs_today_is_stated_as_measured():
     report = judged(baseline(), FAST, current(), clips=320, price_per_hour=1)
-    assert report["q"].current_speedup == pytest.approx(4, rel=0.01) and report["float"].current_error_delta == 0
-    assert report["q"].speedup == pytest.approx(2, rel=0.01) and report["current"].current_speedup is None
-    assert re.search(r"today.*4\.00x.*saves 7[45]\.\d\d .*accuracy holds", first_sentence(report))
+    found = report["q"].against_current
+    assert found.speedup == pytest.approx(4, rel=0.01) and (found.clips, found.error_delta) == (320, 0)
+    assert report["current"].against_current is None and report.cost(report["q"]) == pytest.approx(25, rel=0.01)
 
 
-def test_a_loss_against_what_runs_today_comes_first_though_the_row_is_proven():
+def test_a_row_that_is_worse_than_what_runs_today_is_not_recommended():
     greedy = {"change": errors_every(2)}
     report = judged(baseline(**greedy), variant("q", encoder=100, **greedy), current(), clips=320)
-    assert report.choices[0].status == "proven" and report["q"].current_error_delta == 2.5
-    worst = float(re.search(r"does not hold: it could lose up to ([\d.]+)", first_sentence(report))[1])
-    assert worst >= round(report["q"].current_error_delta_ci[1], 2)
+    assert (report["q"].error_delta, report["q"].against_current.error_delta, report.pays_off) == (0, 2.5, False)
+    assert report.choices[0].status == "keep" and lead(report).startswith("Keep what you run today")
 
 
-def test_what_runs_today_is_kept_where_it_is_faster_and_is_never_the_variant():
-    [choice] = judged(baseline(), FAST, current(encoder=10), clips=320).choices
-    assert (choice.status, choice.variant) == ("keep", "q") and "Keep what you run today" in choice.text
+def test_what_runs_today_is_kept_where_it_is_faster():
+    report = judged(baseline(), FAST, current(encoder=10), clips=320)
+    assert report.choices[0].status == "keep" and lead(report).startswith("Keep what you run today")
+
+
+def test_what_beams_gain_hides_no_loss():
+    beams = {"techniques": {"beam_size": 5}}
+    rows = baseline(change=errors_every(2)), baseline("float+beam5", encoder=700, baseline="float", **beams)
+    report = judged(*rows, variant("q+beam5", 200, change=errors_every(4), baseline="float+beam5", **beams), clips=320)
+    assert (report["q+beam5"].error_delta, report["q+beam5"].verdict) == (1.25, "hurts-accuracy")
+
+
+def test_two_dozen_calls_count_for_their_audio():
+    said = [f"{word}{chr(97 + at)}" for at in range(15) for word in WORDS]
+
+    def heard(lost):
+        return lambda call: {"text": " ".join("oops" if at in lost(call) else word for at, word in enumerate(said))}
+
+    def run(lost):
+        rows = baseline(change=heard(lambda _: ())), variant("q", 100, change=heard(lost))
+        return judged(*rows, clips=24, seconds=120.0, reference=" ".join(said), max_wer_increase=1.5)
+
+    spread, shared = run(lambda call: (call, 299 - call)), run(lambda call: range(0, 288, 12) if call < 2 else ())
+    assert spread["q"].error_delta == shared["q"].error_delta and spread.choices[0].status == "proven"
+    assert shared["q"].worst_case_points > 1.5 > spread["q"].worst_case_points
+
+
+def test_the_standard_error_rate_is_jiwers():
+    row = judged(baseline(change=lambda at: {"text": "An icecream, please."}), reference="an ice cream please")["float"]
+    assert (row.error_rate, row.standard_error_rate) == (0, 50)
 
 
 def test_a_hard_language_does_not_lend_its_budget_to_an_easy_one():
@@ -98,8 +152,8 @@ def test_a_hard_language_does_not_lend_its_budget_to_an_easy_one():
     german, english = report["q"].slices
     assert report["q"].error_delta_ci[1] < report.scoring.budget == 3
     assert (german.budget, german.accuracy, english.budget, english.accuracy) == (6, "holds", 0.5, "hurts")
-    assert (report.choices[0].status, report.choices[0].variant, report.holds) == ("keep", "float", False)
-    assert "language=en" in report.recommendation
+    assert (report.choices[0].status, report.holds) == ("keep", False)
+    assert "language=en" in lead(report)
     assert give_verdicts(report, Budget(max_wer_increase=4)).choices[0].status == "proven"
 
 
@@ -125,7 +179,9 @@ def test_a_slice_that_only_looks_worse_is_named_with_the_proof():
     report = judged(
         baseline(change=clip), variant("q", 100, change=lambda at: clip(at) | {"text": wrong(at < 3)}), clips=400
     )
-    assert report.choices[0].status == "proven" and "queue=billing looks worse" in report.choices[0].summary
+    assert report.choices[0].status == "proven" and "queue=billing looks worse" in " ".join(
+        render_terminal(report).split()
+    )
 
 
 def test_a_lost_name_or_sign_costs_recall_and_no_wer():
@@ -139,7 +195,9 @@ def test_a_lost_name_or_sign_costs_recall_and_no_wer():
     assert (report["q"].terms.count, report["q"].terms.recall, report["q"].terms.recall_delta_ci[1]) == (100, 100, 0)
     numbers = report["q"].numbers
     assert (numbers.count, numbers.recall, numbers.recall_delta, numbers.recall_delta_ci[0]) == (200, 0, -100, -100)
-    assert "fewer of the numbers" in report["q"].reason and "Names and numbers" in render_markdown([report])
+    assert "Names and numbers" in render_markdown([report])
+    generous = give_verdicts(report, Budget(max_wer_increase=50))
+    assert generous["q"].verdict == "hurts-accuracy" and "the recall of numbers" in lead(generous)
 
 
 @pytest.mark.parametrize("missing", [None, ""])
@@ -180,7 +238,7 @@ def test_transcripts_that_do_not_match_give_no_verdict(reference, cause):
     heard = {"change": lambda at: {"text": sentence(at)}}
     report = judged(baseline(**heard), variant("q", 100, **heard), clips=320, reference=reference)
     assert (report["q"].accuracy, report["q"].verdict, report.choices[0].status) == ("unknown", "inconclusive", "keep")
-    assert report.scoring.budget == 0.5 and cause in report.recommendation and cause in report.notes[0]
+    assert report.scoring.budget == 0.5 and cause in lead(report) and cause in report.notes[0]
     assert give_verdicts(report, Budget(max_wer_increase=50))["q"].accuracy == "unknown"
 
 
@@ -191,8 +249,8 @@ def test_an_interval_gains_no_more_than_the_baselines_errors():
 
 def test_other_weights_are_not_credited_to_quantization():
     report = judged(baseline(), variant("q", 100, other_weights=True))
-    assert report["q"].quantization_speedup is None and "W8A8" not in report["q"].reason
-    assert any("q was not made from the baseline" in note for note in report.notes)
+    assert "uantization" not in render_terminal(report) and "W8A8" not in render_markdown([report])
+    assert any("q was not made from the baseline" in note for note in notes_for(report))
 
 
 def test_the_terminal_has_the_decision_one_table_and_the_command_in_100_columns():
@@ -200,7 +258,7 @@ def test_the_terminal_has_the_decision_one_table_and_the_command_in_100_columns(
     rows = baseline(), variant(name, 100, change=errors_every(12)), current()
     shown = render_terminal(judged(*rows, price_per_hour=1))
     decision, table, command, meanwhile = shown.split("\n\n")
-    assert decision.startswith("Against what you run today") and "...." not in table and "+fold16" in table
+    assert decision.startswith("Quantization is likely") and "...." not in table and "+fold16" in table
     assert max(map(len, table.splitlines())) <= 100 and "\x1b" not in shown and "  whisperq evaluate" in command
     assert meanwhile.startswith("Until then") and "  whisperq serve" in meanwhile
 

@@ -1,11 +1,13 @@
 import psutil
 import pytest
-from made_up import baseline, judged, variant
+from made_up import baseline, judged, lead, variant
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
 from whisperq.evaluation.naming import parse_variant
 from whisperq.evaluation.plan import place_all, plan_rows
+from whisperq.evaluation.report import Trial
+from whisperq.evaluation.screening import chosen
 from whisperq.options import Placement
 from whisperq.runtimes import Variant, placing
 from whisperq.techniques.beam import Beam
@@ -68,6 +70,19 @@ def test_what_beams_cost_is_in_no_other_factor():
     beams = {"techniques": {"beam_size": 5}}
     searched = baseline("float+beam5", decoder=500, baseline="float", **beams)
     report = judged(baseline(), searched, variant("q+beam5", 100, 400, baseline="float+beam5", **beams), clips=320)
-    assert report["q+beam5"].factors == pytest.approx({"beam_size": 0.5, "quantization": 1.6}, rel=0.01)
-    [choice] = report.choices  # slower than plain float, but the user asked for beams
-    assert choice.suggested == "q+beam5" and "Against float+beam5 it runs at 1.60x" in choice.summary
+    assert report["q+beam5"].speedup == pytest.approx(1.6, rel=0.01) and report["q+beam5"].total_speedup < 1
+    assert "Use q+beam5: 1.6x as fast as float+beam5" in lead(report)  # the user asked for beams
+
+
+def test_screening_keeps_each_models_fastest_settings_that_stay_near_float(small_model, small_w8a8):
+    models = [Variant(open_checkpoint(model), techniques=(Fold(16),)) for model in (small_model, small_w8a8)]
+    rows = plan_rows(place_all(models, [], Placement()))
+
+    def places(*trials):
+        found = chosen(rows, [Trial(row.name, *trial) for row, trial in zip(rows, trials, strict=True)], 0.5)
+        return {row.name: row.place for row in found}
+
+    assert places((0, 400), (2, 200), (1, 200), (3, 100)) == {"float": None, "float+fold16": None, "w8a8+fold16": 1}
+    assert places((0, 400), (2, 200), (30, 200), (30, 100)) == {"float": None, "w8a8": 1}
+    assert places((0, 400), (2, 200), (1, 400), (3, 195)) == {"float": None, "w8a8": 1}
+    assert places((0, 400), (2, 400), (1, 200), (3, 200)) == {"float": None, "float+fold16": 1, "w8a8+fold16": 2}

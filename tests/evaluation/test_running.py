@@ -17,9 +17,9 @@ def read_lines(folder):
 
 def test_figures_derive_from_the_lines(tiny_run):
     out, _, report = tiny_run
-    lines, row = read_lines(out), report["variants"][2]
-    assert len(lines) == len({(line["variant"], line["clip"]) for line in lines}) == 9 * 3
-    ours, floats = ([line for line in lines if line["variant"] == name] for name in ("w4a16", "float"))
+    lines, row = read_lines(out), next(row for row in report["variants"] if row["scheme"] == "w4a16")
+    assert len(lines) == len({(line["variant"], line["clip"]) for line in lines}) == 3 * len(report["variants"])
+    ours, floats = ([line for line in lines if line["variant"] == name] for name in (row["name"], row["baseline"]))
     counts = [count_errors(line["reference"], line["text"], "en") for line in ours]
     assert row["error_rate"] == pytest.approx(100 * sum(c.errors for c in counts) / sum(c.words for c in counts))
     before, after = (np.mean([line["latency_ms"] for line in part]) for part in (floats, ours))

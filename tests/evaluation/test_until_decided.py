@@ -93,8 +93,8 @@ def test_it_scores_only_what_the_decision_needs_and_resumes_to_the_same_one(serv
     assert {row.name: row.scored_clips for row in whole.variants} == {
         "slow": 160,
         "good": 160,
-        "deaf": 40,
-        "middling": 40,
+        "deaf": 160,
+        "middling": 160,
     }
     assert {row.timed_clips for row in whole.variants} == {40} and whole.data.clips == 160
 
@@ -108,9 +108,11 @@ def test_it_scores_only_what_the_decision_needs_and_resumes_to_the_same_one(serv
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Journal, "add", until_the_second_stretch)
         run("broken")
+    [so_far] = whisperq.report(tmp_path / "broken", out=tmp_path / "seen").runs
+    assert so_far.stopped == "interrupted" and {row.scored_clips for row in so_far.variants} == {43}
     resumed = run("broken")
     assert scores(tmp_path / "broken") == scores(tmp_path / "whole")
-    assert resumed.choices[0].worst_case_points == whole.choices[0].worst_case_points
+    assert resumed["good"].worst_case_points == whole["good"].worst_case_points
 
 
 @pytest.mark.slow
@@ -131,7 +133,7 @@ def test_a_time_limit_ends_in_a_report_and_the_printed_command_goes_on(server, c
     [choice] = report["choices"]
     assert (done.returncode, report["stopped"], choice["status"], report["data"]["clips"]) == (0, "time", "likely", 50)
     again = cli(*shlex.split(choice["command"])[1:])
-    assert "Resuming: 100" in again.stderr and again.stdout.startswith("Use good.")
+    assert "Resuming: 100" in again.stderr and again.stdout.startswith("Another model pays off. Use good:")
     assert not (tmp_path / "unfinished.json").exists()
 
 
@@ -144,11 +146,11 @@ def test_slices_conditions_the_prompt_and_the_gate(server, calls, tmp_path):
     done = cli("evaluate", *map(model, ("slow", "phone-shy", "good")), "--data", calls, "--out", tmp_path, *options)
     assert done.returncode == 3 and "holds was not met: phone-shy (hurts)." in done.stderr
     assert (
-        done.stdout.startswith("Against what you run today")
+        done.stdout.startswith("Another model pays off")
         and max(map(len, done.stdout.split("\n\n")[1].splitlines())) <= 100
     )
     [report] = whisperq.report(tmp_path).runs
-    assert report.choices[0].suggested == "good" and report["good"].current_speedup == 2
+    assert report.choices[0].suggested == "good" and report["good"].against_current.speedup == 2
     assert report["phone-shy"].error_delta == 0 and (report["slow"].terms.count, report["slow"].terms.recall) == (
         report.data.clips,
         100,
@@ -187,7 +189,7 @@ def test_the_sheet_is_filled_in_and_passed_back(server, calls, tmp_path):
         (["--terms", "empty.txt"], "empty.txt"),
         (["--condition", "noise:silent.wav:5"], "silent.wav"),
         (["--current", "no-such-model"], "--current"),
-        (["--time-limit", "5"], "--until-decided"),
+        (["--time-limit", "5", "--no-until-decided"], "--until-decided"),
     ],
 )
 @pytest.mark.parametrize("job", [slow("evaluate"), "compare"])

@@ -20,14 +20,26 @@ def _in_a_copy(tmp_path, monkeypatch):
     monkeypatch.setenv("WHISPERQ_ACTIVATION_BITS", "7")  # as the samples were made, and as every CPU can
 
 
-WORDING = ("recommendation", "text", "reason", "runner_up")  # a report that is judged again gets today's advice
+# What version 1 of a report had, and version 2 derives or has moved. CHANGELOG.md maps each.
+# `best` is a folder beside it, which the samples lack.
+GONE = {
+    "": "format_version recommendation choices best",
+    "data": "notes",
+    "variants": "fold merge draft fold_speedup merge_speedup draft_speedup quantization_speedup factors "
+    "metric by_language size_ratio cost_per_1000_hours calibration_overlap undecided reason accuracy verdict "
+    "runtime_error_delta runtime_error_delta_ci on_top_error_delta on_top_error_delta_ci current_clips current_speedup "
+    "current_speedup_ci current_error_delta current_error_delta_ci current_worst_case_points",
+}
 
 
-def without_wording(content):
-    if isinstance(content, dict):
-        advice = WORDING if {"choices", "verdict", "runner_up"} & content.keys() else ()
-        return {key: without_wording(value) for key, value in content.items() if key not in advice}
-    return list(map(without_wording, content)) if isinstance(content, list) else content
+def facts(run):
+    def kept(content, part):
+        return {key: value for key, value in content.items() if key not in GONE[part].split()}
+
+    return kept(run, "") | {
+        "data": kept(run["data"], "data"),
+        "variants": [kept(row, "variants") for row in run["variants"]],
+    }
 
 
 def changes(old, new, path=""):
@@ -76,13 +88,20 @@ def test_a_stored_recipe_makes_a_checkpoint_with_every_released_key(recipe):
     assert record["base_digest"] == released["base_digest"]
 
 
-@pytest.mark.parametrize("folder", ["report", "drafted", "side-by-side"])
+@pytest.mark.parametrize("folder", ["report", "drafted", "side-by-side", "decided"])
 def test_a_stored_report_renders_again_with_every_value(folder):
-    stored = without_wording(read(STORED / folder / "report.json"))
+    stored = read(STORED / folder / "report.json")
     runs = stored.get("runs", [stored])
     rendered = whisperq.report(folder)
-    assert changes(runs, [each.to_json() for each in rendered.runs]) == []
-    assert changes(stored, read(f"{folder}/report.json")) == []
+    assert changes(list(map(facts, runs)), [each.to_json() for each in rendered.runs]) == []
+    assert whisperq.report(folder).runs == rendered.runs and read(f"{folder}/report.json")["format_version"] == 2
+    for old, new in zip(runs, rendered.runs, strict=True):
+        for was, row in zip(old["variants"], new.variants, strict=True):
+            assert [row.techniques.get(name) for name in ("fold", "draft")] == [was["fold"], was["draft"]]
+            assert (new.size_ratio(row), new.cost(row)) == (was["size_ratio"], was["cost_per_1000_hours"])
+            assert (row.against_current and row.against_current.speedup) == was.get("current_speedup")
+            assert (row.against_runtime and row.against_runtime.error_delta) == was["runtime_error_delta"]
+            assert [part.error_rate for part in row.slices] == [part["error_rate"] for part in was["by_language"]]
     assert all(choice.status and choice.command for each in rendered.runs for choice in each.choices)
     for view in ("report.md", "report.html"):
         text = Path(folder, view).read_text(encoding="utf-8")
@@ -114,10 +133,10 @@ def test_a_fresh_run_has_the_released_rows_and_fields(folder, options):
     fresh, released = read("fresh/report.json"), read(f"{folder}/report.json")
 
     def rows(report):
-        keys = ("baseline", "plain", "undrafted", "candidate", "runtime", "scheme", "fold", "draft", "batch_size")
+        keys = ("baseline", "plain", "undrafted", "candidate", "runtime", "scheme", "batch_size")
         return {row["name"]: {key: row[key] for key in keys} for row in report["variants"]}
 
     assert rows(fresh) == rows(released)
     assert fresh["variants"][0]["name"] == "float"
-    assert fields(released) - fields(fresh) == set()
+    assert fields(facts(released)) - fields(fresh) == set()
     assert fields(read(f"{folder}/clips.jsonl")) - fields(read("fresh/clips.jsonl")) == set()

@@ -7,21 +7,23 @@ from made_up import ENVIRONMENT, TEXT, a_run, baseline, judged, variant, wrong
 from pages import Page
 
 from whisperq.reporting import charts
+from whisperq.reporting.answer import answers
 from whisperq.reporting.differences import Piece, differences
+from whisperq.reporting.folder import read_reports
 from whisperq.reporting.html import render_html
 
 
 def test_the_page_of_a_real_run_stands_alone_and_leads_with_the_recommendation(tiny_run):
-    out, _, report = tiny_run
+    out = tiny_run[0]
     html = (out / "report.html").read_text()
     page = Page(html)
-    assert 0 < page.text.index(report["choices"][0]["summary"]) < 80
+    assert 0 < page.text.index(answers(read_reports(out)[0])[0].headline) < 80
     for part in (
         "against latency",
         "Time by stage",
         "Latency distribution",
         "Peak memory",
-        "By language",
+        "Settings that were tried",
         "By clip length",
     ):
         assert part in page.text
@@ -57,7 +59,7 @@ def test_users_text_stays_text():
 def test_a_run_with_little_to_show_still_renders(run):
     report = run()
     page = Page(render_html([report]))
-    assert report.choices[0].summary in page.text and "None" not in page.text and "nan" not in page.text.split()
+    assert answers(report)[0].headline in page.text and "None" not in page.text and "nan" not in page.text.split()
 
 
 def test_differences_are_the_errors_that_were_counted():

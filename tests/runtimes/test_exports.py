@@ -15,7 +15,7 @@ from huggingface_hub import snapshot_download
 import whisperq
 from whisperq.checkpoint import open_checkpoint
 from whisperq.data.selection import selecting
-from whisperq.evaluation.notes import calibration_overlap
+from whisperq.evaluation.notes import without_calibration_audio
 from whisperq.hub.privacy import public_files, public_provenance
 from whisperq.runtimes import base
 from whisperq.runtimes.ggml.container import tensor_name
@@ -200,7 +200,8 @@ def test_the_4_bit_heads_audio_is_remembered_and_stays_private(tiny_run, exporte
     with selecting() as select:
         clips = select.evaluation(export.folder.with_name("few.csv"), None)
     export.provenance.calibration.recordings.clear()  # so that only the head's can count
-    assert calibration_overlap(Variant(export), clips) == 3
+    with pytest.raises(whisperq.InputError, match="was calibrated on all of"):
+        without_calibration_audio(clips, [Variant(export)])
     public = public_files(export, public_provenance(export.provenance, None, None))["whisperq.json"].decode()
     assert not any(clip.recording.digest in public for clip in clips.clips)
 

@@ -5,14 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.decisions import WRONG, World, by_bootstrap, by_proof, share_proven
-from whisperq.scoring.proof import Allowance, clips_to_prove, looks, share_of_risk, worst_case
+from benchmarks.decisions import WRONG, World, by_bootstrap, by_proof, in_a_fixed_order, share_proven
+from whisperq.scoring.proof import Allowance, growth_to_prove, looks, share_of_risk, worst_case
 
 
 @pytest.mark.parametrize("name", ["six rows at the budget", "the same, no other changes", "the same, 100 clips"])
 def test_a_proof_is_seldom_wrong_where_a_rows_own_interval_often_is(name):
     assert WRONG[name].truth >= WRONG[name].budget
     assert share_proven(WRONG[name], by_proof, stopping=True, trials=300) <= 0.05
+    assert share_proven(WRONG[name], in_a_fixed_order, stopping=True, trials=300) <= 0.05
     assert share_proven(WRONG[name], by_bootstrap, stopping=True, trials=40) > 0.1
 
 
@@ -31,7 +32,7 @@ def test_a_runaway_in_1_clip_of_100_is_allowed_for_until_the_clips_rule_it_out()
     few, enough = identical(100), identical(320)
     assert few.points > 100 * 0.03 * 30 / 20 > few.seen_points and few.unseen_one_in == pytest.approx(32, abs=1)
     assert enough.points == pytest.approx(enough.seen_points) and enough.points < 0.2
-    assert 300 < clips_to_prove(0, few, 100, budget=0.5) < 320
+    assert 3 < growth_to_prove(0, few, budget=0.5) < 3.2
     assert identical(320, runaways=True).points > 1  # another row had one
     assert identical(320, runaway=30).points > 2 and identical(320, runaway=30).unseen_one_in is None
 

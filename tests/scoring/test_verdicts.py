@@ -19,9 +19,9 @@ from whisperq.reporting.terminal import render_terminal
     ],
 )
 def test_verdicts(candidate, verdict):
-    report = judged(baseline(), candidate)
+    report = judged(baseline(), candidate, clips=320)
     assert report["q"].verdict == verdict
-    assert report.choices[0].variant == ("q" if verdict == "pays-off" else "float")
+    assert (report.choices[0].status == "proven") == (verdict == "pays-off")
     assert report.pays_off == (verdict == "pays-off")
 
 
@@ -32,7 +32,7 @@ def test_a_model_against_itself_never_pays_off_whatever_the_clock_says():
 
 @pytest.mark.parametrize(("clips", "accuracy"), [(29, "unknown"), (49, "unknown"), (50, "holds")])
 def test_accuracy_needs_30_clips_and_1000_words(clips, accuracy):
-    assert judged(baseline(), variant("q", encoder=150), clips=clips)["q"].accuracy == accuracy
+    assert judged(baseline(), variant("q", encoder=150), clips=clips, max_wer_increase=20)["q"].accuracy == accuracy
 
 
 def test_the_budget_grows_with_the_baselines_error_and_can_be_set():
@@ -52,6 +52,6 @@ def test_the_budget_grows_with_the_baselines_error_and_can_be_set():
     ],
 )
 def test_without_transcripts_only_runaways_and_empty_outputs_hurt(change, accuracy):
-    report = judged(baseline(), variant("q", encoder=150, change=change), reference=None)
-    assert (report["q"].metric, report["q"].accuracy) == ("disagreement", accuracy)
+    report = judged(baseline(), variant("q", encoder=150, change=change), reference=None, clips=320)
+    assert (report.scoring.metric, report["q"].accuracy) == ("disagreement", accuracy)
     assert "WER %" not in render_terminal(report) and "Clips worth transcribing" in render_markdown([report])

@@ -11,6 +11,7 @@ from whisperq.evaluation.report import Data
 from whisperq.evaluation.tally import score_run
 from whisperq.options import Budget
 from whisperq.reporting.folder import finish_run
+from whisperq.reporting.terminal import render_terminal
 from whisperq.runtimes import Variant
 from whisperq.scoring.rows import Line, Row
 
@@ -34,7 +35,6 @@ def variant(name, encoder=300, decoder=100, change=lambda index: {}, **subject):
         "runtime": "onnx",
         "device": "cpu",
         "scheme": "w8a8",
-        "fold": None,
         "batch_size": 1,
         "kernels": "native",
         "deviations": (),
@@ -59,6 +59,7 @@ def judged(
     environment=ENVIRONMENT,
     price_per_hour=None,
     terms=None,
+    seconds=8.0,
     **budget,
 ):
     rng, lines = np.random.default_rng(0), []
@@ -71,7 +72,7 @@ def judged(
                 "clip": f"{index:03}.wav",
                 "speaker": None,
                 "recording": str(index),
-                "seconds": 8.0,
+                "seconds": seconds,
                 "silent": False,
                 "given_language": language,
                 "reference": reference(index) if callable(reference) else reference,
@@ -86,9 +87,14 @@ def judged(
                 "stages_ms": stages if timed else None,
             }
             lines.append(Line(**fields | change(index)))
-    data = Data("made-up", clips, 8.0 * clips, "0" * 16, synthetic=False)
+    data = Data("made-up", clips, seconds * clips, "0" * 16, synthetic=False)
     report = score_run([row for row, *_ in variants], lines, data, environment, seed=0, terms=terms)
     return give_verdicts(replace(report, created="2026-01-01T00:00:00+00:00"), Budget(**budget), price_per_hour)
+
+
+def lead(report):
+    """All that comes before the table."""
+    return " ".join(render_terminal(report).partition("\n\n")[0].split())
 
 
 def errors_every(step, count=1):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import transformers
 from helpers import ROOT, babble, edit_json, step_logits
-from made_up import baseline, errors_every, judged, variant
+from made_up import baseline, errors_every, judged, lead, variant
 
 import whisperq
 from whisperq.checkpoint import Record, open_checkpoint
@@ -35,15 +35,16 @@ def test_a_runtime_that_cannot_fold_says_so(small_model):
 
 
 def test_a_gain_from_folding_is_not_credited_to_quantization():
-    folded = baseline("float+fold16", encoder=100, fold=16, baseline="float", change=errors_every(100))
-    quantized = variant("q+fold16", encoder=100, fold=16, baseline="float+fold16", change=errors_every(100))
-    report = judged(baseline(), folded, quantized)
+    folded = baseline("float+fold16", encoder=100, techniques={"fold": 16}, baseline="float", change=errors_every(100))
+    quantized = variant(
+        "q+fold16", encoder=100, techniques={"fold": 16}, baseline="float+fold16", change=errors_every(100)
+    )
+    report = judged(baseline(), folded, quantized, clips=400)
     row = report["q+fold16"]
     assert (row.speedup, row.total_speedup) == pytest.approx((1, 2), abs=0.02)
-    assert row.fold_speedup * row.quantization_speedup == pytest.approx(row.total_speedup)
     assert row.error_delta == pytest.approx(0.05)  # against plain float, not against folded float
     assert row.verdict == "smaller-only" and not report.pays_off
-    assert report.choices[0].suggested == "float+fold16" and "not from quantization" in report.recommendation
+    assert report.choices[0].suggested == "float+fold16" and lead(report).startswith("A faster setting pays off")
 
 
 @pytest.fixture(scope="module")

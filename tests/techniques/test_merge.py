@@ -8,7 +8,6 @@ import transformers
 from helpers import ROOT, TINY, babble, demo_audio, step_logits, with_pauses
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from made_up import baseline, errors_every, judged, variant
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
@@ -131,13 +130,3 @@ def test_compare_merges_only_on_top_of_folding_and_only_for_float_and_the_fastes
     assert list(rows(schemes, Fold(0), Merge())) == ["float", *schemes]
     assert "w4a16+fold16+merge50" in rows(("fp8", "w4a16"), Fold(), Merge())
     assert {"float+merge30", "w4a16+merge30", "w4a16+fold16+merge30"} <= set(rows(schemes, Fold(), Merge(30)))
-
-
-def test_merging_has_a_factor_of_its_own():
-    change = errors_every(100)
-    folded = baseline("float+fold16", encoder=100, fold=16, baseline="float", change=change)
-    merged = baseline("float+fold16+merge50", encoder=50, fold=16, merge=50, baseline="float", change=change)
-    quantized = variant("q+fold16+merge50", encoder=20, fold=16, merge=50, baseline="float+fold16+merge50")
-    row = judged(baseline(), folded, merged, quantized)["q+fold16+merge50"]
-    assert row.merge == 50 and row.merge_speedup == row.factors["merge"] > 1.1
-    assert row.fold_speedup * row.merge_speedup * row.quantization_speedup == pytest.approx(row.total_speedup)

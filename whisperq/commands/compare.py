@@ -28,10 +28,11 @@ from whisperq.quantization.recipes import AUTO, DEFAULT_RECIPES, MOST_SAMPLES, R
 from whisperq.quantization.search.auto import AutoRecipe, refuse_without_auto
 from whisperq.reporting.folder import check_report_folder, check_run_folder, finish_run, leave_report_so_far, run_folder
 from whisperq.roofline.hardware import GPU_BATCH_SIZES
-from whisperq.runtimes import Runtime, Variant, runtime_of
+from whisperq.runtimes import Runtime, Technique, Variant, runtime_of
 from whisperq.runtimes.placing import load_time_schemes
 from whisperq.system.progress import log, progress, whole_job
 from whisperq.techniques.fold import Fold
+from whisperq.techniques.merge import Merge
 from whisperq.techniques.table import Techniques
 
 
@@ -109,8 +110,12 @@ def compare(
         else:
             calibration, clips = None, select.evaluation(data, reading.limit)
         check_workload([*floats, *filter(None, [job.current])], workload := production.on(clips, loads, reading.seed))
-        if windows_are_full(clips.clips):
-            asked = replace(asked, techniques=tuple(Fold(0) if each == Fold() else each for each in techniques))
+        if windows_are_full(clips.clips) and Fold() in techniques and runtime_of(floats[0]).supports(Merge):
+            instead: dict[Technique, Technique] = {
+                Fold(): Fold(0),
+                Merge(): Merge().suggested(),
+            }  # there is no padding to fold
+            asked = replace(asked, techniques=tuple(instead.get(each, each) for each in techniques))
         text = tuning.calibration_text
         quantizer = Quantizer(
             base,

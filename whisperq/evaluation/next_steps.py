@@ -94,7 +94,7 @@ def _to_run(row: Row, report: Report) -> Step:
 def _to_settle(row: Row, report: Report) -> Step:
     """The cheapest way: time costs less than audio, and a few transcripts less than many."""
     asked, scoring = _invocation(report, row), report.scoring
-    again = asked.changed(overwrite=True, until_decided=asked.job == "evaluate" or None)
+    again = asked.changed(until_decided=asked.job == "evaluate" or None, overwrite=True)
     if report.stopped in ("time", "interrupted"):
         return Step("The same command goes on from where this run stopped:", asked.command)
     if undecided(row, report) == "accuracy" and report.invocation and needs_transcripts(row, scoring):

@@ -134,8 +134,7 @@ def plan_rows(models: Sequence[Variant], current: Variant | None = None) -> list
 def _is_worth_trying(variant: Variant, timed: Sequence[Variant]) -> bool:
     """Each technique doubles the rows, so some are tried unasked only where they may well give the fastest row."""
     needed = {each.suggested_with for each in variant.techniques if each.name in variant.unasked} - {None}
-    offered = {each.name for model in timed if model.label == variant.label for each in model.techniques}
-    if not needed & offered <= variant.settings.keys():
+    if not needed <= variant.settings.keys():
         return False
     if not needed or variant.scheme == FLOAT:
         return True

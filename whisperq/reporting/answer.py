@@ -10,6 +10,7 @@ from whisperq.reporting import tables
 from whisperq.reporting.reasons import METRIC_NAMES, what_it_hurts
 from whisperq.runtimes.stored import as_flags
 from whisperq.scoring.rows import Row
+from whisperq.scoring.verdict import harms, shortfall
 from whisperq.system.tables import NONE, Table, megabytes, money, number
 
 
@@ -60,7 +61,7 @@ def _sentences(own: Standings) -> list[str]:
 def _keep(own: Standings) -> list[str]:
     report, plain = own.report, own.plain
     rows = [row for row in own.shown if row.verdict != "baseline" and not row.current]
-    if loses_to_current(plain) or (rows and all("what you run today" in what_it_hurts(row, report) for row in rows)):
+    if loses_to_current(plain) or (rows and all("current" in harms(row, report.scoring) for row in rows)):
         return ["Keep what you run today.", "Nothing was shown to beat it."]
     if not rows:
         return [f"Nothing was compared with {plain.name}.", *_against_current(plain, own)]
@@ -116,6 +117,8 @@ def _table(own: Standings) -> Table:
 def _change(row: Row, report: Report) -> str:
     if row.baseline is None or row.error_delta is None:
         return ""
+    if shortfall(row) > 1:
+        return f"{row.error_delta:+.2f} (too little audio)"
     if row.worst_case_points is None:
         return f"{row.error_delta:+.2f}"
     return f"{row.error_delta:+.2f} (up to +{_rounded_up(row.worst_case_points, report.scoring.budget)})"

@@ -13,7 +13,7 @@ from whisperq.system.printing import harmless
 from whisperq.system.tables import Table
 
 WIDTH = 100
-_SHORTEST_NAME = 18
+_SHORTEST_NAME = 20
 _GAP = "  "
 _LAYOUT = re.compile("[\t\n\u202a-\u202e\u2066-\u2069]")  # they would break or reorder a line
 
@@ -49,10 +49,19 @@ def render_terminal(report: Report) -> str:
 
 
 def render_evidence(answer: Answer) -> str:
-    """A name that is too long keeps its end, which tells rows apart."""
+    """It has as many of its columns as fit. A name that is still too long keeps its end, which tells rows apart."""
     table = answer.table
     names = [printable(cells[0]) for cells in table.rows]
-    room = max(_SHORTEST_NAME, max(map(len, names)) + WIDTH - max(map(len, plain_table(table).splitlines())))
+
+    def name_room() -> int:
+        return max(map(len, names)) + WIDTH - max(map(len, plain_table(table).splitlines()))
+
+    for title in ("MB", "from quantization"):
+        if title in table.header and name_room() < min(_SHORTEST_NAME, max(map(len, names))):
+            at = table.header.index(title)
+            header, *rows = ([*cells[:at], *cells[at + 1 :]] for cells in (table.header, *table.rows))
+            table = Table(header, rows, (*table.text_columns[:-1], len(header) - 1))
+    room = max(_SHORTEST_NAME, name_room())
     fitting = [name if len(name) <= room else f"{name[: room // 3]}...{name[room // 3 + 3 - room :]}" for name in names]
     rows = [[name, *cells[1:]] for name, cells in zip(fitting, table.rows, strict=True)]
     return f"{plain_table(replace(table, rows=rows))}\n{paragraph(' '.join(answer.remarks))}"

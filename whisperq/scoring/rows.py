@@ -254,7 +254,9 @@ class Row:
     @classmethod
     def unscored(cls, **facts: Any) -> "Row":
         """What was run. `judge` fills in how it did."""
-        blank: dict[str, Any] = {each.name: None for each in fields(cls) if each.default is MISSING}
+        blank: dict[str, Any] = {
+            each.name: None for each in fields(cls) if each.default is each.default_factory is MISSING
+        }
         return cls(**blank | facts)
 
     @property

@@ -114,7 +114,7 @@ def test_compare_holds_each_runtime_against_its_own_float(tiny_run, tmp_path):
     for runtime in others:
         plain, quantized = rows[f"float-{runtime}"], rows[f"w8a8-{runtime}"]
         assert (plain["baseline"], quantized["baseline"]) == ("float", plain["name"])
-        assert quantized["size_bytes"] < 0.8 * rows["w8a8"]["size_bytes"]
+        assert quantized["size_bytes"] < 0.6 * plain["size_bytes"]
         assert quantized["against_runtime"]["error_delta"] == pytest.approx(
             quantized["error_rate"] - plain["error_rate"]
         )

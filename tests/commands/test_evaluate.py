@@ -47,14 +47,14 @@ def test_text_on_silence_is_counted(tmp_path):
     write_wav(tmp_path / "quiet.wav", np.zeros(32_000))
     write_table(tmp_path / "m.csv", ["file_name", "text"], [[path, text], ["quiet.wav", ""]])
     row = whisperq.evaluate(TINY, data=tmp_path / "m.csv", language="en", out=tmp_path / "out")["float"]
-    assert row.failures.invented_on_silence == 1 and row.error_rate > 0  # tiny hears "you"
+    assert row.failures.invented_on_silence == row.error_rate == 0  # as in `transcribe`, silence is skipped
 
 
-def test_evaluating_on_the_calibration_audio_is_called_out(small_model, tmp_path):
+def test_evaluating_on_the_calibration_audio_leaves_it_out(small_model, tmp_path):
     data = write_clips(tmp_path / "data", 3)
     tuned = whisperq.quantize(small_model, "w8a8", out=tmp_path / "q", calibration=data, samples=2).folder
     report = whisperq.evaluate(small_model, tuned, data=data, batch_size=3, out=tmp_path / "out")
-    assert any("was calibrated on 2 of these recordings" in note for note in report.notes)
+    assert report.data.clips == 1 and "2 clip(s) are left out, since a model was calibrated on them." in report.notes
 
 
 def test_evaluating_in_another_language_is_a_warning(small_model, small_w8a8, tmp_path):
@@ -94,5 +94,5 @@ def test_a_candidate_from_other_weights_is_named(small_model, small_w8a8, tmp_pa
         assert has_other_weights(row, Variant(find_model(other)))
         assert not has_other_weights(row, Variant(find_model(small_model)))
     report = whisperq.evaluate(other, small_w8a8, data="demo", limit=1, out=tmp_path / "out")
-    assert any("w8a8 was not made from the baseline" in note for note in report.notes)
+    assert "w8a8 was not made from the baseline" in (tmp_path / "out" / "report.md").read_text()
     assert report["w8a8"].other_weights

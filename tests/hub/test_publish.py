@@ -114,7 +114,7 @@ def test_nothing_private_goes_up(small_model, hub, tmp_path, exported):
         word in content for content in hub.branches["main"].values() for word in (TOKEN.encode(), b'"recordings"')
     )
     assert (card.data.license, card.data.language, card.data.base_model) == ("mit", ["no"], None)
-    assert "calibrated on 1 of the evaluated" in card.text and not card.data.eval_results
+    assert "1 clip, " in card.text  # the other was calibrated on
 
 
 def test_best_goes_up_with_its_results_and_without_what_is_private(small_model, small_w8a8, hub, tmp_path):

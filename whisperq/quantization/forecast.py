@@ -19,7 +19,7 @@ from whisperq.scoring.verdict import default_budget
 
 PROBED = 3  # clips
 # Fitted to whisper-tiny and -base on two cores. Work on the model is counted in passes of its float encoder.
-_PASSES_A_SAMPLE, _PASSES_A_VARIED_SAMPLE, _PASSES_A_RECIPE, _PASSES_TO_SCREEN = 1.5, 4, 50, 70
+_PASSES_A_SAMPLE, _PASSES_A_VARIED_SAMPLE, _PASSES_A_RECIPE, _PASSES_TO_SCREEN = 2.2, 5.5, 60, 70
 _LIKELY = 1.5  # times the least audio that could give a proof
 _A_ROW = 0.3  # of float's time
 _CURRENT = 2.5  # faster-whisper with its default beams, in the same unit

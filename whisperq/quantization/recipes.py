@@ -32,7 +32,7 @@ from whisperq.system.progress import log
 
 DEFAULT_RECIPES = ("w8a8", "w4a16", "fp8")
 AUTO = "auto"
-_FEW_SAMPLES, _SAMPLES, MOST_SAMPLES = 16, 64, 128
+_FEW_SAMPLES, _SAMPLES, MOST_SAMPLES = 16, 32, 128
 
 # Names from recipes written for language models
 _OTHER_NAMES = {"lm_head": HEAD, "o_proj": "out_proj", "up_proj": "fc1", "gate_proj": "fc1", "down_proj": "fc2"}

@@ -6,10 +6,10 @@ Run it with `make docs`. A test fails while any of them is out of date.
 import inspect
 import re
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any, get_args, get_type_hints
+from typing import Any, get_type_hints
 
 import typer
 
@@ -25,7 +25,9 @@ ROOT = Path(__file__).parent.parent
 _NOTICE = "Generated from the code by `make docs`."
 _PUBLIC = {name: getattr(whisperq, name) for name in sorted(whisperq.__all__, key=str.lower)}
 _FUNCTIONS = {name: value for name, value in _PUBLIC.items() if inspect.isfunction(value)}
-_CLASSES = {name: value for name, value in _PUBLIC.items() if inspect.isclass(value)}
+_ALIASES = ("Audio", "Floats", "PathLike")
+_CLASSES = {name: value for name, value in _PUBLIC.items() if name not in (*_FUNCTIONS, *_ALIASES)}
+_WITH_METHODS = ("ErrorRate", "Inspection", "Model", "Report", "Stream", "Transcript")
 
 
 def cli_reference() -> str:
@@ -64,8 +66,8 @@ def python_reference() -> str:
     )
     for name, function in _FUNCTIONS.items():
         blocks += [f"## {name}", f"```python\n{_signature(f'whisperq.{name}', function)}\n```", _doc(function)]
-    blocks += ["## Classes", "A class that only appears inside a result is reached through that result."]
-    for name, kind in _with_inner_classes().items():
+    blocks += ["## Classes", "Each can be imported from `whisperq`, and so can `Audio`, `Floats` and `PathLike`."]
+    for name, kind in _CLASSES.items():
         blocks += [f"### {name}", _doc(kind)]
         if is_dataclass(kind):
             hints = get_type_hints(kind)
@@ -73,22 +75,9 @@ def python_reference() -> str:
         for member, value in vars(kind).items():
             if isinstance(value, property) and not member.startswith("_"):
                 blocks.append(f"`.{member}`: {_doc(value) or _plain(get_type_hints(value.fget)['return'])}")
-            elif inspect.isfunction(value) and not member.startswith("_") and kind in _CLASSES.values():
+            elif inspect.isfunction(value) and not member.startswith("_") and name in _WITH_METHODS:
                 blocks += [f"```python\n{_signature(f'{name}.{member}', value)}\n```", _doc(value)]
     return "\n\n".join(filter(None, blocks)) + "\n"
-
-
-def _with_inner_classes() -> dict[str, type]:
-    def inside(hint: Any) -> Iterator[type]:
-        yield from [hint] if isinstance(hint, type) and is_dataclass(hint) else ()
-        for part in get_args(hint):
-            yield from inside(part)
-
-    found = list(_CLASSES.values())
-    for kind in found:
-        for hint in get_type_hints(kind).values() if is_dataclass(kind) else ():
-            found += [inner for inner in inside(hint) if inner not in found]
-    return {kind.__name__: kind for kind in found}
 
 
 def _doc(thing: Any) -> str:
@@ -122,8 +111,8 @@ def _signature(name: str, function: Callable[..., Any]) -> str:
 def stub() -> str:
     """The jobs take groups of options, and only a stub can show an editor the keywords that those stand for."""
     lines = [f"# {_NOTICE}", "", "from collections.abc import Iterable, Sequence", ""]
-    lines += ["from whisperq.decoding.recording import Audio", "from whisperq.options import PathLike"]
-    lines += sorted(f"from {kind.__module__} import {name} as {name}" for name, kind in _CLASSES.items())
+    homes: dict[str, str] = vars(whisperq)["_HOME_OF"]
+    lines += sorted(f"from {homes[name]} import {name} as {name}" for name in (*_CLASSES, *_ALIASES))
     lines += ["", "__version__: str", f"__all__ = {sorted(_PUBLIC)!r}", ""]
     for name, function in _FUNCTIONS.items():
         lines += [f"{_signature(f'def {name}', function)}:", f'    """{_doc(function).splitlines()[0]}"""']

@@ -2,30 +2,65 @@
 
 from collections.abc import Iterable, Sequence
 
-from whisperq.decoding.recording import Audio
-from whisperq.options import PathLike
+from whisperq.audio.speech import Sensitivity as Sensitivity
+from whisperq.audio.waveform import Floats as Floats
+from whisperq.checkpoint.record import CheckRecord as CheckRecord
+from whisperq.checkpoint.record import Settings as Settings
 from whisperq.commands.export import Export as Export
+from whisperq.commands.inspect import Inspected as Inspected
 from whisperq.commands.inspect import Inspection as Inspection
 from whisperq.commands.publish import Published as Published
 from whisperq.commands.report import Rendered as Rendered
+from whisperq.decoding.engine import Execution as Execution
+from whisperq.decoding.job import Job as Job
 from whisperq.decoding.model import Model as Model
+from whisperq.decoding.recording import Audio as Audio
+from whisperq.decoding.stream import Stream as Stream
+from whisperq.decoding.transcript import Decoded as Decoded
+from whisperq.decoding.transcript import Drafting as Drafting
 from whisperq.decoding.transcript import Segment as Segment
+from whisperq.decoding.transcript import Stopwatch as Stopwatch
 from whisperq.decoding.transcript import Transcript as Transcript
+from whisperq.decoding.transcript import Word as Word
 from whisperq.errors import InputError as InputError
 from whisperq.errors import WhisperqError as WhisperqError
+from whisperq.evaluation.invocation import Invocation as Invocation
+from whisperq.evaluation.report import Best as Best
+from whisperq.evaluation.report import Choice as Choice
+from whisperq.evaluation.report import Data as Data
 from whisperq.evaluation.report import Report as Report
+from whisperq.evaluation.report import Trial as Trial
+from whisperq.options import DecodingOptions as DecodingOptions
+from whisperq.options import PathLike as PathLike
+from whisperq.profiling.summary import Comparison as Comparison
+from whisperq.profiling.summary import ModelProfile as ModelProfile
 from whisperq.profiling.summary import Profile as Profile
 from whisperq.quantization.build import Quantized as Quantized
 from whisperq.quantization.build import Search as Search
+from whisperq.roofline.estimates import Diagnosis as Diagnosis
+from whisperq.roofline.estimates import Estimate as Estimate
 from whisperq.roofline.estimates import Explanation as Explanation
+from whisperq.roofline.floor import Stage as Stage
+from whisperq.roofline.hardware import Hardware as Hardware
 from whisperq.scoring.metric import ErrorRate as ErrorRate
+from whisperq.scoring.rows import Against as Against
+from whisperq.scoring.rows import Failures as Failures
+from whisperq.scoring.rows import JudgedSlice as JudgedSlice
+from whisperq.scoring.rows import Line as Line
+from whisperq.scoring.rows import Recall as Recall
+from whisperq.scoring.rows import Row as Row
+from whisperq.scoring.rows import Scoring as Scoring
+from whisperq.scoring.rows import Slice as Slice
+from whisperq.scoring.rows import Speculation as Speculation
+from whisperq.scoring.rows import Spread as Spread
+from whisperq.scoring.rows import WorseClip as WorseClip
 
 __version__: str
-__all__ = ['ErrorRate', 'Explanation', 'Export', 'InputError', 'Inspection', 'Model', 'Profile', 'Published', 'Quantized', 'Rendered', 'Report', 'Search', 'Segment', 'Transcript', 'WhisperqError', 'compare', 'evaluate', 'explain', 'export', 'inspect', 'load', 'profile', 'publish', 'quantize', 'report', 'serve', 'transcribe']
+__all__ = ['Against', 'Audio', 'Best', 'CheckRecord', 'Choice', 'Comparison', 'Data', 'Decoded', 'DecodingOptions', 'Diagnosis', 'Drafting', 'ErrorRate', 'Estimate', 'Execution', 'Explanation', 'Export', 'Failures', 'Floats', 'Hardware', 'InputError', 'Inspected', 'Inspection', 'Invocation', 'Job', 'JudgedSlice', 'Line', 'Model', 'ModelProfile', 'PathLike', 'Profile', 'Published', 'Quantized', 'Recall', 'Rendered', 'Report', 'Row', 'Scoring', 'Search', 'Segment', 'Sensitivity', 'Settings', 'Slice', 'Speculation', 'Spread', 'Stage', 'Stopwatch', 'Stream', 'Transcript', 'Trial', 'WhisperqError', 'Word', 'WorseClip', 'compare', 'evaluate', 'explain', 'export', 'inspect', 'load', 'profile', 'publish', 'quantize', 'report', 'serve', 'transcribe']
 
 def compare(model: PathLike, *, data: PathLike, out: PathLike,
-    recipes: PathLike | Sequence[PathLike] = ("w8a8", "w4a16", "fp8"), calibration: PathLike = "peoples-speech",
-    samples: int = 128, calibration_text: str = "model", objective: str | None = None,
+    recipes: PathLike | Sequence[PathLike] = ("w8a8", "w4a16", "fp8"), calibration: PathLike | None = None,
+    samples: int | None = None, calibration_text: str = "model", objective: str | None = None,
     max_size: str | float | None = None, channel: int | None = None, track: int | None = None,
     limit: int | None = None, language: str | None = None, text_column: str | None = None,
     audio_column: str | None = None, seed: int = 0, encoding: str | None = None, skip_bad: bool = False,
@@ -35,7 +70,7 @@ def compare(model: PathLike, *, data: PathLike, out: PathLike,
     draft: PathLike | None = None, draft_fold: int | None = None, beam_size: int | None = None,
     vad: bool | None = None, max_wer_increase: float | None = None, max_disagreement: float | None = None,
     price_per_hour: float | None = None, ray: str | None = None, timed_clips: int | None = None,
-    current: PathLike | None = None, until_decided: bool = False, time_limit: float | None = None,
+    current: PathLike | None = None, until_decided: bool | None = None, time_limit: float | None = None,
     settle_all: bool = False, by: list[str] | Sequence[str] | None = None,
     condition: list[str] | Sequence[str] | None = None, terms: PathLike | None = None, prompt: str | None = None,
     languages: str | Sequence[str] | None = None, overwrite: bool = False) -> Report:
@@ -49,7 +84,7 @@ def evaluate(baseline: PathLike, *candidates: PathLike | Sequence[PathLike], dat
     merge: int | None = None, draft: PathLike | None = None, draft_fold: int | None = None,
     beam_size: int | None = None, vad: bool | None = None, max_wer_increase: float | None = None,
     max_disagreement: float | None = None, price_per_hour: float | None = None, ray: str | None = None,
-    timed_clips: int | None = None, current: PathLike | None = None, until_decided: bool = False,
+    timed_clips: int | None = None, current: PathLike | None = None, until_decided: bool | None = None,
     time_limit: float | None = None, settle_all: bool = False, by: list[str] | Sequence[str] | None = None,
     condition: list[str] | Sequence[str] | None = None, terms: PathLike | None = None, prompt: str | None = None,
     languages: str | Sequence[str] | None = None, overwrite: bool = False) -> Report:
@@ -80,9 +115,9 @@ def publish(checkpoint: PathLike, repo_id: str, *, report: PathLike | None = Non
     license: str | None = None, dataset_name: str | None = None, dry_run: bool = False,
     out: PathLike | None = None, overwrite: bool = False) -> Published:
     """Uploads the folder's own files and a generated card, in one commit. Running it again is safe."""
-def quantize(model: PathLike, recipe: PathLike = "w8a8", *, out: PathLike,
-    calibration: PathLike = "peoples-speech", samples: int = 128, calibration_text: str = "model",
-    channel: int | None = None, track: int | None = None, limit: int | None = None, language: str | None = None,
+def quantize(model: PathLike, recipe: PathLike = "w8a8", *, out: PathLike, calibration: PathLike | None = None,
+    samples: int | None = None, calibration_text: str = "model", channel: int | None = None,
+    track: int | None = None, limit: int | None = None, language: str | None = None,
     text_column: str | None = None, audio_column: str | None = None, seed: int = 0, encoding: str | None = None,
     skip_bad: bool = False, base_model: PathLike | None = None, objective: str | None = None,
     max_size: str | float | None = None, max_wer_increase: float | None = None,
@@ -95,17 +130,17 @@ def report(*folders: PathLike | Sequence[PathLike], out: PathLike | None = None,
     price_per_hour: float | Sequence[float] | None = None, overwrite: bool = False) -> Rendered:
     """Judges saved runs again, and measures nothing. With no `out`, one folder is rendered where it is,"""
 def serve(model: PathLike, *, host: str = "127.0.0.1", port: int = 8000, no_auth: bool = False,
-    batch_size: int | None = None, batch_windows: bool | None = None, max_upload_mb: float = 250,
-    max_seconds: float = 7200, max_queue: int = 64, runtime: str | None = None,
-    base_model: PathLike | None = None, channel: int | None = None, track: int | None = None,
-    language: str | None = None, task: str | None = None, prompt: str | None = None, timestamps: bool = False,
-    max_tokens: int | None = None, timeout: float | None = None, languages: str | Sequence[str] | None = None,
-    word_timestamps: bool = False, temperature: float = 0, device: str | None = None, threads: int | None = None,
-    runtime_python: PathLike | None = None, fold: int | None = None, merge: int | None = None,
-    draft: PathLike | None = None, draft_fold: int | None = None, beam_size: int | None = None,
-    vad: bool | None = None) -> None:
+    allow_origin: list[str] | Sequence[str] | None = None, batch_size: int | None = None,
+    batch_windows: bool | None = None, max_upload_mb: float = 250, max_seconds: float = 7200, max_queue: int = 64,
+    runtime: str | None = None, base_model: PathLike | None = None, channel: str | int | None = None,
+    track: int | None = None, language: str | None = None, task: str | None = None, prompt: str | None = None,
+    timestamps: bool = False, max_tokens: int | None = None, timeout: float | None = None,
+    languages: str | Sequence[str] | None = None, word_timestamps: bool = False, temperature: float = 0,
+    device: str | None = None, threads: int | None = None, runtime_python: PathLike | None = None,
+    fold: int | None = None, merge: int | None = None, draft: PathLike | None = None,
+    draft_fold: int | None = None, beam_size: int | None = None, vad: bool | None = None) -> None:
     """Serves OpenAI's audio API. It returns after SIGTERM or Ctrl-C, once the accepted requests are answered."""
-def transcribe(model: PathLike, audio: Audio | Sequence[Audio], *, channel: int | None = None,
+def transcribe(model: PathLike, audio: Audio | Sequence[Audio], *, channel: str | int | None = None,
     track: int | None = None, language: str | None = None, task: str | None = None, prompt: str | None = None,
     timestamps: bool = False, max_tokens: int | None = None, timeout: float | None = None,
     languages: str | Sequence[str] | None = None, word_timestamps: bool = False, temperature: float = 0,

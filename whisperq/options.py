@@ -24,6 +24,8 @@ _MOST = 10**9  # for a price in any currency, a budget or a time
 _MOST_THREADS = 256  # or two for each processor
 _LANGUAGES = "Detect only among these languages, as in de,en."
 _HOTTEST = 2
+EACH = "each"
+_CHANNEL = f"The one channel to hear, from 0. In transcribe, {EACH} hears each alone.  [default: all, mixed]"
 PEOPLES_SPEECH = "peoples-speech"
 _CALIBRATION = f"{PEOPLES_SPEECH}; in compare, a share of --data if that is not English"
 SOURCES = "peoples-speech, demo, a folder, a manifest, a Parquet file or hf:NAME[:CONFIG[:SPLIT]]"
@@ -171,6 +173,9 @@ class TrafficOptions(Group):
 
 @dataclass(frozen=True)
 class DecodingOptions(AudioOptions):
+    channel: str | int | None = field(  # type: ignore[assignment]
+        default=None, kw_only=True, metadata={"metavar": "N|each", "help": _CHANNEL}
+    )
     language: str | None = option(None, "CODE", "What is spoken, or auto.  [default: the model's own, or auto]")
     task: str | None = option(
         None, "transcribe|translate", "translate writes English.  [default: the checkpoint's own, or transcribe]"
@@ -184,7 +189,11 @@ class DecodingOptions(AudioOptions):
     temperature: float = option(0, "T", f"Above 0, and up to {_HOTTEST}, tokens are sampled.")
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        if isinstance(self.channel, str) and self.channel != EACH:
+            if not self.channel.removeprefix("-").isdecimal():
+                raise InputError(f"--channel must be a number from 0, or {EACH}, not '{self.channel}'.")
+            object.__setattr__(self, "channel", int(self.channel))
+        check_not_negative(channel=None if isinstance(self.channel, str) else self.channel, track=self.track)
         object.__setattr__(self, "languages", _names(self.languages))
         check_positive(max_tokens=self.max_tokens, timeout=self.timeout)
         check_not_negative(temperature=self.temperature)

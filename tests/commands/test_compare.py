@@ -11,8 +11,8 @@ from whisperq.quantization.check import Checker
 
 ROW_FIELDS = (
     "name baseline runtime device scheme techniques batch_size concurrency kernels deviations size_bytes "
-    "peak_memory_bytes standard_error_rate error_rate error_delta error_delta_ci latency_ms rtf ms_per_token rtfx stages_ms "
-    "speedup speedup_ci total_speedup accuracy speed verdict"
+    "peak_memory_bytes standard_error_rate error_rate error_delta error_delta_ci latency_ms rtf ms_per_token rtfx "
+    "stages_ms speedup speedup_ci total_speedup accuracy speed verdict"
 ).split()
 
 

@@ -44,7 +44,7 @@ def test_the_command_writes_subtitles_and_goes_on_after_a_bad_file(tmp_path):
         tmp_path / "subs",
     )
     assert done.returncode == 1 and "bad.wav cannot be decoded" in done.stderr
-    assert {path.name for path in (tmp_path / "subs").iterdir()} == {"long.srt", f"{short.stem}.srt"}
+    assert {path.name for path in (tmp_path / "subs").glob("[!.]*")} == {"long.srt", f"{short.stem}.srt"}
     cues = list(srt.parse((tmp_path / "subs" / "long.srt").read_text()))
     segments = json.loads(cli("transcribe", TINY, long, "--format", "json", "--fold", 16).stdout)["segments"]
     assert [(cue.start.total_seconds(), cue.content) for cue in cues] == [(s["start"], s["text"][1:]) for s in segments]

@@ -10,12 +10,14 @@ from served import ROUTE, until
 
 pytestmark = pytest.mark.xdist_group("guarded")
 KEY = "open-sesame"
+PAGE = "https://app.example"
 
 
 @pytest.fixture(scope="module")
 def server(puppet):
     impatient = "from whisperq.serving import upload; upload._PATIENCE_S = 1"
-    with puppet("--max-upload-mb", 1, "--max-seconds", 10, before=impatient, key=KEY) as running:
+    flags = "--max-upload-mb", 1, "--max-seconds", 10, "--allow-origin", f"{PAGE.upper()}:443/"
+    with puppet(*flags, before=impatient, key=KEY) as running:
         running.http.headers["Authorization"] = f"Bearer {KEY}"
         yield running
         running.holds(0)
@@ -60,7 +62,6 @@ def test_the_key_guards_all_but_the_probes(server, clip):
         ({"response_format": "verbose_json", "timestamp_granularities": ["word"]}, "timestamp_granularities"),
         ({"response_format": "verbose_json", "timestamp_granularities": ["letter"]}, "timestamp_granularities"),
         ({"timestamp_granularities": ["segment"]}, "timestamp_granularities"),
-        ({"response_format": "srt", "stream": True}, "stream"),
         ({"include": ["logprobs"]}, "include"),
         ({"chunking_strategy": {"type": "server_vad"}}, "chunking_strategy"),
         ({"prompt": "a" * 70_000}, None),
@@ -135,3 +136,20 @@ def test_a_runtime_with_no_timestamp_rules_gives_a_segment_for_each_window(serve
     [segment] = server.transcribe(clip(2), response_format="verbose_json").segments
     assert (segment.start, segment.end, segment.avg_logprob) == (0, 2, None)
     assert "00:00:00,000 --> 00:00:02,000" in server.transcribe(clip(2), response_format="srt")
+
+
+def test_stream_is_ignored_with_a_timed_format_as_whisper_1_ignores_it(server, clip):
+    fields = {"model": "whisper-1", "response_format": "verbose_json", "stream": "true"}
+    reply = server.http.post(ROUTE, data=fields, files={"file": ("a.wav", clip(0.5))})
+    assert reply.status_code == 200 and reply.json()["segments"]
+
+
+def test_only_a_named_page_may_call(server, clip):
+    def allowed(origin):
+        asked = {"Origin": origin, "Access-Control-Request-Method": "POST", "Authorization": ""}
+        reply = server.http.options(ROUTE, headers=asked | {"Access-Control-Request-Headers": "authorization"})
+        return reply.status_code, reply.headers.get("access-control-allow-origin")
+
+    assert allowed(PAGE) == (200, PAGE) and allowed("https://other.example")[1] is None
+    refusal = server.http.post(ROUTE, headers={"Origin": PAGE, "Authorization": "Bearer wrong"})
+    assert (refusal.status_code, refusal.headers["access-control-allow-origin"]) == (401, PAGE)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Hashable, Iterator
 from contextlib import closing, suppress
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +23,17 @@ from whisperq.errors import InputError, Shortage, first_line, is_shortage
 from whisperq.options import PathLike
 from whisperq.system.interrupts import interruptible, interruptibly
 
-__all__ = ["SUFFIXES", "Reading", "Span", "TooLong", "is_media", "load_audio", "stated_seconds", "stream_audio"]
+__all__ = [
+    "SUFFIXES",
+    "Reading",
+    "Span",
+    "TooLong",
+    "channels_of",
+    "is_media",
+    "load_audio",
+    "stated_seconds",
+    "stream_audio",
+]
 
 _SLACK_SECONDS = 1  # by which a part may overrun its file, since manifests round
 _GLANCE = 32 * SAMPLE_RATE  # samples of all channels, whose level usually shows that no other need be looked at
@@ -179,3 +189,11 @@ def stated_seconds(audio: Given) -> float:
             return (container.duration or 0) / av.time_base
     except (av.FFmpegError, OSError):
         return 0
+
+
+def channels_of(source: Source, track: int | None) -> int:
+    """1 for a file that cannot be read, which its reading reports."""
+    unreadable = suppress(av.FFmpegError, OSError, InputError)
+    with unreadable, interruptible(), closing(Track(source, track, 0, None).pieces(None)) as pieces:
+        return max((piece.shape[1] for piece in islice(pieces, 2)), default=1)
+    return 1

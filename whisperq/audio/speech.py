@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,15 +11,21 @@ from whisperq.audio.silero import STEP, Scorer, Silero, shared
 from whisperq.audio.waveform import FRAME, SAMPLE_RATE, Floats
 from whisperq.audio.windows import AudioBuffer
 
-_BEGINS, _GOES_ON = 0.5, 0.35  # probabilities, as Silero recommends
 SURE = 0.98  # even in noise as loud as itself, a sentence reaches this somewhere
 _BREAK = 5 * STEP  # a shorter dip does not end the speech
-_SHORTEST = 6 * STEP  # about 0.2 s; less is a click or a knock
-_BESIDE = SAMPLE_RATE * 4 // 10  # left unmuted on each side of speech
-_PAUSE = 2 * SAMPLE_RATE  # a shorter one is left unmuted, since soft words hide there
 _BLOCK = 400 * STEP
-_AHEAD = 100 * STEP  # more than a pause and the shortest speech, so that a block's fate is known
 _GLANCE = 6 * STEP
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """Probabilities as Silero recommends them, and lengths in samples."""
+
+    begins: float = 0.5
+    goes_on: float = 0.35
+    shortest: int = 6 * STEP  # about 0.2 s; less is a click or a knock
+    pause: int = 2 * SAMPLE_RATE  # a shorter one is left unmuted, since soft words hide there
+    beside: int = SAMPLE_RATE * 4 // 10  # left unmuted on each side of speech
 
 
 def best_chance_of_speech(audio: Floats) -> float:
@@ -36,8 +43,11 @@ def best_chance_of_speech(audio: Floats) -> float:
 
 
 class Speech:
-    def __init__(self, model: Silero) -> None:
-        self._scorer = Scorer(model)
+    def __init__(self, model: Silero, sensitivity: Sensitivity = Sensitivity()) -> None:
+        self._scorer, self._set = Scorer(model), sensitivity
+        self._reach = max(sensitivity.pause, sensitivity.beside)
+        # More than a pause and the shortest speech, so that a block's fate is known
+        self._ahead = ((self._reach + sensitivity.shortest) // STEP + 32) * STEP
         self._spans: list[tuple[int, int]] = []  # samples
         self._scored = 0
         self._start, self._end = 0, -_BREAK  # of the latest span, which may be too short to count so far
@@ -45,12 +55,16 @@ class Speech:
     def alone(self, pieces: Iterable[Floats]) -> Iterator[Floats]:
         """The same samples, with zeros for those that are far from speech."""
         buffer = AudioBuffer(pieces)
-        while len(ahead := buffer.peek(_BLOCK + _AHEAD)):
+        while len(ahead := buffer.peek(_BLOCK + self._ahead)):
             if len(new := ahead[self._scored - buffer.position :]):
                 self._find(self._scorer.probabilities(new))
             block = self._muted(buffer.position, ahead[:_BLOCK])
             buffer.advance(len(block))
             yield block
+
+    def seconds_kept(self, audio: Floats) -> float:
+        self._find(self._scorer.probabilities(audio))
+        return float(self._muted(0, np.ones_like(audio)).sum(dtype=np.float64)) / SAMPLE_RATE
 
     def activity(self, origin: int, audio: Floats) -> NDArray[np.bool_]:
         """For each 20 ms of audio that `alone` has given, from sample `origin`, whether it is speech."""
@@ -62,19 +76,19 @@ class Speech:
     def _find(self, probabilities: Floats) -> None:
         for probability in probabilities.tolist():
             speaking = self._scored - self._end < _BREAK
-            if probability >= (_GOES_ON if speaking else _BEGINS):
+            if probability >= (self._set.goes_on if speaking else self._set.begins):
                 self._start, self._end = self._start if speaking else self._scored, self._scored + STEP
                 if self._spans and self._spans[-1][0] == self._start:
                     self._spans.pop()
-                if self._end - self._start >= _SHORTEST:
+                if self._end - self._start >= self._set.shortest:
                     self._spans.append((self._start, self._end))
             self._scored += STEP
 
     def _muted(self, origin: int, audio: Floats) -> Floats:
         kept, before = np.zeros_like(audio), None
-        for start, end in self._within(origin - _PAUSE, origin + len(audio) + _PAUSE):
-            first = before if before is not None and start - before < _PAUSE else start - _BESIDE
-            part = slice(max(0, first - origin), max(0, end + _BESIDE - origin))
+        for start, end in self._within(origin - self._reach, origin + len(audio) + self._reach):
+            first = before if before is not None and start - before < self._set.pause else start - self._set.beside
+            part = slice(max(0, first - origin), max(0, end + self._set.beside - origin))
             kept[part], before = audio[part], end
         return kept
 

@@ -2,7 +2,9 @@
 
 import re
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from whisperq.checkpoint.record import RECORD, Record
 from whisperq.errors import InputError, first_line
@@ -13,8 +15,8 @@ _CONFIGS = ["config.json", "adapter_config.json", RECORD]
 _UNWANTED = ["*/*", "*fp32*"]  # other formats of the same weights
 
 
-def locate(model: PathLike, *, config_only: bool = False) -> tuple[Path, str | None]:
-    """(folder, Hub commit). Downloads what is missing."""
+def locate(model: PathLike, *, config_only: bool = False, **hub: Any) -> tuple[Path, str | None]:
+    """(folder, Hub commit). Downloads what is missing, with the `hub` arguments of `snapshot_download`."""
     path = Path(model).expanduser()
     if str(model) and path.is_dir():
         return path, None
@@ -24,9 +26,10 @@ def locate(model: PathLike, *, config_only: bool = False) -> tuple[Path, str | N
     if not isinstance(model, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model):
         raise InputError(f"The model '{model}' is neither a folder nor a Hub id such as openai/whisper-base.")
 
-    from huggingface_hub import snapshot_download
+    import huggingface_hub
     from huggingface_hub.utils import disable_progress_bars
 
+    snapshot_download = partial(huggingface_hub.snapshot_download, **hub)
     try:
         with disable_progress_bars():
             folder = Path(snapshot_download(model, allow_patterns=_CONFIGS))

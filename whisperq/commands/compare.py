@@ -30,7 +30,7 @@ from whisperq.reporting.folder import check_report_folder, check_run_folder, fin
 from whisperq.roofline.hardware import GPU_BATCH_SIZES
 from whisperq.runtimes import Runtime, Technique, Variant, runtime_of
 from whisperq.runtimes.placing import load_time_schemes
-from whisperq.system.progress import log, progress, whole_job
+from whisperq.system.progress import log, whole_job
 from whisperq.techniques.fold import Fold
 from whisperq.techniques.merge import Merge
 from whisperq.techniques.table import Techniques
@@ -149,7 +149,7 @@ def compare(
             if auto:
                 plans.append(auto.recipe(quantizer, out / AUTO))
                 missing += filter(is_missing, plans[-1:])
-            job = replace(job, dropped=_build(quantizer, missing, out, forecast))
+            job = replace(job, dropped=_build(quantizer, missing, out))
             plans = [plan for plan in plans if plan.name not in job.dropped]
 
             asked = replace(asked, batch_size=loads[-1].batch_size)
@@ -159,7 +159,7 @@ def compare(
                 models.append(replace(asked, runtime=floats[0].runtime, quantization=scheme, label=""))
             placed = place_all(models, runtimes, placement, suggest=True)
             apart = calibration.clips if calibration else select.spare("demo", CLIPS, clips.clips)
-            job = replace(job, apart=clips_across_speakers(apart, reading.seed), expected_s=forecast.a_clip_s)
+            job = replace(job, apart=clips_across_speakers(apart, reading.seed))
             report = run_evaluation(placed, workload, job)
         return finish_run(report, out, placed)
 
@@ -171,14 +171,12 @@ def _source(tuning: groups.CalibrationOptions, data: PathLike, probe: Probe) -> 
     return data
 
 
-def _build(quantizer: Quantizer, plans: Iterable[Recipe], out: Path, forecast: Forecast) -> dict[str, str]:
+def _build(quantizer: Quantizer, plans: Iterable[Recipe], out: Path) -> dict[str, str]:
     """Returns what was wrong with each broken checkpoint, by its recipe's name."""
     broken = {}
     for plan in plans:
         try:
-            with progress(f"Quantizing {plan.name}", 1, forecast.quantizing_s.get(plan.name, 0)) as advance:
-                quantizer.build(plan, out / plan.name)
-                advance(1)
+            quantizer.build(plan, out / plan.name)
         except BrokenCheckpointError as error:
             log.warning("%s The other rows go on without it.", error)
             broken[plan.name] = str(error)

@@ -9,7 +9,7 @@ from whisperq.checkpoint import Checkpoint
 from whisperq.checkpoint.record import SERVE_SCRIPT
 from whisperq.commands.transcribe import open_stored
 from whisperq.errors import InputError
-from whisperq.options import DecodingOptions, PathLike, Placement, takes_keywords
+from whisperq.options import EACH, DecodingOptions, PathLike, Placement, takes_keywords
 from whisperq.runtimes import Variant, find_model
 from whisperq.serving.options import BATCH_SIZE, ServingOptions
 from whisperq.system.progress import log
@@ -36,6 +36,8 @@ def serve(
     """
     if missing := [name for name in PACKAGES if not find_spec(name.replace("-", "_"))]:
         raise InputError(f"Serving needs more packages. Run: pip install {' '.join(missing)}")
+    if decoding.channel == EACH:
+        raise InputError(f"--channel {EACH} is for transcribe. Name one channel, or drop it.")
     from whisperq.serving import listener
     from whisperq.serving.app import make_app
     from whisperq.serving.batcher import Batcher
@@ -72,7 +74,7 @@ def serve(
             *(execution.scheme, execution.runtime, execution.device, size),
             *(serving.max_upload_mb, serving.max_seconds, serving.max_queue),
         )
-        listener.run(make_app(desk, name, key, metrics), batcher, socket, name)
+        listener.run(make_app(desk, name, key, serving.allow_origin or (), metrics), batcher, socket, name)
 
 
 def _tell_of_evidence(model: Checkpoint) -> None:

@@ -14,7 +14,8 @@ from whisperq.audio.waveform import SAMPLE_RATE
 from whisperq.data.clip import Clip, ClipSet
 from whisperq.data.overlay import clip_key
 from whisperq.data.readers.columns import plain_name
-from whisperq.data.readers.sheets import CLIP, KEY, SAVED_AUDIO, SOURCE, TEXT, Row, Sheet, as_text, key_of, read_sheet
+from whisperq.data.readers.sheets import CLIP, KEY, SOURCE, TEXT, Row, Sheet, as_text, key_of, read_sheet
+from whisperq.data.readers.walking import SAVED_AUDIO
 from whisperq.data.sources import identity, location_of, sheet_at
 from whisperq.errors import InputError
 from whisperq.options import PathLike

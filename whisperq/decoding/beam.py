@@ -19,6 +19,7 @@ from whisperq.decoding.hypothesis import Hypothesis
 from whisperq.decoding.rules import Rules, log_total
 from whisperq.decoding.transcript import Decoded, Options, Stopwatch, Window
 
+MOST_BEAMS = 64
 _PART = 256  # tokens; the best of each part shows how good a candidate has to be, which spares sorting them all
 
 
@@ -27,6 +28,7 @@ class BeamEngine(GreedyEngine):
         super().__init__(greedy.steps, greedy.shape, greedy.vocabulary)
         self.thinning = greedy.thinning
         self.beams = beams
+        self.greedy: GreedyEngine = greedy.greedy if isinstance(greedy, BeamEngine) else greedy
 
     def write(self, encoded: list[Any], windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
         if options.temperature:  # as in Whisper, sampling takes the search's place

@@ -13,7 +13,7 @@ from whisperq.decoding.engine import Batch, Engine, Steps
 from whisperq.decoding.features import log_mel
 from whisperq.decoding.folding import Layout, Thinning
 from whisperq.decoding.hypothesis import Hypothesis
-from whisperq.decoding.rules import Rules, is_cancelled, likeliest_language, no_speech_probability
+from whisperq.decoding.rules import Rules, is_cancelled, language_chances, likeliest_among, no_speech_probability
 from whisperq.decoding.transcript import RUNAWAYS, Decoded, Options, Stopwatch, Window
 
 
@@ -111,10 +111,11 @@ class GreedyEngine(Engine):
             batch.rewind(0)
         texts = []
         for row, window in enumerate(windows):
-            detected = likeliest_language(vocabulary, options, logits[row]) if window.detects else None
+            chances = language_chances(vocabulary, options, logits[row]) if window.detects else {}
+            detected = likeliest_among(chances) if chances else None
             no_speech = no_speech_probability(vocabulary, logits[row]) if options.scores else None
             texts.append(Hypothesis.of(window, window.language_given(detected), no_speech, rules, options))
-            texts[-1].detected = detected
+            texts[-1].detected, texts[-1].chances = detected, chances
         return rules, texts
 
     def _timed(self, result: Decoded, encoded: Any, window: Window, options: Options) -> Decoded:

@@ -19,6 +19,7 @@ class Hypothesis:
     logprobs: list[float] = field(default_factory=list)  # the end token's too; among what the rules allow
     stop_reason: StopReason | None = None
     detected: tuple[str, float] | None = None
+    chances: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def of(cls, window: Window, language: str, no_speech: float | None, rules: Rules, options: Options) -> Self:
@@ -37,5 +38,5 @@ class Hypothesis:
     def result(self) -> Decoded:
         assert self.stop_reason
         logprobs = tuple(self.logprobs[: len(self.tokens)]) if self.scored else ()
-        heard: dict[str, Any] = {"no_speech": self.no_speech, "detected": self.detected}
+        heard: dict[str, Any] = {"no_speech": self.no_speech, "detected": self.detected, "chances": self.chances}
         return Decoded(tuple(self.tokens), self.language, self.stop_reason, logprobs=logprobs, **heard)

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from statistics import fmean
 
-from whisperq.audio.silero import Silero
 from whisperq.audio.speech import SURE, Speech
 from whisperq.audio.vad import voice_activity
 from whisperq.audio.waveform import WINDOW_SAMPLES, Floats
@@ -20,17 +19,22 @@ from whisperq.decoding.recording import Recording
 from whisperq.decoding.stretch import Attempt, Hearing, OneWindow, Passage, Request, Stretch
 from whisperq.decoding.transcript import Decoded, Drafting, Options, Segment, Transcript, Window, Word
 
+_GUESSING = -1.0  # mean log probability of a window's tokens, below which Whisper itself distrusts them
+
 
 class Job:
     """`Model.start` makes one. Only `cancel` may be called while another thread is decoding it."""
 
-    def __init__(self, recording: Recording, checkpoint: Checkpoint, asked: Request, detector: Silero | None) -> None:
+    def __init__(self, recording: Recording, checkpoint: Checkpoint, asked: Request, speech: Speech | None) -> None:
         self.finished = False
         self.error: Exception | None = None  # an InputError where the audio is at fault
         self._recording, self._vocabulary, self._asked = recording, checkpoint.vocabulary, asked
         self._checkpoint = checkpoint
         self._language = asked.language  # of the latest words
-        speech = Speech(detector) if detector else None
+        self.languages = (
+            {asked.language: 1.0} if asked.language else {}
+        )  # in the first window with words, likeliest first
+        self._tries: dict[Stretch, list[Decoded]] = {}  # of a window that failed
         self._hearing = (
             Hearing(speech.activity, True) if speech else Hearing(lambda _, audio: voice_activity(audio), False)
         )
@@ -72,12 +76,26 @@ class Job:
         window, options = stretch.attempt.window, self._asked.options
         if isinstance(stretch, ChangeSearch):
             return window, stretch.options
-        if self._is_doubtful(stretch.attempt):
-            options = replace(options, scores=True)
+        if self._is_doubtful(stretch.attempt) or self._asked.fallback:
+            options = replace(options, scores=True, temperature=self._temperature(stretch))
         window = replace(
             window, language=window.language or self._language, checked=window.checked and bool(self._language)
         )
         return window, replace(options, timestamps=stretch.attempt.timestamps)
+
+    def _temperature(self, stretch: Stretch) -> float:
+        return (self._asked.options.temperature, *self._asked.fallback)[len(self._tries.get(stretch, ()))]
+
+    def _best_try(self, stretch: Stretch, decoded: Decoded) -> Decoded | None:
+        """None while the window is to be tried again."""
+        tries = [*self._tries.pop(stretch, ()), decoded]
+        failed = decoded.stop_reason == "repetition_guard" or fmean(decoded.logprobs or [0]) < _GUESSING
+        if not failed or self._timed_out:
+            return decoded
+        if len(tries) <= len(self._asked.fallback):
+            self._tries[stretch] = tries
+            return None
+        return max(tries, key=lambda each: (each.stop_reason != "repetition_guard", fmean(each.logprobs or [0])))
 
     def _is_doubtful(self, attempt: Attempt) -> bool:
         return self._vocabulary.no_speech is not None and attempt.voice < SURE
@@ -100,6 +118,7 @@ class Job:
 
     def _keep(self, stretch: Stretch, decoded: Decoded) -> None:
         assert stretch.attempt
+        decoded = replace(decoded, temperature=self._temperature(stretch))
         if stretch is self._changing:
             self._changing = None
         if self._is_doubtful(stretch.attempt):
@@ -107,12 +126,18 @@ class Job:
                 decoded = Decoded((), decoded.language, "eos")
         elif (new := other_language(stretch.attempt.window, decoded)) and not self._timed_out:
             self._changing = stretch
+            self._tries.pop(stretch, None)
             if stretch is self._open[0]:
                 self._seek_change(stretch, decoded, new)
             return
+        if (best := self._best_try(stretch, decoded)) is None:
+            return
+        decoded = best
         # Music and knocks come back with no words, and with any language.
         if self._language is None and any(map(str.isalpha, self._vocabulary.decode(decoded.tokens))):
             self._language = decoded.language
+            chances = decoded.chances or dict([decoded.detected or (decoded.language, 1.0)])
+            self.languages = dict(sorted(chances.items(), key=lambda each: -each[1]))
         stretch.keep(decoded)
 
     def _seek_change(self, stretch: Stretch, decoded: Decoded, new: str) -> None:
@@ -182,7 +207,9 @@ class Job:
     def segments(self, first: int = 0) -> list[Segment]:
         """Those that are settled, from number `first`. Later calls only add to them."""
         passages = [*self._passages, *(self._open[0].settled if self._open else ())]
-        if passages and not (self.finished or self._asked.language):  # a change of language may take a window back
+        if (
+            passages and self._asked.checks_language and not self.finished
+        ):  # a change of language may take a window back
             self._held_from = max(self._held_from, passages[-1].window)
             passages = [passage for passage in passages if passage.window < self._held_from]
         return [self._segment(passage) for passage in [each for each in passages if each.text][first:]]
@@ -199,6 +226,7 @@ class Job:
             no_speech=passage.no_speech,
             words=tuple(words),
             language=passage.language,
+            temperature=passage.temperature,
         )
 
     def transcript(self, elapsed_s: float | None = None, stages_s: dict[str, float] | None = None) -> Transcript:
@@ -209,7 +237,7 @@ class Job:
         return Transcript(
             file=self._recording.file,
             text="".join(segment.text for segment in segments).lstrip(),
-            language=self._main_language(),
+            language=(language := self._main_language()),
             segments=segments,
             tokens=tuple(token for passage in self._passages for token in passage.tokens),
             stop_reason="timeout"
@@ -224,6 +252,7 @@ class Job:
             choices=tuple(token for decoded in self._decoded for token in decoded.choices(self._vocabulary.end)),
             words=tuple(word for each in segments for word in each.words) if self._asked.options.words else None,
             duration_s=self._recording.seconds,
+            language_probability=None if self._asked.language else self.languages.get(language or ""),
         )
 
     def _stretches(self, pieces: Iterable[Floats]) -> Iterator[Stretch]:

@@ -65,8 +65,8 @@ class TimedStretch(Stretch):
                 buffer.advance(onset - MARGIN)
             else:
                 end, self._in_speech = self._window_end(ahead)
-                named = self._asked.language
-                window = Window(ahead[:end], named, self._prompt(), checked=self._long and not named)
+                checked = self._long and self._asked.checks_language
+                window = Window(ahead[:end], self._asked.language, self._prompt(), checked)
                 return Attempt(buffer.position, window, self._long or self._asked.options.timestamps)
         return None
 
@@ -74,7 +74,7 @@ class TimedStretch(Stretch):
         """The user's prompt, and then the latest text. After a loop there is none, since it could feed the next."""
         given, marker = self._asked.prompt, self._vocabulary.previous
         alike = self._long and self._asked.batched  # windows share a batch only if their prompts have one length
-        if marker is None or alike or self._buffer.position < self._cautious_until:
+        if marker is None or alike or not self._asked.context or self._buffer.position < self._cautious_until:
             return given
         recent: list[int] = []
         for passage in reversed(self.passages):

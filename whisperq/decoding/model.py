@@ -2,19 +2,26 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 
-from whisperq.audio.silero import Silero
+from whisperq.audio.silero import Silero, shared
+from whisperq.audio.speech import Sensitivity, Speech
 from whisperq.audio.waveform import Floats
 from whisperq.checkpoint import Checkpoint
 from whisperq.decoding import batching
+from whisperq.decoding.beam import MOST_BEAMS, BeamEngine
+from whisperq.decoding.channels import interleaved
 from whisperq.decoding.engine import Engine, Execution
+from whisperq.decoding.greedy import GreedyEngine
 from whisperq.decoding.job import Job
-from whisperq.decoding.recording import Audio, Recording, seconds_of
+from whisperq.decoding.recording import Audio, Recording, seconds_of, sides_of
 from whisperq.decoding.requests import Requests
+from whisperq.decoding.stream import Stream
+from whisperq.decoding.stretch import Request
 from whisperq.decoding.transcript import Decoded, Options, Stopwatch, Transcript, Window
-from whisperq.errors import InputError, check_positive
-from whisperq.options import DecodingOptions
+from whisperq.errors import InputError, check_at_most, check_positive
+from whisperq.options import EACH, DecodingOptions
 from whisperq.system.forking import never_free_in_a_child
 
 _Texts = Mapping[str, str]
@@ -36,6 +43,7 @@ class Model:
         self.requests = Requests(checkpoint, refusals or {})
         self._levelled = levelled
         self.detector: Silero | None = None
+        self.sensitivity = Sensitivity()
         never_free_in_a_child(self)
 
     @property
@@ -53,7 +61,7 @@ class Model:
         timestamps: bool = False,
         max_tokens: int | None = None,
         timeout: float | None = None,
-        channel: int | None = None,
+        channel: int | str | None = None,
         track: int | None = None,
         languages: str | Sequence[str] | None = None,
         word_timestamps: bool = False,
@@ -93,7 +101,7 @@ class Model:
         timestamps: bool = False,
         max_tokens: int | None = None,
         timeout: float | None = None,
-        channel: int | None = None,
+        channel: int | str | None = None,
         track: int | None = None,
         languages: str | Sequence[str] | None = None,
         word_timestamps: bool = False,
@@ -122,7 +130,7 @@ class Model:
         timestamps: bool = False,
         max_tokens: int | None = None,
         timeout: float | None = None,
-        channel: int | None = None,
+        channel: int | str | None = None,
         track: int | None = None,
         languages: str | Sequence[str] | None = None,
         word_timestamps: bool = False,
@@ -146,6 +154,60 @@ class Model:
                 results.update(zip(batch, found, strict=True))
             yield from (results[index] for index in indices)
 
+    def stream(
+        self,
+        audio: Audio,
+        language: str | None = None,
+        *,
+        batch_size: int = 1,
+        task: str | None = None,
+        prompt: str | None = None,
+        timestamps: bool = False,
+        max_tokens: int | None = None,
+        timeout: float | None = None,
+        channel: int | None = None,
+        track: int | None = None,
+        languages: str | Sequence[str] | None = None,
+        word_timestamps: bool = False,
+        temperature: float = 0,
+        fallback: Sequence[float] = (),
+        context: bool = True,
+        one_language: bool = False,
+    ) -> Stream:
+        """As `transcribe`, but the segments come as they are decoded, each with `avg_logprob` and `no_speech_prob`.
+
+        A window that loops or guesses is tried again at each temperature of `fallback`. Without `context`, no window
+        is shown the text before it. With `one_language`, the first that is detected stays.
+        """
+        check_positive(batch_size=batch_size)
+        options = (task, prompt, timestamps, max_tokens, timeout, languages, word_timestamps, temperature)
+        decoding = DecodingOptions(language, *options, channel=channel, track=track)
+        for warmer in fallback:
+            self.requests.of(replace(decoding, temperature=warmer), False, False)  # for its refusals
+        asked = self.requests.of(decoding, True, batch_size > 1)
+        job = self._job(
+            audio, decoding, replace(asked, fallback=tuple(fallback), context=context, one_language=one_language)
+        )
+        return Stream(job, lambda: self.advance([job], batch_size))
+
+    def adjusted(self, *, beam_size: int | None = None, vad: bool | Sensitivity | None = None) -> "Model":
+        """The same loaded weights, with another beam search or voice detection. None leaves one as it is."""
+        check_positive(beam_size=beam_size)
+        check_at_most(MOST_BEAMS, beam_size=beam_size)
+        model, engine = copy(self), self.engine
+        if beam_size not in (None, getattr(engine, "beams", 1)):
+            if not isinstance(engine, GreedyEngine):
+                raise InputError(
+                    f"In the {engine.execution.runtime} runtime, beam_size is chosen on loading. Leave it out."
+                )
+            model.engine = (
+                BeamEngine(engine, beam_size) if beam_size and beam_size > 1 else getattr(engine, "greedy", engine)
+            )
+        if vad is not None:
+            model.detector = shared() if vad else None
+            model.sensitivity = vad if isinstance(vad, Sensitivity) else self.sensitivity
+        return model
+
     def decode_windows(self, audios: Sequence[Floats], languages: Sequence[str | None]) -> list[Decoded]:
         """What the decoder writes for each window of at most 30 s, with no skipping and no second try at a loop."""
         codes = map(self.checkpoint.vocabulary.language, languages)
@@ -158,8 +220,11 @@ class Model:
         `scores` fills each segment's `avg_logprob` and `no_speech`. With `batched`, a long recording offers several
         windows at once, and none of them is shown the text before it.
         """
-        asked = self.requests.of(options, scores, batched)
-        return Job(Recording(audio, options, self._levelled), self.checkpoint, asked, self.detector)
+        return self._job(audio, options, self.requests.of(options, scores, batched))
+
+    def _job(self, audio: Audio, options: DecodingOptions, asked: Request) -> Job:
+        speech = Speech(self.detector, self.sensitivity) if self.detector else None
+        return Job(Recording(audio, options, self._levelled), self.checkpoint, asked, speech)
 
     def advance(self, jobs: Sequence[Job], batch_size: int, watch: Stopwatch | None = None) -> None:
         """Decodes up to `batch_size` windows of the first jobs. An error in reading one becomes its `error`.
@@ -176,7 +241,12 @@ class Model:
     ) -> list[Transcript | InputError]:
         started, watch = time.perf_counter(), Stopwatch()
         batched = (batch_size or 1) > 1
-        waiting = jobs = [self.start(*pair, batched=batched) for pair in zip(audios, asked, strict=True)]
+        timed = "timestamps" not in self.requests.refusals
+        sides = [
+            [self.start(*side, batched=batched) for side in sides_of(*pair, timed)]
+            for pair in zip(audios, asked, strict=True)
+        ]
+        waiting = jobs = [job for own in sides for job in own]
         while waiting:
             self.advance(waiting, batch_size or len(jobs), watch)
             for job in waiting:
@@ -184,7 +254,14 @@ class Model:
                     raise job.error
             waiting = [job for job in waiting if not job.finished]
         spent = time.perf_counter() - started - watch.excluded, watch.seconds
-        return [job.error if isinstance(job.error, InputError) else job.transcript(*spent) for job in jobs]
+
+        def result(own: list[Job], options: DecodingOptions) -> Transcript | InputError:
+            if error := next((job.error for job in own if isinstance(job.error, InputError)), None):
+                return error
+            found = [job.transcript(*spent) for job in own]
+            return interleaved(found) if options.channel == EACH else found[0]
+
+        return list(map(result, sides, asked))
 
 
 def or_raise(result: Transcript | InputError) -> Transcript:

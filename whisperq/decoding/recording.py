@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, TypeGuard, cast
 
@@ -13,7 +14,7 @@ from whisperq.audio.level import in_usual_range
 from whisperq.audio.source import Contents, Source, source_of
 from whisperq.audio.waveform import SAMPLE_RATE, Floats, as_waveform
 from whisperq.errors import InputError
-from whisperq.options import AudioOptions, PathLike
+from whisperq.options import EACH, AudioOptions, DecodingOptions, PathLike
 
 _File = PathLike | Contents | bytes | bytearray | memoryview | IO[bytes]
 Audio = _File | Floats
@@ -38,9 +39,26 @@ def seconds_of(audio: Audio) -> float:
     return stated_seconds(audio if isinstance(audio, bytes) else Path(audio))
 
 
+def sides_of(audio: Audio, options: DecodingOptions, timed: bool) -> list[tuple[Audio, DecodingOptions]]:
+    """One for each channel if each is to be heard alone, and then with the times that put their segments in order."""
+    if options.channel != EACH:
+        return [(audio, options)]
+    count = 1
+    if _is_file(audio):
+        from whisperq.audio.decode import channels_of
+
+        source = source_of(Path(audio) if isinstance(audio, str | os.PathLike) else audio)
+        audio, count = audio if isinstance(source, Path) else cast(Contents, source), channels_of(source, options.track)
+    return [
+        (audio, replace(options, channel=number, timestamps=options.timestamps or timed)) for number in range(count)
+    ]
+
+
 class Recording:
     def __init__(self, audio: Audio, choice: AudioOptions, levelled: bool = False) -> None:
         """`levelled` is for an array that was scaled with its whole file, and may be a quiet part of it."""
+        if choice.channel == EACH:
+            raise InputError("Segments of several channels cannot be streamed. Name one channel.")
         self._audio, self._choice, self._levelled = audio, choice, levelled
         name = audio if isinstance(audio, str | os.PathLike) else getattr(audio, "name", None)
         self.file = os.fspath(name) if isinstance(name, str | os.PathLike) else None

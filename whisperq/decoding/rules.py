@@ -144,15 +144,15 @@ def language_tokens(vocabulary: Vocabulary, options: Options) -> dict[int, str]:
     return {vocabulary.languages[code]: code for code in options.languages or vocabulary.languages}
 
 
-def likeliest_language(vocabulary: Vocabulary, options: Options, logits: Floats) -> tuple[str, float]:
-    """With its probability among those that may be detected. From the logits that follow the start token."""
+def language_chances(vocabulary: Vocabulary, options: Options, logits: Floats) -> dict[str, float]:
+    """Of those that may be detected. From the logits that follow the start token."""
     tokens, codes = zip(*language_tokens(vocabulary, options).items(), strict=True)
     own = logits[list(tokens)]
-    return str(codes[own.argmax()]), float(np.exp(own.max() - log_total(own)))
+    return dict(zip(codes, np.exp(own - log_total(own)).tolist(), strict=True))
 
 
 def likeliest_among(chances: Mapping[str, float]) -> tuple[str, float]:
-    """The same, from another program's probability for each language that may be detected."""
+    """The language, with its share of these probabilities."""
     language = max(chances, key=chances.__getitem__)
     return language, chances[language] / (sum(chances.values()) or 1)
 

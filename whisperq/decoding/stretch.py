@@ -25,6 +25,13 @@ class Request:
     prompt: tuple[int, ...] = ()
     batched: bool = False  # a long recording is cut into stretches, so that they can share a batch
     timed: bool = True  # the runtime has timestamp rules
+    context: bool = True  # a window is shown the text before it
+    one_language: bool = False  # the first that is detected stays
+    fallback: tuple[float, ...] = ()  # temperatures at which a window that loops or guesses is tried again
+
+    @property
+    def checks_language(self) -> bool:
+        return not (self.language or self.one_language)
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,7 @@ class Passage:
     no_speech: float | None = None
     words: Sequence[Timed] = ()
     language: str = ""
+    temperature: float = 0
     window: int = 0  # the first sample of the one that it came from
 
 
@@ -96,7 +104,9 @@ class Stretch(ABC):
             text = self._vocabulary.decode(passage.tokens).rstrip()
             if text and (spaced or text[0].isspace()):  # a fine-tune may have learnt to begin with no space
                 text = f" {text.lstrip()}"
-            passage = replace(passage, text=text, language=decoded.language, window=attempt.start)
+            passage = replace(
+                passage, text=text, language=decoded.language, temperature=decoded.temperature, window=attempt.start
+            )
             passage = replace(passage, logprobs=decoded.logprobs[own], no_speech=decoded.no_speech)
             if self._asked.options.words:
                 room = max(attempt.start, self.passages[-1].end if self.passages else 0), end
@@ -118,7 +128,7 @@ class OneWindow(Stretch):
             first = max(0, int(sounding[0]) - MARGIN)
             start, audio = start + first, audio[first : sounding[-1] + MARGIN]
             self._active = self._active[first // FRAME :]
-        window = Window(audio, asked.language, asked.prompt, checked=not asked.language)
+        window = Window(audio, asked.language, asked.prompt, checked=asked.checks_language)
         self.attempt = Attempt(start, window, False) if len(sounding) else None
 
     def keep(self, decoded: Decoded) -> None:

@@ -1,5 +1,6 @@
 """Segments as SubRip and WebVTT."""
 
+import heapq
 import html
 import re
 import unicodedata
@@ -16,27 +17,32 @@ _SENTENCE_ENDS, _CLAUSE_ENDS = tuple(".!?。！？।؟"), tuple(",;:，、；�
 _ABBREVIATION = re.compile(r"\s*[A-Z][b-df-hj-np-tv-xz]{0,3}\.")  # an initial, or a title such as Mrs.
 
 
-def to_srt(segments: Sequence[Cue]) -> str:
+def to_srt(*channels: Sequence[Cue]) -> str:
     # SubRip has no escapes. A word joiner keeps players from taking text for a tag or a time, and shows as nothing.
     def plain(text: str) -> str:
         return text.replace("<", "<\u2060").replace("{\\", "{\u2060\\").replace("-->", "--\u2060>")
 
-    return "".join(f"{at}\n{span}\n{plain(text)}\n\n" for at, (span, text) in enumerate(_cues(segments, ","), 1))
+    return "".join(f"{at}\n{span}\n{plain(text)}\n\n" for at, (span, text) in enumerate(_cues(channels, ","), 1))
 
 
-def to_vtt(segments: Sequence[Cue]) -> str:
-    return "WEBVTT\n\n" + "".join(f"{span}\n{html.escape(text, False)}\n\n" for span, text in _cues(segments, "."))
+def to_vtt(*channels: Sequence[Cue]) -> str:
+    return "WEBVTT\n\n" + "".join(f"{span}\n{html.escape(text, False)}\n\n" for span, text in _cues(channels, "."))
 
 
-def _cues(segments: Sequence[Cue], point: str) -> Iterator[tuple[str, str]]:
+def _cues(channels: Iterable[Sequence[Cue]], point: str) -> Iterator[tuple[str, str]]:
+    """Only cues of different channels may overlap."""
+
     def clock(ms: int) -> str:
         return f"{ms // 3_600_000:02}:{ms // 60_000 % 60:02}:{ms // 1000 % 60:02}{point}{ms % 1000:03}"
 
-    end = 0
-    for begins, ends, *lines in segments:
-        start = max(end, round(1000 * begins))
-        end = max(start + _SHORTEST_MS, round(1000 * ends))
-        yield f"{clock(start)} --> {clock(end)}", "\n".join(" ".join(line.split()) for line in lines)
+    def timed(segments: Sequence[Cue]) -> Iterator[tuple[int, int, str]]:
+        end = 0
+        for begins, ends, *lines in segments:
+            start = max(end, round(1000 * begins))
+            end = max(start + _SHORTEST_MS, round(1000 * ends))
+            yield start, end, "\n".join(" ".join(line.split()) for line in lines)
+
+    return ((f"{clock(start)} --> {clock(end)}", text) for start, end, text in heapq.merge(*map(timed, channels)))
 
 
 def readable(segments: Iterable[_Words]) -> list[Cue]:

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -81,6 +81,8 @@ class Decoded:
     no_speech: float | None = None  # the model's probability that the window has none
     times: tuple[tuple[float, float], ...] = ()  # each token's start and end, in seconds into the window
     detected: tuple[str, float] | None = None  # the likeliest language and its probability, where the window `detects`
+    chances: Mapping[str, float] = field(default_factory=dict, compare=False)  # of every language, where it is known
+    temperature: float = field(default=0, compare=False)
 
     def choices(self, end: int) -> tuple[int, ...]:
         return (*self.tokens, end) if self.stop_reason == "eos" else self.tokens
@@ -104,6 +106,13 @@ class Segment:
     no_speech: float | None = field(default=None, repr=False, compare=False)  # the model's probability, for its window
     words: tuple[Word, ...] = field(default=(), repr=False, compare=False)
     language: str | None = field(default=None, repr=False, compare=False)
+    temperature: float = field(default=0, repr=False, compare=False)
+    channel: int | None = None  # with `channel="each"`
+
+    @property
+    def no_speech_prob(self) -> float | None:
+        """`no_speech`, under the name that OpenAI's API and faster-whisper give it."""
+        return self.no_speech
 
 
 @dataclass(frozen=True)
@@ -123,6 +132,7 @@ class Transcript:
     choices: tuple[int, ...] = field(default=(), repr=False)  # every token picked, also in text that was heard again
     words: tuple[Word, ...] | None = None  # with `word_timestamps`
     duration_s: float = 0  # of the recording, as far as it was read
+    language_probability: float | None = None  # in the first window with words, where the language was detected
 
     @property
     def generated_tokens(self) -> int:
@@ -136,7 +146,11 @@ class Transcript:
             "file": self.file,
             "text": self.text,
             "language": self.language,
-            "segments": [{"start": each.start, "end": each.end, "text": each.text} for each in self.segments],
+            "segments": [
+                {"start": each.start, "end": each.end, "text": each.text}
+                | ({} if each.channel is None else {"channel": each.channel})
+                for each in self.segments
+            ],
             **({} if self.words is None else {"words": words}),
             "generated_tokens": self.generated_tokens,
             "stop_reason": self.stop_reason,
@@ -144,16 +158,19 @@ class Transcript:
         }
 
     def to_srt(self) -> str:
-        return to_srt(self._cues())
+        return to_srt(*self._cues())
 
     def to_vtt(self) -> str:
-        return to_vtt(self._cues())
+        return to_vtt(*self._cues())
 
-    def _cues(self) -> list[Cue]:
-        if self.words is None:
-            return [(segment.start, segment.end, segment.text) for segment in self.segments]
-        spoken = ([(word.start, word.end, word.word) for word in segment.words] for segment in self.segments)
-        return readable(spoken)
+    def _cues(self) -> Iterator[list[Cue]]:
+        """Of each channel."""
+        for channel in dict.fromkeys(segment.channel for segment in self.segments):
+            own = [segment for segment in self.segments if segment.channel == channel]
+            if self.words is None:
+                yield [(segment.start, segment.end, segment.text) for segment in own]
+            else:
+                yield readable([(word.start, word.end, word.word) for word in segment.words] for segment in own)
 
 
 class Stopwatch:

@@ -55,7 +55,6 @@ class Job:
     invocation: Invocation | None = None
     dropped: dict[str, str] = field(default_factory=dict)  # recipe -> how its checkpoint was broken
     apart: Sequence[Clip] = ()  # from the evaluation, to screen on; with none, every row is tested
-    expected_s: float = 0  # to score each of the clips
     interrupted: Callable[[Report], None] | None = None  # is given the report so far, on Ctrl-C or SIGTERM
     started: float = field(default_factory=time.monotonic)
 

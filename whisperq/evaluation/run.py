@@ -76,7 +76,7 @@ def run_evaluation(models: Sequence[Variant], workload: Workload, job: Job) -> R
                 journal.screening, journal.budget = trials, job.budget.max_wer_increase or default_budget(None)
             variants = chosen(variants, journal.screening, journal.budget)
         keeps_choices = any(not technique.lossy for variant in variants for technique in variant.techniques)
-        runner = Runner(workload, journal, job.cluster, keeps_choices, job.deadline, job.expected_s)
+        runner = Runner(workload, journal, job.cluster, keeps_choices, job.deadline)
         try:
             if until_decided:
                 stopped = score_until_decided(variants, runner, planned, judged, job.decision.settle_all)

@@ -48,7 +48,6 @@ class Runner:
     cluster: Cluster | None
     keeps_choices: bool  # that a technique is lossless is checked token by token
     deadline: float = inf  # on time.monotonic's clock
-    expected_s: float = 0  # for each of the clips, to move the whole job's progress bar
 
     def measure(self, variants: Sequence[Variant], clips: Sequence[Clip], first: int = 0, timed: bool = True) -> None:
         """Leaves the lines in the journal. `first` is how many clips came before these.
@@ -84,7 +83,7 @@ class Runner:
             check_time()
 
         total = sum(len(group) * len(call.clips) for group, calls in (*here, *away) for call in calls)
-        with progress("Evaluating", total, self.expected_s * len(clips)) as advance:
+        with progress("Evaluating", total) as advance:
             for group, calls in here:
                 check_time()
                 _take_turns(group, calls, keep, check_time)

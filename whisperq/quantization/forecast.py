@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
 
 from whisperq.audio.waveform import WINDOW_SAMPLES, WINDOW_SECONDS
@@ -18,7 +18,7 @@ from whisperq.scoring.stretches import STRETCH_SECONDS, stretches_in
 from whisperq.scoring.verdict import default_budget
 
 PROBED = 3  # clips
-# Fitted to whisper-tiny and -base on two cores. Work on the model is counted in passes of its float encoder.
+# Fitted to whisper-base on two cores. Work on the model is counted in passes of its float encoder.
 _PASSES_A_SAMPLE, _PASSES_A_VARIED_SAMPLE, _PASSES_A_RECIPE, _PASSES_TO_SCREEN = 2.2, 5.5, 60, 70
 _LIKELY = 1.5  # times the least audio that could give a proof
 _A_ROW = 0.3  # of float's time
@@ -41,7 +41,10 @@ class Probe:
         """Another runtime may take minutes to start, so there only the clips' own languages are known."""
         if not (clips and runtime_of(variant).steps and variant.device == "cpu"):
             return cls(next((clip.language for clip in clips), None), 0, 0)
-        model, windows = open_model(variant), [(clip.audio()[:WINDOW_SAMPLES], clip.language) for clip in clips]
+        model, windows = (
+            open_model(replace(variant, techniques=())),
+            [(clip.audio()[:WINDOW_SAMPLES], clip.language) for clip in clips],
+        )
         model.transcribe(*windows[0], max_tokens=2)
         started = time.perf_counter()
         heard = [model.transcribe(*window) for window in windows]
@@ -59,8 +62,6 @@ class Probe:
 class Forecast:
     text: str
     seconds: float
-    quantizing_s: dict[str, float]  # by recipe
-    a_clip_s: float  # to score one through every row
 
     @classmethod
     def of(
@@ -74,12 +75,10 @@ class Forecast:
     ) -> "Forecast":
         """`names` are those of all the recipes, of which the `missing` have to be built."""
         clips = workload.data.clips
-        passes = {
-            plan.name: _PASSES_A_RECIPE
-            + samples[plan.name] * (_PASSES_A_VARIED_SAMPLE if plan.varied else _PASSES_A_SAMPLE)
+        passes = _PASSES_TO_SCREEN + sum(
+            _PASSES_A_RECIPE + samples[plan.name] * (_PASSES_A_VARIED_SAMPLE if plan.varied else _PASSES_A_SAMPLE)
             for plan in missing
-        }
-        quantizing = {name: count * probe.encoder_s for name, count in passes.items()}
+        )
         labelled = any(clip.text is not None for clip in clips)
         given = job.budget.max_wer_increase if labelled else job.budget.max_disagreement or Scoring.max_disagreement
         needed, minutes = (
@@ -89,9 +88,7 @@ class Forecast:
         rows = 1 + _A_ROW * len(names) + _CURRENT * bool(job.current)
         whole = probe.seconds_for(clips) * rows * len(workload.loads) * (1 + len(workload.conditions))
         scoring = whole * (min(1, _LIKELY * needed) if job.decision.until_decided else 1)
-        total = (
-            sum(quantizing.values()) + scoring + _PASSES_TO_SCREEN * probe.encoder_s + _STARTING_S * (2 + len(names))
-        )
+        total = passes * probe.encoder_s + scoring + _STARTING_S * (2 + len(names))
         enough = "which can prove the budget"
         if needed > 1:
             enough = f"too little to prove the budget: that takes about {ceil(minutes * (needed - 1)):,} more"
@@ -101,7 +98,7 @@ class Forecast:
         )
         if total > _STARTING_S * (2 + len(names)):
             text += f" It should take about {max(1, round(total / 60)):,} min{', and the search' * ('auto' in names)}."
-        return cls(text, total, quantizing, whole / len(clips))
+        return cls(text, total)
 
 
 def windows_are_full(clips: Sequence[Clip]) -> bool:

@@ -3,12 +3,15 @@
 import hmac
 import os
 import time
+from collections.abc import Sequence
+from typing import Any
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
@@ -23,7 +26,7 @@ _TRANSCRIPTIONS, _TRANSLATIONS, _MODELS = "/v1/audio/transcriptions", "/v1/audio
 _API = _TRANSCRIPTIONS, _TRANSLATIONS, _MODELS
 
 
-def make_app(desk: Desk, name: str, key: str, metrics: Metrics) -> Starlette:
+def make_app(desk: Desk, name: str, key: str, origins: Sequence[str], metrics: Metrics) -> Starlette:
     """With an empty `key`, none is asked for."""
     card = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "whisperq"}
 
@@ -48,7 +51,14 @@ def make_app(desk: Desk, name: str, key: str, metrics: Metrics) -> Starlette:
         Route("/metrics", scrape),
     ]
     gate = Middleware(_Gate, key=key, metrics=metrics)
-    return Starlette(routes=routes, middleware=[gate], exception_handlers={HTTPException: _no_route})
+    # Outside the gate: a browser's preflight has no key, and its page must be able to read a refusal.
+    allowed: dict[str, Any] = {
+        "allow_methods": ["GET", "POST"],
+        "allow_headers": ["*"],
+        "expose_headers": ["Whisperq-Stop-Reason", "Retry-After"],
+    }
+    pages = [Middleware(CORSMiddleware, allow_origins=list(origins), **allowed)] if origins else []
+    return Starlette(routes=routes, middleware=[*pages, gate], exception_handlers={HTTPException: _no_route})
 
 
 async def _no_route(request: Request, error: Exception) -> Response:

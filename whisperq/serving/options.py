@@ -1,5 +1,7 @@
 """Where a server listens, and the most that it takes on."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from whisperq.errors import InputError, check_at_most, check_not_negative, check_positive
@@ -17,6 +19,9 @@ class ServingOptions(Group):
     host: str = option("127.0.0.1", "HOST", "The address to listen on. 0.0.0.0 is all of this machine's.")
     port: int = option(8000, "PORT", "0 takes any that is free.")
     no_auth: bool = option(False, "", "Listen beyond this machine with no key in WHISPERQ_API_KEY.")
+    allow_origin: list[str] | Sequence[str] | None = option(
+        None, "ORIGIN", "Let this web page call the server, as in https://app.example. Repeatable."
+    )
     batch_size: int | None = option(None, "N", _BATCH_SIZE)
     batch_windows: bool | None = option(None, "", _BATCH_WINDOWS)
     max_upload_mb: float = option(250, "MB", "A larger request gets 413.")
@@ -26,6 +31,13 @@ class ServingOptions(Group):
     def __post_init__(self) -> None:
         if not self.host.strip():
             raise InputError("--host is empty. Give an address, such as 127.0.0.1.")
+        given = [self.allow_origin] if isinstance(self.allow_origin, str) else self.allow_origin or ()
+        origins = [re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", each.lower().rstrip("/")) for each in given]
+        if odd := next((each for each in origins if not re.fullmatch(r"[\w+.-]+://[^/*?#@\s]+", each)), None):
+            raise InputError(
+                f"--allow-origin '{odd}' names no site. Give a scheme and a host, as in https://app.example."
+            )
+        object.__setattr__(self, "allow_origin", origins or None)
         check_not_negative(port=self.port)
         check_positive(batch_size=self.batch_size, max_upload_mb=self.max_upload_mb)
         check_positive(max_seconds=self.max_seconds, max_queue=self.max_queue)

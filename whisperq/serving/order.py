@@ -49,8 +49,7 @@ def read_order(form: FormData, model: Model, defaults: DecodingOptions, batched:
     [style, *_] = _chosen(form, "response_format", (*_PLAIN, *_TIMED)) or ["json"]
     stream = any(word in ("true", "1") for word in _chosen(form, "stream", ("true", "false", "1", "0")))
     grains = _chosen(form, "timestamp_granularities", ("word", "segment"))
-    if stream and style not in _PLAIN:
-        raise _invalid("stream", "needs the response_format json or text")
+    stream = stream and style in _PLAIN  # whisper-1 ignores it too
     if grains and style in _PLAIN:
         raise _invalid("timestamp_granularities", "needs the response_format verbose_json, srt or vtt")
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from copy import copy
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -86,7 +87,7 @@ class Work:
     def _start(self) -> Job:
         """All of the audio is read first, so that a fault at its end costs no decoding. Only a clip's is kept."""
         order, source = self._order, self._source
-        channel, track = order.decoding.channel, order.decoding.track
+        channel, track = cast(int | None, order.decoding.channel), order.decoding.track
         source.pace()
         reading = Reading(source, channel=channel, track=track, most_seconds=self._most_seconds)
         pieces, samples = list[Floats](), 0

@@ -108,8 +108,14 @@ def check_output_file(out: Path, overwrite: bool, inputs: Iterable[Path] = ()) -
         raise InputError(f"{out} already exists. Pass --overwrite to replace it, or name another file.")
 
 
+def short_name(path: Path) -> str:
+    """Its name, or as much of it as leaves room for more in the 255 bytes that a name may have."""
+    name = os.fsencode(path.name)
+    return path.name if len(name) <= 200 else name[:180].decode(errors="ignore") + hashlib.sha256(name).hexdigest()[:16]
+
+
 def hidden_sibling(path: Path, kind: str = "partial") -> Path:
-    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.{kind}")
+    return path.with_name(f".{short_name(path)}.{secrets.token_hex(4)}.{kind}")
 
 
 def sample_clip() -> Path:

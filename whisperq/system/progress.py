@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from whisperq.system.printing import harmless
@@ -20,14 +20,22 @@ log.addFilter(_made_harmless)
 
 _LOG_EVERY_S = 15
 _Advance = Callable[[float], None]
-_whole: list[Callable[[float, str], None]] = []  # the bar of a job that has one for all its parts
+_Show = Callable[[str, float, float | None], None]  # (label, share that is done, seconds left if that is known)
+_whole: list[_Show] = []  # the bar of a job that has one for all its parts
 
 
 @contextmanager
 def whole_job(label: str, expected_s: float) -> Iterator[None]:
-    """One bar in place of its parts'. It moves by the seconds that each part is `worth`."""
-    with _bar(label, expected_s, from_the_start=True) as advance:
-        _whole.append(advance)
+    """One bar in place of its parts'. It moves with the clock, unless a part's own pace says that more is left."""
+    started = time.monotonic()
+
+    def show_part(part: str, _share: float, part_left: float | None) -> None:
+        spent = time.monotonic() - started
+        left = max(expected_s - spent, part_left or 0)
+        show(part, spent / (spent + left) if left else 0.99, left or None)
+
+    with _bar(label) as show:
+        _whole.append(show_part)
         try:
             yield
         finally:
@@ -35,55 +43,51 @@ def whole_job(label: str, expected_s: float) -> Iterator[None]:
 
 
 @contextmanager
-def progress(label: str, total: float, worth: float = 0) -> Iterator[_Advance]:
+def progress(label: str, total: float) -> Iterator[_Advance]:
     """Yields a function that adds to the work done. Draws a bar on a terminal, and writes lines elsewhere."""
-    if _whole:
-        _whole[-1](0, label)
-        yield lambda amount: _whole[-1](worth * amount / total, label)
-    else:
-        with _bar(label, total) as advance:
-            yield lambda amount: advance(amount, label)
+    done = first = started = 0.0
+
+    def advance(amount: float) -> None:
+        nonlocal done, first, started
+        if not done:  # the pace is taken from here on, since the first step also pays for the set-up
+            first, started = amount, time.monotonic()
+        done += amount
+        left = (time.monotonic() - started) * (total - done) / (done - first) if first < done < total else None
+        show(label, done / (total or 1), left)
+
+    with nullcontext(_whole[-1]) if _whole else _bar(label) as show:
+        show(label, 0, None)
+        yield advance
 
 
 @contextmanager
-def _bar(title: str, total: float, from_the_start: bool = False) -> Iterator[Callable[[float, str], None]]:
+def _bar(title: str) -> Iterator[_Show]:
+    def about(left: float | None) -> str:
+        return "" if left is None else f"about {f'{max(1, left):.0f} s' if left < 100 else f'{left / 60:.0f} min'} left"
+
     if log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
         from rich.console import Console
         from rich.markup import escape
         from rich.progress import Progress
 
+        columns: list[Any] = [*Progress.get_default_columns()[:-1], "{task.fields[left]}"]
         # No refresh thread: it would wake up inside timed runs.
         plain: dict[str, Any] = {"auto_refresh": False, "redirect_stdout": False, "redirect_stderr": False}
-        with Progress(console=Console(file=sys.stderr), speed_estimate_period=3600, **plain) as bar:
-            task = bar.add_task(escape(harmless(title)), total=total)
-            yield lambda amount, label: bar.update(
-                task, advance=amount, description=escape(harmless(label)), refresh=True
+        with Progress(*columns, console=Console(file=sys.stderr), **plain) as bar:
+            task = bar.add_task(escape(harmless(title)), total=1, left="")
+            yield lambda label, share, left: bar.update(
+                task, completed=share, description=escape(harmless(label)), left=about(left), refresh=True
             )
-            bar.update(task, completed=total)
+            bar.update(task, completed=1, left="")
         return
 
-    done = first = 0.0
-    started = time.monotonic()
-    next_line = started + _LOG_EVERY_S
+    next_line = time.monotonic() + _LOG_EVERY_S / 3
 
-    def advance(amount: float, label: str) -> None:
-        nonlocal done, first, started, next_line
-        now = time.monotonic()
-        if not (
-            done or from_the_start
-        ):  # the rate is taken from here on, since the first step also pays for the set-up
-            first, started, next_line = amount, now, now + _LOG_EVERY_S / 3
-        done += amount
-        if now >= next_line and (from_the_start or first < done < total):
-            next_line = now + _LOG_EVERY_S
-            if done >= total:
-                log.info("%s: longer than expected.", label)
-                return
-            # A whole job's total is in seconds, and is trusted until a fair part of it is done.
-            rate = 1 if from_the_start and done < total / 2 else (now - started) / (done - first)
-            left = max(1, rate * (total - done) if rate != 1 else total - max(done, now - started))
-            span = f"{left:.0f} s" if left < 100 else f"{left / 60:.0f} min"
-            log.info("%s: %.0f%%, about %s left", label, 100 * done / total, span)
+    def write(label: str, share: float, left: float | None) -> None:
+        nonlocal next_line
+        if left is not None and time.monotonic() >= next_line:
+            next_line = time.monotonic() + _LOG_EVERY_S
+            log.info("%s: %.0f%%, %s", label, 100 * share, about(left))
 
     log.info("%s...", title)
-    yield advance
+    yield write

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from whisperq.errors import InputError
-from whisperq.system.files import hidden_sibling, is_stream, keep_access
+from whisperq.system.files import hidden_sibling, is_stream, keep_access, short_name
 
 _SCRATCH = "whisperq-scratch-"
 
@@ -65,7 +65,7 @@ def sole_writer(out: Path, name: Path | None = None) -> Iterator[Path]:
 def sole_writer_of(file: Path) -> Iterator[None]:
     """For a file that is written only after long work. A hidden folder beside it holds the lock."""
     out = file.resolve()
-    with nullcontext() if is_stream(file) else sole_writer(out.with_name(f".{out.name}.busy"), file) as claim:
+    with nullcontext() if is_stream(file) else sole_writer(out.with_name(f".{short_name(out)}.busy"), file) as claim:
         try:
             yield
         finally:
@@ -123,7 +123,7 @@ def _clear_if_dead(folder: Path) -> bool:
 
 
 def hidden_siblings(out: Path, kind: str) -> list[Path]:
-    return [path for path in out.parent.glob(f".{escape(out.name)}.{'[0-9a-f]' * 8}.{kind}") if path.is_dir()]
+    return [path for path in out.parent.glob(f".{escape(short_name(out))}.{'[0-9a-f]' * 8}.{kind}") if path.is_dir()]
 
 
 def _busy(out: Path) -> InputError:

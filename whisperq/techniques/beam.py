@@ -4,14 +4,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from whisperq.decoding import GreedyEngine
-from whisperq.decoding.beam import BeamEngine
+from whisperq.decoding.beam import MOST_BEAMS, BeamEngine
 from whisperq.errors import InputError
 from whisperq.options import option
 from whisperq.runtimes import Variant
 from whisperq.techniques.base import ReportedTechnique
 from whisperq.techniques.draft import Draft
-
-MOST_BEAMS = 64
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from whisperq.audio.decode import SUFFIXES
 from whisperq.data.clip import Entry
 from whisperq.data.readers.leftovers import Leftovers
 from whisperq.data.readers.subtitles import Subtitles, is_subtitles, read_subtitles
 from whisperq.data.readers.text import read_lines
+from whisperq.data.readers.walking import is_audio
 from whisperq.errors import InputError
+from whisperq.system.ledger import is_own_output
 from whisperq.system.limits import WHOLE_FILE_BYTES, check_size
 
+_TRANSCRIBED = (".txt", ".srt", ".vtt")
 _BESIDE = (".txt", ".normalized.txt", ".lab")
-
-
-def is_audio(name: str) -> bool:
-    return f".{name.rpartition('.')[2].lower()}" in SUFFIXES
 
 
 @dataclass
@@ -28,6 +26,7 @@ class Recordings:
     subtitled: bool = False
 
     def within(self, folder: Path, names: list[str], only: str | None = None) -> Iterator[Entry]:
+        names = [name for name in names if not (name.endswith(_TRANSCRIBED) and is_own_output(folder / name))]
         recordings = list(filter(is_audio, names))
         spelled = {name.lower(): name for name in names if not is_audio(name)}
         stems = {own.lower() for name in recordings for own in (name, name.rpartition(".")[0])}

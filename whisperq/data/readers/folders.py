@@ -1,18 +1,18 @@
 """Working out how a folder keeps its audio and transcripts."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
 from whisperq.data.clip import Entry
-from whisperq.data.readers.beside import Recordings, is_audio
+from whisperq.data.readers.beside import Recordings
 from whisperq.data.readers.columns import ColumnChoice
 from whisperq.data.readers.kaldi import read_kaldi
 from whisperq.data.readers.manifests import MANIFEST_SUFFIXES, read_manifest
-from whisperq.data.readers.sheets import SAVED_AUDIO
 from whisperq.data.readers.tables import read_parquet
+from whisperq.data.readers.walking import is_audio, walk
 from whisperq.data.readers.workbooks import WORKBOOK_SUFFIXES, is_workbook
 from whisperq.errors import InputError
 from whisperq.system.progress import log
@@ -29,12 +29,12 @@ def read_folder(
     """(what was understood, the entries)"""
     if (folder / "wav.scp").is_file():
         return "Kaldi", read_kaldi(folder, thin, choice.encoding)
-    _, top = next(_walk(folder))
+    _, top = next(walk(folder))
     if not _metadata(folder, top) and (manifest := _only_manifest(folder, top, MANIFEST_SUFFIXES, choice)):
         return manifest.name, thin(read_manifest(manifest, choice))
     manifests = [
         path
-        for parent, names in _walk(folder)
+        for parent, names in walk(folder)
         for path in _metadata(parent, names) or _metadata(parent, names, _WORKBOOKS)
     ]
     if manifests:
@@ -44,9 +44,9 @@ def read_folder(
     if manifest := _only_manifest(folder, top, WORKBOOK_SUFFIXES, choice):
         return manifest.name, thin(read_manifest(manifest, choice))
     recordings = Recordings(folder, choice.encoding, language)
-    entries = thin(entry for parent, names in _walk(folder) for entry in recordings.within(parent, names))
+    entries = thin(entry for parent, names in walk(folder) for entry in recordings.within(parent, names))
     if not entries:
-        paths = (parent / name for parent, names in _walk(folder) for name in names)
+        paths = (parent / name for parent, names in walk(folder) for name in names)
         if files := [path for path in paths if path.suffix.lower() == ".parquet"]:
             return "Parquet", thin(read_parquet(files, choice, scratch))
     for message in recordings.left.messages():
@@ -67,24 +67,6 @@ def with_text_beside(path: Path, choice: ColumnChoice, language: str | None = No
     for message in recordings.left.messages():
         choice.warn(str(path.parent), message)
     return entries
-
-
-def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
-    """In a fixed order, through links but never round in a circle, and less hidden files such as `._a.wav`."""
-
-    def unreadable(error: OSError) -> None:
-        raise InputError(f"{error.filename} cannot be listed ({error.strerror}). Check its permissions.")
-
-    seen = set()
-    for parent, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
-        shown = (name for name in names if not name.startswith((".", "~$")))
-        # A run's folder may lie inside its data, with a sheet's audio in it.
-        yield Path(parent), sorted(name for name in shown if not SAVED_AUDIO.fullmatch(name))
 
 
 def _metadata(folder: Path, names: list[str], wanted: tuple[str, ...] = _METADATA) -> list[Path]:

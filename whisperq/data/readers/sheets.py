@@ -14,7 +14,6 @@ from whisperq.errors import InputError
 
 TEXT, CLIP, KEY, SOURCE = "transcription", "whisperq_clip", "whisperq_key", "whisperq_source"
 NO_SPEECH = "[no speech]"
-SAVED_AUDIO = re.compile(r"clip-[0-9a-f]{16}(-\d+)?\.wav")
 
 _OWN = {plain_name(title): title for title in (TEXT, CLIP, KEY, SOURCE)}
 _OPENING_BYTES = 1 << 16

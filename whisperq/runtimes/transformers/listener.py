@@ -12,7 +12,7 @@ from whisperq.audio.waveform import Floats
 from whisperq.checkpoint import ENCODER_POSITIONS, Checkpoint
 from whisperq.decoding import Decoded, Options, Rules, Window
 from whisperq.decoding.alignment import Alignment
-from whisperq.decoding.rules import likeliest_language, log_total, no_speech_probability
+from whisperq.decoding.rules import language_chances, likeliest_among, log_total, no_speech_probability
 
 
 class Listener:
@@ -28,7 +28,7 @@ class Listener:
         logits = self._logits(slice(None), [[vocabulary.start]] * len(windows))[:, 0]
         return [
             {
-                "detected": likeliest_language(vocabulary, options, own) if window.detects else None,
+                "detected": likeliest_among(language_chances(vocabulary, options, own)) if window.detects else None,
                 "no_speech": no_speech_probability(vocabulary, own) if options.scores else None,
             }
             for window, own in zip(windows, logits, strict=True)

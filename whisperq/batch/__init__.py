@@ -1,0 +1,1 @@
+"""Transcribing many recordings into files, night after night."""

@@ -1,0 +1,42 @@
+"""A recording's segments, one by one as they are decoded."""
+
+from collections.abc import Callable, Iterator
+
+from whisperq.decoding.job import Job
+from whisperq.decoding.transcript import Segment, Transcript
+
+
+class Stream:
+    """What `Model.stream` returns. Nothing is decoded until it is asked for."""
+
+    def __init__(self, job: Job, advance: Callable[[], None]) -> None:
+        self._job, self._advance, self._told = job, advance, 0
+
+    def __iter__(self) -> Iterator[Segment]:
+        """Those that it has not given yet."""
+        while True:
+            for segment in self._job.segments(self._told):
+                self._told += 1
+                yield segment
+            if not self._step():
+                return
+
+    def languages(self) -> dict[str, float]:
+        """The probability of each, likeliest first, in the first window that has words. A named one has 1."""
+        while not self._job.languages and self._step():
+            pass
+        return self._job.languages
+
+    def transcript(self) -> Transcript:
+        """Decodes whatever is left."""
+        while self._step():
+            pass
+        return self._job.transcript()
+
+    def _step(self) -> bool:
+        if self._job.error:
+            raise self._job.error
+        if self._job.finished:
+            return False
+        self._advance()
+        return True

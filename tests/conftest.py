@@ -18,6 +18,7 @@ FIRST = ["evaluation", "cli", "commands", "hub", "benchmarks", "runtimes", "quan
 
 
 def pytest_configure(config):
+    os.environ["WHISPERQ_BFLOAT16"] = "0"  # float is held to other programs' float32; its own tests turn this on
     if config.option.markexpr != "gpu":  # a card changes the defaults that the other tests check
         os.environ |= {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}
     else:

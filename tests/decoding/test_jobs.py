@@ -41,18 +41,18 @@ def test_each_job_of_a_batch_gets_what_it_would_get_alone():
 
 def test_a_long_job_takes_only_the_rows_that_others_leave(small_model):
     model, options = listener(small_model), DecodingOptions("en", timestamps=True)
-    long, short = (model.start(said(words), options, batched=True) for words in (LONG, [70]))
+    long, short = (model.start(said(words), options) for words in (LONG * 2, [70]))
     model.advance([long, short], 3)
     assert short.finished and not long.finished and list(map(len, model.engine.batches)) == [3]
 
 
 @pytest.mark.parametrize("habit", ["none", "stops early", "loops", "no rules"])
-@pytest.mark.parametrize("batched", [False, True])
-def test_segments_come_early_and_are_never_taken_back(small_model, habit, batched):
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_segments_come_early_and_are_never_taken_back(small_model, habit, batch_size):
     model, seen, counts = listener(small_model, habit), [], set()
-    job = model.start(said(LONG), DecodingOptions("en"), batched=batched)
+    job = model.start(said(LONG), DecodingOptions("en"))
     while not job.finished:
-        model.advance([job], 2)
+        model.advance([job], batch_size)
         seen += job.segments(len(seen))
         counts.add(len(seen))
     assert tuple(seen) == job.transcript().segments and len(counts - {0}) > 1
@@ -60,12 +60,12 @@ def test_segments_come_early_and_are_never_taken_back(small_model, habit, batche
 
 
 def test_a_cancelled_job_is_read_no_further(small_model, tmp_path):
-    model, path = listener(small_model), write_wav(tmp_path / "long.wav", said(LONG))
+    model, path = listener(small_model), write_wav(tmp_path / "long.wav", said(LONG * 2))
     jobs = gone, other = [model.start(audio, DecodingOptions("en")) for audio in (path, said(LONG))]
     model.advance(jobs, 2)
     gone.cancel()
     finish(model, jobs)
-    assert gone.transcript().windows == 1 and gone.transcript().duration_s < 70 and not gone.error
+    assert gone.transcript().windows == 1 and gone.transcript().duration_s < 100 and not gone.error
     assert words_of(other.transcript()) == LONG
 
 

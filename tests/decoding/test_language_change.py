@@ -73,7 +73,7 @@ def bilingual(folder, refusals=None, **habits):
 def test_each_part_is_written_once_in_its_language(small_model, seed, counts, batch_size, timed):
     words, audio = talk(np.random.default_rng(seed), counts)
     model, told = bilingual(small_model, None if timed else {"timestamps": "none"}), []
-    job = model.start(audio, DecodingOptions(), batched=batch_size > 1)
+    job = model.start(audio, DecodingOptions())
     while not job.finished:
         model.advance([job], batch_size)
         told += job.segments(len(told))

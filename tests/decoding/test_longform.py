@@ -14,6 +14,7 @@ import whisperq
 from whisperq.checkpoint import open_checkpoint
 from whisperq.decoding.model import Model
 from whisperq.decoding.transcript import Decoded
+from whisperq.options import DecodingOptions
 from whisperq.scoring.error_counts import count_errors
 
 
@@ -83,10 +84,34 @@ def test_short_and_long_share_a_run_with_a_bad_file(small_model, tmp_path):
 
 
 def test_one_recording_fills_a_batch_once_its_language_is_known(small_model):
-    model, words = listener(small_model), [*range(64, 90)] * 9
+    model, words = listener(small_model), [*range(64, 90)] * 15
     result = model.transcribe(spoken(words, [6000] * len(words)), batch_size=4)
     assert words_of(result) == words
-    assert [[language for _, language in batch] for batch in model.engine.batches] == [[None], ["de"] * 4, ["de"]]
+    first, *later = ([language for _, language in batch] for batch in model.engine.batches)
+    assert first == [None] and ["de"] * 4 in later
+
+
+def test_no_batch_size_changes_a_window_or_its_context():
+    def shown(batch_size):
+        engine, seen = Listener(checkpoint.vocabulary, "stops early"), set()
+        engine.decode = lambda windows, *rest: (
+            seen.update((each.audio.tobytes(), each.prompt) for each in windows)
+            or Listener.decode(engine, windows, *rest)
+        )
+        return Model(engine, checkpoint).transcribe(audio, "en", batch_size=batch_size).segments, seen
+
+    checkpoint, words = open_checkpoint(TINY), [*range(64, 90)] * 12
+    audio = spoken(words, [6000] * len(words))
+    assert (alone := shown(1)) == shown(8) and sum(bool(prompt) for _, prompt in alone[1]) > len(alone[1]) / 2
+
+
+def test_a_text_that_is_cut_off_has_no_gap(small_model):
+    model, words = listener(small_model), [*range(64, 90)] * 12
+    job = model.start(spoken(words, [6000] * len(words)), DecodingOptions("en"))
+    model.advance([job], 4)
+    job.cancel()
+    model.advance([job], 4)
+    assert (heard := words_of(job.transcript())) == words[: len(heard)] and job.transcript().segments[-1].end <= 30
 
 
 @pytest.mark.parametrize("batch_size", [1, slow(4)])

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import pytest
 from made_up import TEXT, baseline, judged, lead, variant, wrong
 
 from whisperq.reporting.notes import kernel_notes, notes_for
 from whisperq.reporting.reasons import explain
+from whisperq.runtimes.onnx.deviations import BFLOAT
 from whisperq.scoring.rows import Failures
 
 
@@ -85,3 +88,4 @@ def test_a_report_says_when_float_leaves_the_cpus_bfloat16_unused():
     [note] = kernel_notes(rows, {"cpu_features": ["avx2", "avx512_bf16"]})
     assert "bfloat16" in note and not kernel_notes(rows, {"cpu_features": ["avx2"]})
     assert not kernel_notes(rows[:1], {"cpu_features": ["avx512_bf16"]})
+    assert not kernel_notes([replace(rows[0], deviations=(BFLOAT,)), rows[1]], {"cpu_features": ["avx512_bf16"]})

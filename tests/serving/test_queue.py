@@ -92,7 +92,7 @@ def test_short_requests_pass_a_long_upload(server, held):
 
 def test_a_lone_long_upload_fills_batches_with_its_own_windows(server, clip):
     with counting(server, "batch_windows_count") as batches, counting(server, "batch_windows_sum") as windows:
-        server.transcribe(clip(100), chunking_strategy="auto")
+        server.transcribe(clip(200))
     assert batches() < windows() > 3
 
 

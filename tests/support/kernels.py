@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from whisperq.runtimes.onnx.native.compiler import compile_library, source_digest
 from whisperq.runtimes.onnx.native.library import WIDEST_PANEL, Library, Owned, Settings, Unavailable, open_library
 from whisperq.runtimes.onnx.native.library import runnable_paths as _runnable_paths
 
 STORE, ADD, GELU = range(3)
+PLAIN_TILES = "plain-tiles"
 
 
 def runnable_paths():
@@ -21,9 +23,32 @@ def runnable_paths():
     return []
 
 
+def plain_tiles():
+    """The AMX path, with plain C++ for its instructions."""
+    if not (file := Path(__file__).parents[2] / ".pytest_cache" / f"tiles-{source_digest()[:16]}.so").exists():
+        file.parent.mkdir(exist_ok=True)
+        compile_library(file, ("-DPLAIN_TILES", "-Wno-psabi"))
+    return Library(file, "amx")
+
+
+def tested_paths():
+    paths = runnable_paths()
+    return [*paths, *[PLAIN_TILES] * ("portable" in paths)]
+
+
+def library_of(path):
+    return (
+        plain_tiles()
+        if path == PLAIN_TILES
+        else Library(Path(path), "portable")
+        if ".so" in path
+        else open_library(path)
+    )
+
+
 class Kernels:
     def __init__(self, path, threads=2, width=64):
-        self.library = Library(Path(path), "portable") if path.endswith(".so") else open_library(path)
+        self.library = library_of(path)
         self.pool = Owned(self.library, "pool", threads)
         self.bits = self.library.functions.wq_byte_bits()
         self.settings = Settings(width, self.bits, 1, 0, self.pool.address)
@@ -33,8 +58,8 @@ class Kernels:
         self.library("product", self.settings, matrix, x, x.shape[1], len(x), out, out.shape[1], finish)
         return out[:, :outputs]
 
-    def attend(self, query, key, value, log_weights, integers):
-        self.settings.integer_attention = integers
+    def attend(self, query, key, value, log_weights, integers, bfloat=False):
+        self.settings.integer_attention, self.settings.bfloat = integers, bfloat
         out = np.empty(query.shape, np.float32)
         self.library("attend", self.settings, np.hstack([query, key, value], dtype="f"), len(out), log_weights, out)
         return out

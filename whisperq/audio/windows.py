@@ -6,6 +6,7 @@ import numpy as np
 
 from whisperq.audio.waveform import FRAME, SAMPLE_RATE, WINDOW_SAMPLES, Floats, loudness
 
+AHEAD = WINDOW_SAMPLES + 2 * SAMPLE_RATE  # a window, and enough after it that no scrap is left alone
 _EARLIEST_CUT = 18 * SAMPLE_RATE
 _SHORTEST_TAIL = 2 * SAMPLE_RATE  # Whisper invents text for a scrap of audio
 _PAUSE_FRAMES = 15  # 300 ms: longer than the closure of a stop consonant
@@ -39,8 +40,10 @@ def quietest(audio: Floats, earliest: int, latest: int) -> int:
     return min(latest, earliest + (len(energy) - 1 - int(np.argmin(energy[::-1]))) * FRAME + span * FRAME // 2)
 
 
-def last_pause(audio: Floats, earliest: int, latest: int) -> tuple[int, bool]:
-    """(the last pause, True), or else (the quietest point, False)"""
+def last_pause(audio: Floats, reach: int = WINDOW_SAMPLES) -> tuple[int, bool]:
+    """Where a window of at most `reach` ends: (its last pause, True), or else (its quietest point, False)"""
+    latest = min(reach, max(len(audio) - _SHORTEST_TAIL, len(audio) * 2 // 3))
+    earliest = latest * 2 // 3
     energy = _energy(audio[earliest:latest], _PAUSE_FRAMES)
     pauses = np.flatnonzero(energy <= _PAUSE_DEPTH * np.quantile(_energy(audio[:latest], _PAUSE_FRAMES), 0.75))
     if not len(pauses):
@@ -80,3 +83,19 @@ class AudioBuffer:
         """All that is left, after which the buffer is of no more use."""
         yield self._held
         yield from self._pieces
+
+
+def sections(buffer: AudioBuffer, windows: int) -> Iterator[tuple[int, Floats]]:
+    """Yields (first sample, audio) of about so many windows each. One that would end within speech goes on."""
+    while len(buffer.peek(1)):
+        end = 0
+        for count in range(1, 2 * windows + 1):
+            if len(ahead := buffer.peek(end + AHEAD)[end:]) <= WINDOW_SAMPLES:
+                end += len(ahead)
+                break
+            size, is_pause = last_pause(ahead)
+            end += size
+            if is_pause and count >= windows:
+                break
+        yield buffer.position, buffer.peek(end)
+        buffer.advance(end)

@@ -48,7 +48,7 @@ def transcribe_all(
     load: Callable[[], Model],
     decoding: DecodingOptions,
     style: Format,
-    size: int,
+    size: int | None,
 ) -> Count:
     """The model is loaded only if there is something to do. `size` is that of a batch."""
     count, waiting = Count(), list[Input]()

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _AUDIO = "Audio files of any length, folders of them, or - for standard input."
 _FORMATS = "txt and json are one line for each file. In txt, a file that fails gets an empty line."
 _OUT = "A file, or a folder for a file each. Running it again does only what is new or changed."
+_BATCH = "Decode N windows together, of one file or several.  [default: up to 8 on whisperq's kernels, or 1]"
 _TEXT = (".srt", ".vtt", ".jsonl")
 Format = Literal["txt", "json", "srt", "vtt"]
 
@@ -35,7 +36,7 @@ def transcribe(
     out: Annotated[str | None, Option(metavar="PATH", help=_OUT)] = None,
     base_model: o.BaseModel = None,
     runtime: o.Runtime = None,
-    batch_size: Annotated[int, Option(metavar="N", help="Decode N windows together, of one file or several.")] = 1,
+    batch_size: Annotated[int | None, Option(metavar="N", help=_BATCH)] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Do it all again, and replace what --out names.")] = False,
     **options: Any,
 ) -> None:
@@ -50,7 +51,7 @@ def transcribe(
         raise InputError(f"--out {out} is a part of a model, which is never replaced. Name another file.")
 
     def load() -> Model:
-        loaded = whisperq.load(model, runtime, base_model=base_model, batch_size=batch_size, **options)
+        loaded = whisperq.load(model, runtime, base_model=base_model, batch_size=batch_size or 1, **options)
         if loaded.execution.kernels == "emulated":
             log.warning("%s is computed in float here, so its speed means nothing.", loaded.execution.scheme)
         return loaded

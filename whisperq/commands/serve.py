@@ -1,7 +1,6 @@
 """The `serve` job. With an export, it needs only that export's packages and the server's four."""
 
 import os
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -57,8 +56,6 @@ def serve(
         evidence = checkpoint.record.evidence
         measured = evidence.batch_size if evidence else 1
         size = serving.batch_size or (measured if measured > 1 else BATCH_SIZE)
-        if serving.batch_windows is None:  # an evaluation in batches cuts long recordings in this way
-            serving = replace(serving, batch_windows=measured > 1)
         loaded = open_stored(Variant(checkpoint, runtime or "", batch_size=size, techniques=techniques), placement)
 
         name, execution = _public_name(checkpoint), loaded.execution

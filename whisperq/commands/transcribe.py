@@ -6,6 +6,7 @@ from whisperq.audio.cautions import counting_warnings
 from whisperq.decoding import Transcript
 from whisperq.decoding.model import Model, or_raise
 from whisperq.decoding.recording import Audio, recordings_in
+from whisperq.errors import check_positive
 from whisperq.options import DecodingOptions, PathLike, Placement, takes_keywords
 from whisperq.runtimes import Variant, find_model, open_model, place
 from whisperq.techniques.table import Techniques
@@ -36,10 +37,11 @@ def transcribe(
     base_model: PathLike | None = None,
     placement: Placement,
     techniques: Techniques,
-    batch_size: int = 1,
+    batch_size: int | None = None,
 ) -> list[Transcript]:
     """Loads the model, and returns one transcript for each recording, in order."""
-    variant = Variant(find_model(model, base_model), runtime or "", batch_size=batch_size, techniques=techniques)
+    check_positive(batch_size=batch_size)
+    variant = Variant(find_model(model, base_model), runtime or "", batch_size=batch_size or 1, techniques=techniques)
     results = open_stored(variant, placement).transcribe_many(
         recordings_in(audio), batch_size=batch_size, **vars(decoding)
     )

@@ -166,7 +166,7 @@ class WhisperModel:
         """Returns (the segments, which are decoded as they are taken; a `TranscriptionInfo`)."""
         if "batch_size" in options:
             raise InputError("batch_size is for BatchedInferencePipeline(model).transcribe.")
-        return _transcribe(self.whisperq, audio, language, task, batch_size=1, **options)
+        return _transcribe(self.whisperq, audio, language, task, batch_size=None, **options)
 
     def detect_language(
         self, audio: Any = None, *, vad_filter: bool | None = None, vad_parameters: Any = None, **others: Any
@@ -193,7 +193,7 @@ def _transcribe(
     language: str | None,
     task: str | None,
     *,
-    batch_size: int,
+    batch_size: int | None,
     beam_size: int | None = None,
     temperature: float | Iterable[float] = 0,
     initial_prompt: str | Iterable[int] | None = None,

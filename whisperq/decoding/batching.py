@@ -1,16 +1,34 @@
 """Which windows are decoded together. Each has its own audio, language and prompt, so none affects another's text."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 
+from whisperq.audio.waveform import WINDOW_SECONDS
 from whisperq.decoding.engine import Engine
 from whisperq.decoding.job import Job
 from whisperq.decoding.stretch import Stretch
 from whisperq.decoding.transcript import Options, Stopwatch, Window
 
 _Batch = list[tuple[Job, Stretch]]
+_BATCHES_SORTED = 4  # of windows; no more, so that results keep coming and a kill loses little
+
+
+def spans(seconds: Iterable[float], size: int) -> Iterator[list[list[int]]]:
+    """For each run of recordings in turn, their places in batches of like length."""
+    held, windows = dict[int, float](), 0.0
+
+    def batches() -> list[list[int]]:
+        ordered = sorted(held, key=held.__getitem__)
+        return [ordered[first : first + size] for first in range(0, len(ordered), size)]
+
+    for place, own in enumerate(seconds):
+        held[place], windows = own, windows + max(1, own / WINDOW_SECONDS)
+        if size == 1 or windows >= size * _BATCHES_SORTED:
+            yield batches()
+            held, windows = {}, 0
+    yield batches()
 
 
 def likeness(window: Window, options: Options) -> tuple[Options, int]:

@@ -27,7 +27,7 @@ class BeamEngine(GreedyEngine):
     def __init__(self, greedy: GreedyEngine, beams: int) -> None:
         super().__init__(greedy.steps, greedy.shape, greedy.vocabulary)
         self.thinning = greedy.thinning
-        self.beams = beams
+        self.beams, self.batch_size = beams, -(-self.batch_size // beams)
         self.greedy: GreedyEngine = greedy.greedy if isinstance(greedy, BeamEngine) else greedy
 
     def write(self, encoded: list[Any], windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:

@@ -30,6 +30,7 @@ class Execution:
 
 class Engine(ABC):
     execution: Execution
+    batch_size = 1  # windows to decode together, where the caller does not say
 
     @abstractmethod
     def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
@@ -66,7 +67,8 @@ class Batch(Protocol):
 
 class Steps(Protocol):
     execution: Execution
-    refusals: Mapping[str, str] = {}  # as an `Engine`'s
+    refusals: Mapping[str, str] = {}  # these two as an `Engine`'s
+    batch_size: int = 1
 
     def encode(self, features: Floats, layout: Layout) -> Any:
         """Runs the encoder on [mels, layout.mel_frames]. The result is for `start`.

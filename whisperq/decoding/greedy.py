@@ -23,7 +23,7 @@ class _CancelledError(Exception):
 
 class GreedyEngine(Engine):
     def __init__(self, steps: Steps, shape: Shape, vocabulary: Vocabulary) -> None:
-        self.execution = steps.execution
+        self.execution, self.batch_size = steps.execution, steps.batch_size
         self.steps = steps
         self.shape = shape
         self.vocabulary = vocabulary

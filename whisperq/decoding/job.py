@@ -10,7 +10,7 @@ from statistics import fmean
 from whisperq.audio.speech import SURE, Speech
 from whisperq.audio.vad import voice_activity
 from whisperq.audio.waveform import WINDOW_SAMPLES, Floats
-from whisperq.audio.windows import AudioBuffer, split_at_pauses
+from whisperq.audio.windows import AudioBuffer, sections, split_at_pauses
 from whisperq.checkpoint import Checkpoint
 from whisperq.decoding.language_change import ChangeSearch, other_language
 from whisperq.decoding.longform import TimedStretch
@@ -19,6 +19,8 @@ from whisperq.decoding.recording import Recording
 from whisperq.decoding.stretch import Attempt, Hearing, OneWindow, Passage, Request, Stretch
 from whisperq.decoding.transcript import Decoded, Drafting, Options, Segment, Transcript, Window, Word
 
+# Windows that are decoded in order, each with the text before it. Sections share a batch, whatever its size.
+_SECTION = 3
 _GUESSING = -1.0  # mean log probability of a window's tokens, below which Whisper itself distrusts them
 
 
@@ -45,7 +47,7 @@ class Job:
         self._changing: Stretch | None = None  # its window is in another language, and what follows has to wait
         self._decoded: list[Decoded] = []  # also those that were not kept
         self._retried = self._held_from = 0
-        self._timed_out = False
+        self._timed_out = self._has_gap = False
         self._started = time.perf_counter()
 
     def cancel(self) -> None:
@@ -157,6 +159,7 @@ class Job:
         self._passages += stretch.passages
         stretch.passages, stretch.latest = [], None  # so the old language is no context for the new
         stretch.skip()
+        self._open = deque([stretch, *(self._piece(*later.whole, self._asked) for later in list(self._open)[1:])])
         pieces = [(start, audio) for start, audio in search.pieces if start + len(audio) > search.change]
         while self._passages and self._passages[-1].window >= pieces[0][0]:
             self._passages.pop()
@@ -192,7 +195,8 @@ class Job:
 
     def _close_first(self) -> None:
         stretch = self._open.popleft()
-        self._passages += stretch.passages
+        self._passages += () if self._has_gap else stretch.passages  # a text that is cut off ends there
+        self._has_gap |= bool(stretch.attempt) or any(each.stop_reason == "timeout" for each in stretch.passages)
         self._latest = stretch.latest or self._latest
         self._retried += stretch.retried
 
@@ -258,13 +262,11 @@ class Job:
     def _stretches(self, pieces: Iterable[Floats]) -> Iterator[Stretch]:
         buffer, asked = AudioBuffer(pieces), self._asked
         long = len(buffer.peek(WINDOW_SAMPLES + 1)) > WINDOW_SAMPLES
-        if not asked.timed or (long and asked.batched):
-            for start, audio in split_at_pauses(buffer.rest()):
-                yield self._piece(start, audio, asked)
-        else:
-            yield TimedStretch(buffer, long, self._checkpoint, asked, self._hearing)
+        windows = _SECTION if asked.context else 1
+        for start, audio in sections(buffer, windows) if asked.timed else split_at_pauses(buffer.rest()):
+            yield self._piece(start, audio, asked, long)
 
-    def _piece(self, start: int, audio: Floats, asked: Request) -> Stretch:
+    def _piece(self, start: int, audio: Floats, asked: Request, long: bool = True) -> Stretch:
         if asked.timed:
-            return TimedStretch(AudioBuffer([audio], start), True, self._checkpoint, asked, self._hearing)
+            return TimedStretch(start, audio, long, self._checkpoint, asked, self._hearing)
         return OneWindow(start, audio, self._checkpoint, asked, self._hearing)

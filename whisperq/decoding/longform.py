@@ -9,13 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from whisperq.audio.waveform import FRAME, SAMPLE_RATE, WINDOW_SAMPLES, Floats
-from whisperq.audio.windows import AudioBuffer, last_pause, quietest
+from whisperq.audio.windows import AHEAD, AudioBuffer, last_pause, quietest
 from whisperq.checkpoint import Checkpoint
 from whisperq.decoding.stretch import MARGIN, Attempt, Hearing, Passage, Request, Stretch
 from whisperq.decoding.transcript import Decoded, Window
 
 _SECOND = SAMPLE_RATE
-_AHEAD = WINDOW_SAMPLES + 2 * _SECOND  # a window, and enough after it that no scrap is left alone
 _LONG_QUIET = 5 * _SECOND  # skipped at the start of a clip, and an early end for a window of a long recording
 _QUIET = _SECOND  # skipped at the start of a window of a long recording, and left out of a segment's times
 _UNHEARD = _SECOND  # of sound after the last timestamp; less is the timestamp's own error
@@ -29,20 +28,21 @@ _SNAP = _SECOND * 3 // 10  # how far a timestamp may move to reach a quiet point
 
 class TimedStretch(Stretch):
     def __init__(
-        self, buffer: AudioBuffer, long: bool, checkpoint: Checkpoint, asked: Request, hearing: Hearing
+        self, start: int, audio: Floats, long: bool, checkpoint: Checkpoint, asked: Request, hearing: Hearing
     ) -> None:
         """`long` says that the recording, which this may be a part of, is longer than a window."""
         super().__init__(checkpoint, asked, hearing)
-        self._buffer, self._long = buffer, long
+        self.whole = start, audio
+        self._buffer, self._long = AudioBuffer([audio], start), long
         self._reach = WINDOW_SAMPLES
         self._cautious_until = 0  # windows stay short up to the end of one that looped
         # A short clip's first result, if it looped. It replaces the later ones, should they loop too.
-        self._whole: tuple[Attempt, Decoded, list[Passage]] | None = None
+        self._looped: tuple[Attempt, Decoded, list[Passage]] | None = None
         self.attempt = self._next()
 
     @property
     def settled(self) -> list[Passage]:
-        return [] if self._whole and self.attempt else self.passages
+        return [] if self._looped and self.attempt else self.passages
 
     def keep(self, decoded: Decoded) -> None:
         assert self.attempt
@@ -56,11 +56,11 @@ class TimedStretch(Stretch):
 
     def _next(self) -> Attempt | None:
         buffer, speech_only = self._buffer, self._hearing.speech_only
-        while len(ahead := buffer.peek(_AHEAD)):
+        while len(ahead := buffer.peek(AHEAD)):
             self._active = self._hearing.activity(buffer.position, ahead)
             onset = int(self._active.argmax()) * FRAME
             if not self._active.any():
-                buffer.advance(len(ahead) - _QUIET * (len(ahead) == _AHEAD))
+                buffer.advance(len(ahead) - _QUIET * (len(ahead) == AHEAD))
             elif onset > (_QUIET if self._long or speech_only else _LONG_QUIET):
                 buffer.advance(onset - MARGIN)
             else:
@@ -73,8 +73,7 @@ class TimedStretch(Stretch):
     def _prompt(self) -> tuple[int, ...]:
         """The user's prompt, and then the latest text. After a loop there is none, since it could feed the next."""
         given, marker = self._asked.prompt, self._vocabulary.previous
-        alike = self._long and self._asked.batched  # windows share a batch only if their prompts have one length
-        if marker is None or alike or not self._asked.context or self._buffer.position < self._cautious_until:
+        if marker is None or not self._asked.context or self._buffer.position < self._cautious_until:
             return given
         recent: list[int] = []
         for passage in reversed(self.passages):
@@ -97,8 +96,7 @@ class TimedStretch(Stretch):
         if len(ahead) <= reach:
             trimmed = self._hearing.speech_only and len(sounding)
             return min(len(ahead), int(sounding[-1]) + MARGIN) if trimmed else len(ahead), False
-        latest = min(reach, max(len(ahead) - 2 * _SECOND, len(ahead) * 2 // 3))
-        end, is_pause = last_pause(ahead, latest * 2 // 3, latest)
+        end, is_pause = last_pause(ahead, reach)
         return end, not is_pause
 
     def _keep(self, attempt: Attempt, decoded: Decoded) -> None:
@@ -109,12 +107,12 @@ class TimedStretch(Stretch):
             if size >= 2 * _SHORTEST_RETRY:
                 self.retried += 1
                 self._reach, self._cautious_until = size * 3 // 5, max(self._cautious_until, attempt.start + size)
-                self._whole = self._whole or (None if self._long else (attempt, decoded, passages))
+                self._looped = self._looped or (None if self._long else (attempt, decoded, passages))
                 return
-            if self._whole:
+            if self._looped:
                 self.passages, self._active = [], np.zeros(0, bool)
-                self._add(*self._whole)
-                self._buffer.advance(len(self._buffer.peek(_AHEAD)))
+                self._add(*self._looped)
+                self._buffer.advance(len(self._buffer.peek(AHEAD)))
                 return
         if attempt.timestamps:
             passages, resume = self._settled(attempt, decoded, passages, resume)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from itertools import repeat
 
 from whisperq.audio.silero import Silero, shared
 from whisperq.audio.speech import Sensitivity, Speech
@@ -25,7 +26,6 @@ from whisperq.options import EACH, DecodingOptions
 from whisperq.system.forking import never_free_in_a_child
 
 _Texts = Mapping[str, str]
-_BATCHES_SORTED = 16  # recordings are sorted by length this many batches at a time, so results keep coming
 
 
 class Model:
@@ -55,7 +55,7 @@ class Model:
         audio: Audio,
         language: str | None = None,
         *,
-        batch_size: int = 1,
+        batch_size: int | None = None,
         task: str | None = None,
         prompt: str | None = None,
         timestamps: bool = False,
@@ -71,7 +71,7 @@ class Model:
 
         `prompt` and `max_tokens` hold for each 30 s window, and `timeout` (seconds) for the whole call. With no
         `task`, `language`, `languages` or `prompt`, those that the model was saved with apply. `language="auto"` and
-        `prompt=""` turn them off. With a `batch_size` above 1, a long recording is decoded in batches of its windows.
+        `prompt=""` turn them off. `batch_size` windows are decoded together, by default as suits the runtime.
         """
         [result] = self.transcribe_batch(
             [audio],
@@ -107,7 +107,7 @@ class Model:
         word_timestamps: bool = False,
         temperature: float = 0,
     ) -> list[Transcript]:
-        """Decodes `batch_size` windows at a time (default: one for each recording). Similar lengths batch best."""
+        """Decodes `batch_size` windows at a time (default: one or more for each recording). Like lengths batch best."""
         check_positive(batch_size=batch_size)
         options = (task, prompt, timestamps, max_tokens, timeout, languages, word_timestamps, temperature)
         if language is None or isinstance(language, str):
@@ -117,14 +117,14 @@ class Model:
             asked = [replace(free, language=name, languages=None) if name else free for name in language]
         else:
             raise InputError(f"Got {len(language)} languages for {len(audios)} recordings. Give one, or one for each.")
-        return list(map(or_raise, self._run(audios, asked, batch_size)))
+        return list(map(or_raise, self._run(audios, asked, batch_size or max(len(audios), self.engine.batch_size))))
 
     def transcribe_many(
         self,
         audios: Sequence[Audio],
         language: str | None = None,
         *,
-        batch_size: int = 1,
+        batch_size: int | None = None,
         task: str | None = None,
         prompt: str | None = None,
         timestamps: bool = False,
@@ -143,23 +143,21 @@ class Model:
         check_positive(batch_size=batch_size)
         options = (task, prompt, timestamps, max_tokens, timeout, languages, word_timestamps, temperature)
         asked = DecodingOptions(language, *options, channel=channel, track=track)
-        span = batch_size * _BATCHES_SORTED if batch_size > 1 else 1
-        for first in range(0, len(audios), span):
-            indices = list(range(first, min(first + span, len(audios))))
-            ordered = sorted(indices, key=lambda index: seconds_of(audios[index])) if batch_size > 1 else indices
+        size = batch_size or self.engine.batch_size
+        together = batch_size or (1 if timeout else size)  # or else one's time would count against another
+        for span in batching.spans(map(seconds_of, audios) if together > 1 else repeat(0, len(audios)), together):
             results: dict[int, Transcript | InputError] = {}
-            for start in range(0, len(ordered), batch_size):
-                batch = ordered[start : start + batch_size]
-                found = self._run([audios[at] for at in batch], [asked] * len(batch), batch_size)
+            for batch in span:
+                found = self._run([audios[at] for at in batch], [asked] * len(batch), size)
                 results.update(zip(batch, found, strict=True))
-            yield from (results[index] for index in indices)
+            yield from (results[index] for index in sorted(results))
 
     def stream(
         self,
         audio: Audio,
         language: str | None = None,
         *,
-        batch_size: int = 1,
+        batch_size: int | None = None,
         task: str | None = None,
         prompt: str | None = None,
         timestamps: bool = False,
@@ -183,12 +181,12 @@ class Model:
         options = (task, prompt, timestamps, max_tokens, timeout, languages, word_timestamps, temperature)
         decoding = DecodingOptions(language, *options, channel=channel, track=track)
         for warmer in fallback:
-            self.requests.of(replace(decoding, temperature=warmer), False, False)  # for its refusals
-        asked = self.requests.of(decoding, True, batch_size > 1)
+            self.requests.of(replace(decoding, temperature=warmer))  # for its refusals
+        asked = self.requests.of(decoding, scores=True)
         job = self._job(
             audio, decoding, replace(asked, fallback=tuple(fallback), context=context, one_language=one_language)
         )
-        return Stream(job, lambda: self.advance([job], batch_size))
+        return Stream(job, lambda: self.advance([job], batch_size or self.engine.batch_size))
 
     def adjusted(self, *, beam_size: int | None = None, vad: bool | Sensitivity | None = None) -> "Model":
         """The same loaded weights, with another beam search or voice detection. None leaves one as it is."""
@@ -214,13 +212,12 @@ class Model:
         options = Options(task=self.checkpoint.vocabulary.default_task)
         return self.engine.decode(list(map(Window, audios, codes)), options, Stopwatch())
 
-    def start(self, audio: Audio, options: DecodingOptions, *, scores: bool = False, batched: bool = False) -> Job:
+    def start(self, audio: Audio, options: DecodingOptions, *, scores: bool = False) -> Job:
         """A job for `advance`. The options are checked, and no audio is read yet.
 
-        `scores` fills each segment's `avg_logprob` and `no_speech`. With `batched`, a long recording offers several
-        windows at once, and none of them is shown the text before it.
+        `scores` fills each segment's `avg_logprob` and `no_speech`.
         """
-        return self._job(audio, options, self.requests.of(options, scores, batched))
+        return self._job(audio, options, self.requests.of(options, scores))
 
     def _job(self, audio: Audio, options: DecodingOptions, asked: Request) -> Job:
         speech = Speech(self.detector, self.sensitivity) if self.detector else None
@@ -237,18 +234,14 @@ class Model:
             job.settle()
 
     def _run(
-        self, audios: Sequence[Audio], asked: Sequence[DecodingOptions], batch_size: int | None
+        self, audios: Sequence[Audio], asked: Sequence[DecodingOptions], batch_size: int
     ) -> list[Transcript | InputError]:
         started, watch = time.perf_counter(), Stopwatch()
-        batched = (batch_size or 1) > 1
         timed = "timestamps" not in self.requests.refusals
-        sides = [
-            [self.start(*side, batched=batched) for side in sides_of(*pair, timed)]
-            for pair in zip(audios, asked, strict=True)
-        ]
-        waiting = jobs = [job for own in sides for job in own]
+        sides = [[self.start(*side) for side in sides_of(*pair, timed)] for pair in zip(audios, asked, strict=True)]
+        waiting = [job for own in sides for job in own]
         while waiting:
-            self.advance(waiting, batch_size or len(jobs), watch)
+            self.advance(waiting, batch_size, watch)
             for job in waiting:
                 if job.error and not isinstance(job.error, InputError):
                     raise job.error

@@ -22,7 +22,7 @@ class Requests:
         self.refusals = refusals
         self._said: set[str] = set()
 
-    def of(self, asked: DecodingOptions, scores: bool, batched: bool) -> Request:
+    def of(self, asked: DecodingOptions, scores: bool = False) -> Request:
         wanted = {
             "timestamps": asked.timestamps,
             "timeout": asked.timeout,
@@ -43,7 +43,7 @@ class Requests:
             scores=scores,
         )
         timed = "timestamps" not in self.refusals
-        return Request(options, language, self._prompt(asked), batched, timed)
+        return Request(options, language, self._prompt(asked), timed)
 
     def _task(self, asked: DecodingOptions) -> str:
         if (task := asked.task or self._vocabulary.default_task) == "translate" and not self._vocabulary.languages:

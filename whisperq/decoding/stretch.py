@@ -23,7 +23,6 @@ class Request:
     options: Options
     language: str | None = None  # None: detect it
     prompt: tuple[int, ...] = ()
-    batched: bool = False  # a long recording is cut into stretches, so that they can share a batch
     timed: bool = True  # the runtime has timestamp rules
     context: bool = True  # a window is shown the text before it
     one_language: bool = False  # the first that is detected stays
@@ -72,6 +71,7 @@ class Passage:
 
 class Stretch(ABC):
     attempt: Attempt | None  # the window to decode next; None once there is no more
+    whole: tuple[int, Floats]  # (first sample, audio), to begin it again
 
     def __init__(self, checkpoint: Checkpoint, asked: Request, hearing: Hearing) -> None:
         self._vocabulary, self._shape = checkpoint.vocabulary, checkpoint.shape
@@ -122,7 +122,7 @@ class OneWindow(Stretch):
 
     def __init__(self, start: int, audio: Floats, checkpoint: Checkpoint, asked: Request, hearing: Hearing) -> None:
         super().__init__(checkpoint, asked, hearing)
-        self._active = hearing.activity(start, audio)
+        self.whole, self._active = (start, audio), hearing.activity(start, audio)
         sounding = np.flatnonzero(self._active) * FRAME
         if hearing.speech_only and len(sounding):
             first = max(0, int(sounding[0]) - MARGIN)

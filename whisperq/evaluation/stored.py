@@ -12,7 +12,7 @@ from whisperq.options import DataOptions, TrafficOptions
 from whisperq.runtimes import Variant
 from whisperq.system.progress import log
 
-KERNEL_VARIABLES = ("WHISPERQ_ACTIVATION_BITS", "WHISPERQ_KERNELS")
+KERNEL_VARIABLES = ("WHISPERQ_ACTIVATION_BITS", "WHISPERQ_BFLOAT16", "WHISPERQ_KERNELS")
 
 
 def adopt_stored(

@@ -44,6 +44,7 @@ def load(request: Message) -> tuple[Message, Handler]:
 
     def transcribe(request: Message, audios: Audios) -> Message:
         languages, size, prompt = request["languages"], request["batch_size"], request.get("prompt")
+        size = max(size, model.engine.batch_size)  # for the sections of a long recording
         among = request.get("among") or None
         for _ in range(3):  # a call that had to record a graph for a new shape is a warm-up, and is run again
             results = model.transcribe_batch(audios, languages, batch_size=size, prompt=prompt, languages=among)

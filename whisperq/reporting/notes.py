@@ -8,6 +8,7 @@ from whisperq.data.languages import UNSPACED
 from whisperq.evaluation.report import Report
 from whisperq.reporting.reasons import overhead_bound
 from whisperq.runtimes import ALL_RUNTIMES
+from whisperq.runtimes.onnx.deviations import BFLOAT
 from whisperq.scoring.rows import Row
 from whisperq.scoring.stretches import STRETCH_SECONDS
 
@@ -65,6 +66,7 @@ def notes_for(report: Report) -> list[str]:
 def kernel_notes(rows: Sequence[Row], environment: Mapping[str, Any]) -> list[str]:
     in_float32 = {runtime.name for runtime in ALL_RUNTIMES.values() if runtime.steps}
     baselines = [row for row in rows if (row.scheme, row.device) == (FLOAT, "cpu") and row.runtime in in_float32]
+    baselines = [row for row in baselines if BFLOAT not in row.deviations]
     quantized = any(row.scheme not in (FLOAT, "unknown") for row in rows)
     if not (baselines and quantized and {"avx512_bf16", "bf16"} & set(environment.get("cpu_features") or ())):
         return []

@@ -33,7 +33,7 @@ class Desk:
         self, model: Model, batcher: Batcher, defaults: DecodingOptions, limits: ServingOptions, metrics: Metrics
     ) -> None:
         self._model, self._batcher, self._limits, self._metrics = model, batcher, limits, metrics
-        self._defaults = replace(defaults, task=model.requests.of(defaults, False, False).options.task)
+        self._defaults = replace(defaults, task=model.requests.of(defaults).options.task)
         self._turns = Turns(max(1, default_threads() // 4))
         self._taken = 0  # only the event loop changes it
         self._watchers: set[asyncio.Task[None]] = set()  # the loop holds a task weakly
@@ -45,7 +45,7 @@ class Desk:
     async def translate(self, request: Request) -> Response:
         translating = replace(self._defaults, task="translate")
         try:
-            self._model.requests.of(translating, False, False)
+            self._model.requests.of(translating)
         except InputError as error:
             raise Refusal(400, "unsupported_task", str(error)) from None
         return await self._answer(request, translating)
@@ -58,7 +58,7 @@ class Desk:
         self._taken += 1
         try:
             form = await upload.receive_form(request, limits.max_upload_mb)
-            order = read_order(form, self._model, defaults, bool(limits.batch_windows))
+            order = read_order(form, self._model, defaults)
             news = self._begin(request, Work(order, self._model, self._batcher, self._turns, limits.max_seconds))
         except BaseException:
             self._taken -= 1

@@ -10,7 +10,6 @@ from whisperq.system.limits import AUDIO_HOURS
 
 BATCH_SIZE = 8
 _BATCH_SIZE = f"Most windows decoded together.  [default: the folder's measured one if above 1, or {BATCH_SIZE}]"
-_BATCH_WINDOWS = "Batch a long upload's own windows, with no context.  [default: as the folder was measured, or no]"
 _LONGEST_QUEUE = 1024  # each request has a thread, a socket and a file
 
 
@@ -23,7 +22,6 @@ class ServingOptions(Group):
         None, "ORIGIN", "Let this web page call the server, as in https://app.example. Repeatable."
     )
     batch_size: int | None = option(None, "N", _BATCH_SIZE)
-    batch_windows: bool | None = option(None, "", _BATCH_WINDOWS)
     max_upload_mb: float = option(250, "MB", "A larger request gets 413.")
     max_seconds: float = option(7200, "SECONDS", "A longer recording gets 413.")
     max_queue: int = option(64, "N", "Most requests at once, with those in progress. A further one gets 429.")

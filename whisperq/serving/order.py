@@ -30,14 +30,13 @@ class Order:
     style: str  # the response's format
     stream: bool
     segments: bool  # verbose_json lists them
-    batched: bool  # a long recording's windows are decoded together
 
     @property
     def scores(self) -> bool:
         return self.style == "verbose_json" and self.segments
 
 
-def read_order(form: FormData, model: Model, defaults: DecodingOptions, batched: bool) -> Order:
+def read_order(form: FormData, model: Model, defaults: DecodingOptions) -> Order:
     if not isinstance(upload := form.get("file"), UploadFile):
         raise Refusal(400, "missing_file", "Send the audio as a file, in the field 'file'.", "file")
     for name, advice in _UNSUPPORTED.items():
@@ -67,8 +66,8 @@ def read_order(form: FormData, model: Model, defaults: DecodingOptions, batched:
         raise Refusal(400, "unsupported_parameter", refusals["words"], "timestamp_granularities")
     if decoding.temperature and "temperature" in refusals:
         raise Refusal(400, "unsupported_parameter", refusals["temperature"], "temperature")
-    batched = bool(_chosen(form, "chunking_strategy", ("auto",))) or batched
-    return Order(upload.file, decoding, style, stream, "segment" in grains or not grains, batched)
+    _chosen(form, "chunking_strategy", ("auto",))  # every long recording is cut at pauses
+    return Order(upload.file, decoding, style, stream, "segment" in grains or not grains)
 
 
 def _with_languages(form: FormData, model: Model, defaults: DecodingOptions) -> DecodingOptions:

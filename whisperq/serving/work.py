@@ -97,7 +97,7 @@ class Work:
         if reading.loss:
             raise InputError(reading.loss.about(source))
         audio = np.concatenate(pieces) if pieces and not (reading.start or channel or track) else source
-        return self._model.start(audio, order.decoding, scores=order.scores, batched=order.batched)
+        return self._model.start(audio, order.decoding, scores=order.scores)
 
 
 def _pace(turns: Turns, reader: Reader) -> None:

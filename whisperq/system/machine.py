@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from whisperq.errors import InputError
+from whisperq.system.cgroups import cpu_quota, memory_limit
 
 
 def cpu_name() -> str:
@@ -38,10 +39,7 @@ def default_threads() -> int:
         with suppress(OSError):
             topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
             count = len({Path(topology.format(cpu)).read_text() for cpu in allowed})
-    with suppress(OSError, ValueError):  # "max" means no quota
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        count = min(count, max(1, int(quota) // int(period)))
-    return count
+    return max(1, int(min(count, cpu_quota())))
 
 
 def gpu_name(device: str = "cuda") -> str | None:
@@ -85,10 +83,7 @@ def free_memory_bytes(device: str) -> int | None:
         return memory.free if memory else None
     import psutil
 
-    free = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):  # a container's limit; "max" means none
-        return min(int(Path("/sys/fs/cgroup/memory.max").read_text()), free)
-    return free
+    return int(min(psutil.virtual_memory().available, memory_limit()))
 
 
 def peak_memory_bytes() -> int | None:

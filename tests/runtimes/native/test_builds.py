@@ -15,7 +15,9 @@ from whisperq.runtimes.onnx.native.compiler import PATHS, compile_library
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("g++"), reason="it needs GCC")]
 SANITIZERS = ("-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
-BUILDS = {path: PATHS[path] for path in runnable_paths()} | {"wide-tiles": ("-DWIDE_TILES", "-Wno-psabi")}
+BUILDS = {path: PATHS[path] for path in runnable_paths()} | {
+    name: (f"-D{name}", "-Wno-psabi") for name in ("WIDE_TILES", "PLAIN_TILES")
+}
 
 
 WHOLE_MODELS = """
@@ -42,6 +44,7 @@ def test_the_sanitizers_find_nothing(build, quantized, tmp_path):
     preloaded = (subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip() for name in names)
     environment = os.environ | {"LD_PRELOAD": " ".join(preloaded), "ASAN_OPTIONS": "detect_leaks=0"}
     environment |= {"KERNELS_UNDER_TEST": str(built), "WHISPERQ_KERNELS": "portable"}
+    environment |= {"WHISPERQ_BFLOAT16": str(int(build.endswith(("TILES", "amx", "bf16"))))}
     folders = [quantized[scheme] for scheme in ("float", "w8a8", "w4a16")]
     for folder in folders:  # so that no conversion runs under the sanitizers
         whisperq.load(folder, fold=16)

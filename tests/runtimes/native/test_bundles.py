@@ -7,10 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from helpers import ROOT, babble, edit_json, make_whisper, step_logits
-from kernels import runnable_paths
+from kernels import plain_tiles, runnable_paths
 
 import whisperq
 from whisperq.decoding import Thinning, log_mel
+from whisperq.runtimes.onnx import opening
+from whisperq.runtimes.onnx.deviations import BFLOAT
 from whisperq.runtimes.onnx.native import compiler, library
 from whisperq.runtimes.table import RUNTIMES
 
@@ -35,6 +37,22 @@ def test_every_path_is_about_as_near_to_float_as_the_stock_graphs(quantized, sch
     allowed = 2 * np.std(logits(quantized[scheme], "stock") - exact) + 1e-4  # they round attention too
     for path in runnable_paths():
         assert np.std(logits(quantized[scheme], path) - exact) < allowed, path
+
+
+@pytest.mark.parametrize("scheme", ["float", "w8a8", "w4a16"])
+def test_whole_models_in_bfloat16_and_on_amx(quantized, scheme, monkeypatch):
+    def logits(folder, bfloat):
+        monkeypatch.setenv("WHISPERQ_BFLOAT16", bfloat)
+        model = whisperq.load(folder)
+        assert (BFLOAT in model.execution.deviations) == (bfloat != "0")
+        return step_logits(model, babble(0, 2), TOKENS * 3, fold=16)[:, 256:]
+
+    monkeypatch.setenv("WHISPERQ_KERNELS", "portable")
+    exact, plain = logits(quantized["float"], "0"), logits(quantized[scheme], "0")
+    allowed = 1.5 * np.std(plain - exact) + 0.01 * np.std(exact)
+    assert 0 < np.std(logits(quantized[scheme], "1") - exact) < allowed
+    monkeypatch.setattr(opening, "choose_library", plain_tiles)
+    assert 0 < np.std(logits(quantized[scheme], "") - exact) < allowed
 
 
 def test_what_goes_beyond_the_scheme_is_listed_and_can_be_asked_of_another_machine(small_w8a8):
@@ -159,6 +177,26 @@ def test_a_path_that_computes_wrongly_is_not_used(exported, monkeypatch):
     answers = iter([right[:, ::-1], right])
     monkeypatch.setattr(library, "_sample_results", lambda _: next(answers))
     assert "compute wrongly on this CPU" in whisperq.load(exported).execution.deviations[-1]
+
+
+@pytest.mark.parametrize("refused", [False, True])
+def test_the_next_path_runs_where_the_tiles_are_refused_or_wrong(monkeypatch, refused):
+    monkeypatch.delenv("WHISPERQ_KERNELS")
+    plain, tiles = library.open_library("portable"), plain_tiles()
+    libraries = {
+        "amx": tiles,
+        "avx512-vnni": library.Library(compiler.library_file("portable"), "vnni"),
+        "portable": plain,
+    }
+    monkeypatch.setattr(library, "open_library", libraries.get)
+    monkeypatch.setattr(library, "library_file", lambda _: compiler.library_file("portable"))
+    monkeypatch.setattr(plain.functions, "wq_cpu_runs", lambda path: path.decode() in list(libraries)[refused:])
+    assert library.choose_library().path == ("vnni" if refused else "amx")
+    right = library._sample_results(plain)
+    for part in range(len(right)):  # a fault in any one of them shows
+        wrong = np.where(np.arange(len(right))[:, None, None] == part, right[:, ::-1], right)
+        monkeypatch.setattr(library, "_sample_results", lambda own, wrong=wrong: wrong if own is tiles else right)
+        assert library.choose_library().path == "vnni"
 
 
 def test_a_path_that_this_cpu_lacks_is_refused(exported, monkeypatch):

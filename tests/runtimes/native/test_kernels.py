@@ -5,16 +5,16 @@ import shutil
 
 import numpy as np
 import pytest
-from kernels import ADD, GELU, Kernels, runnable_paths
+from kernels import ADD, GELU, Kernels, runnable_paths, tested_paths
 
 from whisperq.decoding.merging import SINK_RATIO
-from whisperq.runtimes.onnx.native.library import WIDEST_PANEL, Norm, Owned
+from whisperq.runtimes.onnx.native.library import WIDEST_PANEL, Kind, Norm, Owned, computes_rightly
 from whisperq.runtimes.onnx.native.weights import pack_floats, pack_integers
 
-ROWS = [1, 2, 5, 7, 11, 13, 29, 100]  # under, at and over each size of tile and of strip
+ROWS = [1, 2, 5, 7, 11, 13, 16, 17, 29, 65, 100]  # under, at and over each size of tile and of strip
 
 
-@pytest.fixture(params=runnable_paths())
+@pytest.fixture(params=tested_paths())
 def kernels(request):
     return Kernels(request.param)
 
@@ -55,7 +55,7 @@ def test_an_integer_product_is_that_of_the_rounded_rows(kernels, rng, bits, grou
     weights, limit = values * scales.repeat(inputs // groups, axis=1), 63 if (bits, kernels.bits) == (8, 7) else 127
     for rows in ROWS:
         x = (rng.standard_normal((rows, inputs)) * rng.choice([0, 1e-3, 1, 50], (rows, 1))).astype("f")
-        expected = rounded(x, limit, inputs if row_scale else 64) @ weights.T + bias
+        expected = rounded(x, limit, inputs if row_scale and limit == 127 else 64) @ weights.T + bias
         error = np.abs(kernels.product(matrix, x, outputs) - expected)
         assert (error <= 1e-6 * np.abs(expected).max(axis=1, keepdims=True)).all()
 
@@ -81,7 +81,7 @@ def test_a_float_product_and_what_follows_it(kernels, rng, halves):
     outputs, inputs = 37, 601
     values, bias = (rng.standard_normal((inputs, outputs)) / 8).astype("f"), rng.random(outputs).astype("f")
     values = values.astype(np.float16).astype("f") if halves else values
-    matrix = pack_floats(kernels.library, kernels.pool, values, bias, halves)
+    matrix = pack_floats(kernels.library, kernels.pool, values, bias, Kind.HALF if halves else Kind.FLOAT)
     for rows in ROWS:
         x = rng.standard_normal((rows, inputs)).astype("f")
         plain = x.astype(float) @ values + bias
@@ -91,16 +91,47 @@ def test_a_float_product_and_what_follows_it(kernels, rng, halves):
         np.testing.assert_allclose(kernels.product(matrix, x, outputs, GELU), gelu, atol=2e-5)
 
 
+def bfloats(x):
+    """By way of its eight significant bits."""
+    fraction, exponent = np.frexp(x.astype(float))
+    return np.ldexp(np.rint(fraction * 256), exponent - 8)
+
+
+@pytest.mark.parametrize("inputs", [31, 64, 240])
+def test_a_bfloat16_product_is_that_of_the_rounded_factors(kernels, rng, inputs):
+    values, bias = rng.standard_normal((inputs, 45)).astype("f"), rng.random(45).astype("f")
+    matrix = pack_floats(kernels.library, kernels.pool, values, bias, Kind.BFLOAT)
+    for rows in ROWS:
+        x = rng.standard_normal((rows, inputs)).astype("f")
+        expected = bfloats(x) @ bfloats(values) + bias
+        np.testing.assert_allclose(kernels.product(matrix, x, 45, ADD, onto=3), expected + 3, atol=5e-5)
+
+
+@pytest.mark.parametrize(("bits", "groups", "row_scale"), [(8, 1, True), (8, 1, False), (4, 3, False), (4, 1, True)])
+def test_a_row_gets_the_same_alone_as_among_others(kernels, rng, bits, groups, row_scale):
+    """On AMX, one goes through vectors and the others through tiles."""
+    matrix = packed(
+        kernels, rng.integers(-8, 8, (45, 192)), rng.random((45, groups)), bits, row_scale, rng.random(45, "f")
+    )
+    x = rng.standard_normal((90, 192)).astype("f")
+    alone = np.vstack([kernels.product(matrix, row[None], 45, GELU) for row in x])
+    np.testing.assert_array_equal(kernels.product(matrix, x, 45, GELU), alone)
+
+
+def test_the_check_on_loading_passes(kernels):
+    assert computes_rightly(kernels.library)
+
+
 def test_every_float16_is_stored_exactly(kernels):
     values = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     values = values[np.isfinite(values)].astype("f")[None]
-    matrix = pack_floats(kernels.library, kernels.pool, values, None, halves=True)
+    matrix = pack_floats(kernels.library, kernels.pool, values, None, Kind.HALF)
     np.testing.assert_array_equal(kernels.product(matrix, np.ones((1, 1), "f"), values.size), values)
 
 
 def test_gelu_holds_at_the_extremes(kernels):
     x = np.array([[-1e30], [-1e4], [-20], [0], [20], [1e4], [1e30]], "f")
-    matrix = pack_floats(kernels.library, kernels.pool, np.ones((1, 1), "f"), None, halves=False)
+    matrix = pack_floats(kernels.library, kernels.pool, np.ones((1, 1), "f"), None, Kind.FLOAT)
     np.testing.assert_allclose(kernels.product(matrix, x, 1, GELU), np.maximum(x, 0), atol=1e-20)
 
 
@@ -120,15 +151,15 @@ def attention(query, key, value, log_weights):
 
 
 @pytest.mark.parametrize("frames", [1, 2, 63, 64, 65, 203])
-@pytest.mark.parametrize(("integers", "tolerance"), [(False, 2e-5), (True, 0.05)])
-def test_attention(kernels, rng, frames, integers, tolerance):
+@pytest.mark.parametrize(("integers", "bfloat", "tolerance"), [(0, 0, 2e-5), (0, 1, 0.004), (1, 0, 0.05), (1, 1, 0.05)])
+def test_attention(kernels, rng, frames, integers, bfloat, tolerance):
     query, key, value = rng.standard_normal((3, frames, 64))
     # An offset that all frames share, and channels of unlike size, must cost the integers nothing.
     key, sizes = key + 20 * rng.standard_normal(64), rng.choice([0.01, 1, 30], 64)
     value = (value + 20) * sizes
     log_weights = np.log(rng.integers(1, 30, frames)).astype("f")
     expected = attention(query, key, value, log_weights)
-    error = (kernels.attend(query, key, value, log_weights, integers) - expected) / sizes
+    error = (kernels.attend(query, key, value, log_weights, integers, bfloat) - expected) / sizes
     assert np.sqrt(np.square(error).mean()) <= tolerance * (0.4 if integers else 1)
     assert np.abs(error).max() <= 5 * tolerance
 

@@ -40,6 +40,7 @@ class SpeculativeEngine(GreedyEngine):
     def __init__(self, target: GreedyEngine, draft: GreedyEngine, pairing: Pairing) -> None:
         super().__init__(target.steps, target.shape, target.vocabulary)
         self.thinning = target.thinning
+        self.batch_size = 1  # a batch advances by its shortest run of accepted tokens
         self.draft = draft
         self.pairing = pairing
         self.schedulers: dict[int, DraftScheduler] = defaultdict(DraftScheduler)  # by rows in the batch

@@ -47,6 +47,8 @@ class ProgramEngine(GreedyEngine):
 class _Steps:
     """Also the batch, of one row."""
 
+    batch_size = 1
+
     def __init__(self, program: Program, record: Record, end: int) -> None:
         self._program, self._end = program, end
         self.execution, self.refusals = native_execution(record), dict[str, str]()

@@ -10,7 +10,14 @@ from whisperq.decoding import Engine, GreedyEngine
 from whisperq.errors import InputError
 from whisperq.options import ExportOptions
 from whisperq.runtimes.bundles import Exporter, write_export_record
-from whisperq.runtimes.onnx.deviations import BITS_VARIABLE, OWN_KERNELS, SEVEN_BITS, STOCK_KERNELS
+from whisperq.runtimes.onnx.deviations import (
+    BFLOAT,
+    BFLOAT_VARIABLE,
+    BITS_VARIABLE,
+    OWN_KERNELS,
+    SEVEN_BITS,
+    STOCK_KERNELS,
+)
 from whisperq.runtimes.onnx.native.library import KERNELS_VARIABLE, STOCK, Unavailable, runnable_paths
 from whisperq.runtimes.onnx.native.weights import INDEX
 from whisperq.runtimes.onnx.opening import FIRST_THAT_MERGES, GRAPH_VERSION, open_steps
@@ -67,6 +74,7 @@ class OnnxRuntime(Exporter):
 
     def environment_like(self, deviations: Sequence[str]) -> dict[str, str]:
         variables = {BITS_VARIABLE: "7"} if SEVEN_BITS in deviations else {}
+        variables[BFLOAT_VARIABLE] = str(int(BFLOAT in deviations))
         for deviation in deviations:
             if deviation.startswith(OWN_KERNELS):
                 variables[KERNELS_VARIABLE] = deviation.removeprefix(OWN_KERNELS)
@@ -98,7 +106,7 @@ class OnnxRuntime(Exporter):
 @contextmanager
 def _stored_kernels(stored: Mapping[str, str]) -> Iterator[None]:
     """Sets the variables that a folder was measured with, where the user has not and this CPU can follow them."""
-    usable = {BITS_VARIABLE: ["7"], KERNELS_VARIABLE: [STOCK]}
+    usable = {BITS_VARIABLE: ["7"], BFLOAT_VARIABLE: ["0", "1"], KERNELS_VARIABLE: [STOCK]}
     if KERNELS_VARIABLE in stored:
         with suppress(Unavailable):
             usable[KERNELS_VARIABLE] += runnable_paths()
@@ -113,7 +121,7 @@ def _stored_kernels(stored: Mapping[str, str]) -> Iterator[None]:
 
 def _warn_of_other_kernels(name: str, measured: Sequence[str], here: Sequence[str]) -> None:
     def chosen(deviations: Sequence[str]) -> str:
-        own = (each for each in deviations if each.startswith((SEVEN_BITS, OWN_KERNELS, STOCK_KERNELS)))
+        own = (each for each in deviations if each.startswith((SEVEN_BITS, BFLOAT, OWN_KERNELS, STOCK_KERNELS)))
         return ", ".join(own) or "whisperq's own kernels"
 
     if chosen(measured) != chosen(here):

@@ -11,7 +11,8 @@ from whisperq.errors import InputError
 from whisperq.system.files import read_json
 from whisperq.system.machine import cpu_features
 
-BITS_VARIABLE = "WHISPERQ_ACTIVATION_BITS"
+BITS_VARIABLE, BFLOAT_VARIABLE = "WHISPERQ_ACTIVATION_BITS", "WHISPERQ_BFLOAT16"
+BFLOAT = "bfloat16 in the encoder and the cross-attention, where they are float"
 SEVEN_BITS, OWN_KERNELS, STOCK_KERNELS = "7-bit activations", "kernels: whisperq's ", "stock ONNX Runtime kernels"
 
 
@@ -22,19 +23,30 @@ def activation_bits(safe: int) -> int:
     return int(asked)
 
 
-def describe_native(folder: Path, record: Record, shape: Shape, bits: int, path: str, shortlists: bool) -> Execution:
+def uses_bfloat(path: str) -> bool:
+    if (asked := os.environ.get(BFLOAT_VARIABLE, "")) not in ("", "0", "1"):
+        raise InputError(f"{BFLOAT_VARIABLE} is {asked}, and can be 0 or 1. Unset it.")
+    return asked == "1" if asked else path in ("amx", "avx512-bf16")
+
+
+def describe_native(
+    folder: Path, record: Record, shape: Shape, bits: int, bfloat: bool, path: str, shortlists: bool
+) -> Execution:
     schemes = layer_schemes(read_json(folder / "config.json"), shape.linears()).values()
     quantized = record.details["kernels"] != ["float"]
     deviations = {
         SEVEN_BITS: quantized and bits == 7,
-        "decoder activations scaled by block, not by token": any(each.activations for each in schemes),
+        BFLOAT: bfloat,
+        f"{'decoder ' * (bits == 8)}activations scaled by block, not by token": any(
+            each.activations for each in schemes
+        ),
         "activations rounded to int8 in blocks": any(not each.activations for each in schemes),
         "int8 encoder attention": quantized,
         "int8 cross-attention and cache": quantized,
         **_of_the_head(record),
         "unlikely tokens scored in 4 bits": shortlists,
-        # The paths round alike only in float.
-        OWN_KERNELS + path: quantized,
+        # The paths round alike only in float32.
+        OWN_KERNELS + path: quantized or bfloat,
     }
     return Execution("onnx", "cpu", str(record.scheme), "native", tuple(filter(deviations.get, deviations)))
 

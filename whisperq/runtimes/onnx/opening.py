@@ -6,7 +6,7 @@ from whisperq.checkpoint import Checkpoint, Record
 from whisperq.checkpoint.integrity import checking_intact
 from whisperq.decoding import Steps
 from whisperq.errors import InputError
-from whisperq.runtimes.onnx.deviations import activation_bits, describe_native
+from whisperq.runtimes.onnx.deviations import activation_bits, describe_native, uses_bfloat
 from whisperq.runtimes.onnx.embedding import Embedding, HeldArrays
 from whisperq.runtimes.onnx.native.library import Unavailable, choose_library
 from whisperq.runtimes.onnx.native.steps import NativeSteps
@@ -34,15 +34,17 @@ def _open(folder: Path, model: Checkpoint, threads: int, borrows: bool) -> Steps
 
         return OnnxSteps(folder, record, shape, embed, threads=threads, reason=str(reason), borrows=borrows)
     bits = activation_bits(library.functions.wq_byte_bits())
+    bfloat = uses_bfloat(library.path)
     return NativeSteps(
         library,
         stored,
         shape,
         model.vocabulary,
         embed,
-        describe_native(folder, record, shape, bits, library.path, stored.has_head_rows),
+        describe_native(folder, record, shape, bits, bfloat, library.path, stored.has_head_rows),
         threads=threads,
         byte_bits=bits,
         integer_attention=record.details["kernels"] != ["float"],
+        bfloat=bfloat,
         borrows=borrows,
     )

@@ -13,9 +13,12 @@ FOLDER = Path(__file__).parent
 PORTABLE = "portable"
 _AVX2 = ("-mavx2", "-mfma", "-mf16c")
 _AVX512 = (*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512vl")
+_VNNI = (*_AVX512, "-mavx512vnni")
 # Path -> its flags, the fastest first
 PATHS: dict[str, tuple[str, ...]] = {
-    "avx512-vnni": (*_AVX512, "-mavx512vnni"),
+    "amx": (*_VNNI, "-mavx512bf16", "-mamx-tile", "-mamx-int8", "-mamx-bf16"),
+    "avx512-bf16": (*_VNNI, "-mavx512bf16"),
+    "avx512-vnni": _VNNI,
     "avx-vnni": (*_AVX2, "-mavxvnni"),
     "avx512": _AVX512,
     "avx2": _AVX2,
@@ -47,8 +50,8 @@ def compile_library(target: Path, flags: Sequence[str], compiler: str | None = N
 def compile_all(folder: Path = FOLDER) -> dict[str, str]:
     """Builds each path that this kind of machine may have. Returns the error of each that could not be built."""
     machine = platform.machine().lower()
-    prefix = {"x86_64": "avx", "aarch64": "arm", "arm64": "arm"}.get(machine, PORTABLE)
-    paths = [path for path in PATHS if path.startswith((prefix, PORTABLE))]
+    prefixes = {"x86_64": ("amx", "avx"), "aarch64": ("arm",), "arm64": ("arm",)}.get(machine, ())
+    paths = [path for path in PATHS if path.startswith((*prefixes, PORTABLE))]
 
     def attempt(path: str) -> str:
         try:

@@ -3,7 +3,9 @@
 import ctypes
 import os
 from ctypes import Structure, c_char_p, c_float, c_int, c_int32, c_void_p
+from enum import IntEnum
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,14 @@ BLOCK = 64  # inputs that share a scale, and also the size of a head
 WIDEST_PANEL = 32  # outputs that a product writes at once
 
 
+class Kind(IntEnum):
+    FLOAT = 0
+    HALF = 1
+    BYTE = 2
+    NIBBLE = 3
+    BFLOAT = 4
+
+
 class Unavailable(Exception):
     """Why the stock graphs run instead"""
 
@@ -27,6 +37,7 @@ class Settings(Structure):
     _fields_ = (
         *((name, c_int32) for name in ("width", "byte_bits", "integer_attention", "text_positions")),
         ("pool", c_void_p),
+        ("bfloat", c_int32),
     )
 
 
@@ -128,20 +139,35 @@ def choose_library() -> Library:
         raise
     if asked and asked not in paths:
         raise InputError(f"{KERNELS_VARIABLE} is '{asked}'. On this CPU it can be {', '.join(paths)} or {STOCK}.")
-    if not asked and paths == [PORTABLE]:
+    fast = [asked] if asked else [path for path in paths if path != PORTABLE]
+    if not fast:
         raise Unavailable("whisperq's own have no fast path for this CPU")
-    library = open_library(asked or paths[0])
-    if not np.allclose(_sample_results(library), _sample_results(open_library(PORTABLE)), atol=0.05):
-        raise Unavailable(f"whisperq's {library.path} kernels compute wrongly on this CPU")
-    return library
+    if library := next(filter(computes_rightly, map(open_library, fast)), None):
+        return library
+    raise Unavailable(f"whisperq's {fast[-1]} kernels compute wrongly on this CPU")
+
+
+def computes_rightly(library: Library) -> bool:
+    """Some paths were written with no CPU to try them on."""
+    return bool(np.allclose(_sample_results(library), _sample_results(open_library(PORTABLE)), atol=0.05))
 
 
 @cache
 def _sample_results(library: Library) -> NDArray[np.float32]:
-    """Attention takes every kind of product and rounding. Some paths were written with no CPU to try them on."""
-    pool, frames = Owned(library, "pool", 1), 29
-    x, out = np.sin(np.arange(frames * 3 * BLOCK, dtype=np.float32) ** 1.3), np.empty((2, frames, BLOCK), np.float32)
-    for integers in (0, 1):
-        settings = Settings(BLOCK, library.functions.wq_byte_bits(), integers, 0, pool.address)
-        library("attend", settings, x, frames, np.zeros(frames, np.float32), out[integers])
-    return out
+    """Every kind of attention and of product, on rows that fill two of AMX's tiles and a part of a third."""
+    pool, frames, inputs = Owned(library, "pool", 1), 45, 3 * BLOCK
+    x = np.sin(np.arange(frames * inputs, dtype=np.float32) ** 1.3)
+    values = (np.arange(BLOCK * inputs) ** 2 % 251).astype(np.uint8)
+    scales = np.linspace(5e-4, 25e-4, 3 * BLOCK, dtype=np.float32)
+    results, bits = [], library.functions.wq_byte_bits()
+    for integers, bfloat in product((0, 1), repeat=2):
+        results.append(out := np.empty((frames, BLOCK), np.float32))
+        settings = Settings(BLOCK, bits, integers, 0, pool.address, bfloat)
+        library("attend", settings, x, frames, np.zeros(frames, np.float32), out)
+    for kind, grouped, row_scale in ((Kind.BYTE, 0, 1), (Kind.BYTE, 0, 0), (Kind.NIBBLE, 1, 0), (Kind.BFLOAT, 0, 0)):
+        own = values / np.float32(2000) if kind == Kind.BFLOAT else values
+        sizes = scales * (16 if kind == Kind.NIBBLE else 1)
+        matrix = Owned(library, "matrix", pool, kind, BLOCK, inputs, own, False, sizes, grouped, row_scale, None)
+        results.append(out := np.empty((frames, BLOCK), np.float32))
+        library("product", settings, matrix, x, inputs, frames, out, BLOCK, 0)
+    return np.array(results)

@@ -15,7 +15,7 @@ from whisperq.decoding import Execution, Heads, Layout, Steps
 from whisperq.decoding.merging import SINK_RATIO
 from whisperq.runtimes.onnx.embedding import Embedding
 from whisperq.runtimes.onnx.native.library import BLOCK, WIDEST_PANEL, Attention, Layer, Library, Norm, Owned, Settings
-from whisperq.runtimes.onnx.native.weights import StoredWeights, pack_floats
+from whisperq.runtimes.onnx.native.weights import StoredWeights, float_kind, pack_floats
 
 _NO_NIBBLES = 0, 0, None, None
 _GELU = 2  # of `Finish`
@@ -41,13 +41,18 @@ class NativeSteps(Steps):
         threads: int,
         byte_bits: int,
         integer_attention: bool,
+        bfloat: bool,
         borrows: bool = False,
     ) -> None:
         """With `borrows`, the encoder's own layers are not loaded."""
         self.library, self.shape, self.embed, self.execution = library, shape, embed, execution
         self._stored, self._sizes, self._kept = stored, shape.linears(), list[Any]()
+        # Beyond this, reading the windows' own caches outweighs reading the weights that they share.
+        self.batch_size = 8 if integer_attention else 4
         self._pool = Owned(library, "pool", threads)
-        self.settings = Settings(shape.width, byte_bits, integer_attention, shape.text_positions, self._pool.address)
+        self.settings = Settings(
+            shape.width, byte_bits, integer_attention, shape.text_positions, self._pool.address, bfloat
+        )
         self._encoder = [self._layer("encoder", index) for index in range(0 if borrows else shape.encoder_layers)]
         self._encoder_norm = self._norm("model.encoder.layer_norm")
         self._convolutions = [self._convolution(at, size) for at, size in ((1, shape.mels), (2, shape.width))]
@@ -63,7 +68,10 @@ class NativeSteps(Steps):
         return Norm(*(part.ctypes.data for part in parts))
 
     def _matrix(self, name: str) -> int:
-        self._kept.append(matrix := self._stored.matrix(self.library, self._pool, name, *self._sizes[name]))
+        """The products of a step are bound by memory, where bfloat16 is no smaller than float16."""
+        of_frames = ".encoder." in name or name.endswith(("encoder_attn.k_proj", "encoder_attn.v_proj"))
+        bfloat = of_frames and bool(self.settings.bfloat)
+        self._kept.append(matrix := self._stored.matrix(self.library, self._pool, name, *self._sizes[name], bfloat))
         return matrix.address
 
     def _layer(self, side: str, index: int) -> Layer:
@@ -80,7 +88,9 @@ class NativeSteps(Steps):
         name, width = f"model.encoder.conv{number}", self.shape.width
         kernel = self._stored.array(f"{name}.weight", (3 * channels, width))
         bias = self._stored.floats(f"{name}.bias", width)
-        return pack_floats(self.library, self._pool, kernel, bias, halves=kernel.dtype == np.float16)
+        return pack_floats(
+            self.library, self._pool, kernel, bias, float_kind(kernel.dtype == np.float16, self.settings.bfloat)
+        )
 
     def _head(self, vocabulary: Vocabulary) -> tuple[Owned | None, Owned | None]:
         """One of (a head with a shortlist, a plain matrix)"""

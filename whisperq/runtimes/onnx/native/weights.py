@@ -1,6 +1,5 @@
 """A bundle's weights, handed to the kernels. Nothing that a file says reaches them before it is checked here."""
 
-from enum import IntEnum
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from whisperq.audio.waveform import Floats
 from whisperq.checkpoint import Shape
 from whisperq.runtimes.bundles import unloadable
 from whisperq.runtimes.onnx.embedding import HeldArrays
-from whisperq.runtimes.onnx.native.library import BLOCK, Library, Owned, Unavailable
+from whisperq.runtimes.onnx.native.library import BLOCK, Kind, Library, Owned, Unavailable
 from whisperq.system.files import read_json
 
 INDEX = "tensors.json"
@@ -21,17 +20,14 @@ _FLOATS = ("float32", "float16")
 _MOST_INPUTS = 32_768  # a sum of so many products of bytes still fits 32 bits
 
 
-class Kind(IntEnum):
-    FLOAT = 0
-    HALF = 1
-    BYTE = 2
-    NIBBLE = 3
-
-
-def pack_floats(library: Library, pool: Owned, values: Floats, bias: Floats | None, halves: bool) -> Owned:
-    """[inputs, outputs]. `halves` says that float16 holds them exactly, which then halves the traffic."""
-    kind, values = Kind.HALF if halves else Kind.FLOAT, np.ascontiguousarray(values, np.float32)
+def pack_floats(library: Library, pool: Owned, values: Floats, bias: Floats | None, kind: Kind) -> Owned:
+    """[inputs, outputs]. `Kind.HALF` is for values that float16 holds exactly, and halves the traffic."""
+    values = np.ascontiguousarray(values, np.float32)
     return Owned(library, "matrix", pool, kind, *values.shape[::-1], values, False, None, False, False, bias)
+
+
+def float_kind(halves: bool, bfloat: bool) -> Kind:
+    return Kind.BFLOAT if bfloat else Kind.HALF if halves else Kind.FLOAT
 
 
 def pack_integers(
@@ -73,7 +69,9 @@ class StoredWeights:
     def array(self, name: str, shape: tuple[int, ...], types: tuple[str, ...] = _FLOATS) -> NDArray[Any]:
         return self._read(self._tensors.get(name), name, shape, types)
 
-    def matrix(self, library: Library, pool: Owned, name: str, outputs: int, inputs: int) -> Owned:
+    def matrix(
+        self, library: Library, pool: Owned, name: str, outputs: int, inputs: int, bfloat: bool = False
+    ) -> Owned:
         """A layer that was joined with others is `parts` times as large in the file, and is number `part` of them."""
         match self._linears.get(name):
             case {"bits": 32 | 8 | 4 as bits, "groups": int(groups), "part": int(part), "parts": int(parts)} as layer:
@@ -90,7 +88,7 @@ class StoredWeights:
         bias = floats("bias", total) if layer.get("bias") else None
         if bits == 32:
             values = self._read(layer.get("values"), name, (inputs, total), _FLOATS)[:, own]
-            return pack_floats(library, pool, values, bias, bool(layer.get("halves")))
+            return pack_floats(library, pool, values, bias, float_kind(bool(layer.get("halves")), bfloat))
         if layer.get("transposed") and bits == 8:
             values = self._read(layer.get("values"), name, (inputs, total), ("int8",))[:, own]
         else:

@@ -80,20 +80,45 @@ inline void round_values(Matrix& matrix, View values, int frames) {
         }
 }
 
-inline Memory remember(View keys, View values, int frames, const float* log_weights, bool integers) {
+// Both are taken less their mean, as the integers are.
+inline void bfloat_keys(Matrix& matrix, View keys, int frames) {
+    alignas(64) float mean[HEAD];
+    average(keys, frames, mean);
+    for (int panel = 0; panel < matrix.panels(); panel++) clear_panel(matrix, panel);
+    for (int frame = 0; frame < frames; frame++) {
+        uint8_t bytes[2 * HEAD];
+        auto centred = [&](int at) { return load(keys[frame] + at) - load(mean + at); };
+        UNROLL for (int at = 0; at < HEAD; at += PANEL) store_bfloats(bytes + 2 * at, centred(at), centred(at + LANES));
+        for (int block = 0; block < matrix.blocks(); block++) place_block(matrix, frame, block, bytes + block * BLOCK);
+    }
+}
+
+inline void bfloat_values(Matrix& matrix, View values, int frames) {
+    average(values, frames, matrix.bias);
+    auto rounded = [&](int frame, int at) {
+        return frame < frames ? to_bfloats(load(values[frame] + at) - load(matrix.bias + at)) : Words{};
+    };
+    for (int frame = 0; frame < matrix.inputs; frame += 2)
+        UNROLL for (int at = 0; at < HEAD; at += LANES)
+            store(matrix.panel(at / PANEL) + 2 * frame * PANEL + 4 * (at % PANEL),
+                  rounded(frame, at) | rounded(frame + 1, at) << 16);
+}
+
+struct Precision {
+    Kind keys, values;
+};
+
+inline Memory remember(View keys, View values, int frames, const float* log_weights, Precision precision) {
     const int padded = round_up(frames, BLOCK);
-    Memory memory{Matrix(integers ? Kind::BYTE : Kind::FLOAT, padded, HEAD),
-                  Matrix(integers ? Kind::SIGNED_BYTE : Kind::FLOAT, HEAD, padded),
-                  {}};
+    Memory memory{Matrix(precision.keys, padded, HEAD), Matrix(precision.values, HEAD, padded), {}};
     std::fill_n(memory.query_scales, HEAD, QUERY_SCALE);
     for (int frame = 0; frame < padded; frame++)
         memory.keys.bias[frame] = frame < frames ? log_weights[frame] * LOG2_E : MASKED;
-    if (integers) {
-        round_keys(memory, keys, frames);
-        round_values(memory.values, values, frames);
-        return memory;
-    }
-    for (int frame = 0; frame < padded; frame++) {
+    if (precision.keys == Kind::BYTE) round_keys(memory, keys, frames);
+    if (precision.keys == Kind::BFLOAT) bfloat_keys(memory.keys, keys, frames);
+    if (precision.values == Kind::SIGNED_BYTE) round_values(memory.values, values, frames);
+    if (precision.values == Kind::BFLOAT) bfloat_values(memory.values, values, frames);
+    for (int frame = 0; frame < padded && precision.keys == Kind::FLOAT; frame++) {
         float* to = (float*)memory.keys.panel(frame / PANEL) + frame % PANEL;
         for (int at = 0; at < HEAD; at++) to[at * PANEL] = frame < frames ? keys[frame][at] : 0;
         for (int at = 0; at < HEAD; at += LANES)
@@ -117,6 +142,26 @@ inline void softmax(float* scores, int count) {
     for (int at = 0; at < count; at += LANES) store(scores + at, load(scores + at) * inverse);
 }
 
+// bfloat16 has the range for a sink's weight and the others', so a row needs only one scale.
+inline void softmax_to_bfloats(View scores, Rounded& weights) {
+    const int frames = weights.count * BFLOAT_BLOCK;
+    for (int row = 0; row < weights.rows; row++) {
+        const float* own = scores[row];
+        Floats peaks[2] = {all(MASKED), all(MASKED)}, sums = {};
+        for (int at = 0; at < frames; at += PANEL)
+            peaks[0] = larger(load(own + at), peaks[0]), peaks[1] = larger(load(own + at + LANES), peaks[1]);
+        const float top = peak(larger(peaks[0], peaks[1]));
+        int8_t* to = weights.bytes(row, 0);
+        for (int block = 0; block < weights.count; block++, own += BFLOAT_BLOCK, to += TILE_ROWS * BLOCK)
+            UNROLL for (int at = 0; at < BFLOAT_BLOCK; at += PANEL) {
+                const Floats first = exp2<3>(load(own + at) - top), second = exp2<3>(load(own + at + LANES) - top);
+                sums += first + second;
+                store_bfloats(to + 2 * at, first, second);
+            }
+        weights.block(row, 0).scale = 1 / total(sums);
+    }
+}
+
 // The largest weight of each block. With Arm's shift, they stay signed bytes.
 constexpr float TOP_WEIGHT = NARROW_SUMS || DOT_SHIFT ? 127 : 255;
 // A block whose best score is this many bits under the row's best has under 0.1% of the weight, and is left out.
@@ -124,7 +169,7 @@ constexpr float NEGLIGIBLE = 16;
 
 // Softmax into bytes. Each block has its own scale, or a sink would round all the other weights to zero.
 // A block that no row of the tile needs is marked by a negative reach.
-inline void soften(View scores, Rounded& weights) {
+inline void softmax_to_bytes(View scores, Rounded& weights) {
     const int count = weights.count;
     const float lift = std::log2(TOP_WEIGHT);
     for (int row = 0; row < weights.rows; row++) {
@@ -173,47 +218,54 @@ void score(const Rounded& queries, int first, const Matrix& keys, View scores) {
         sum_block<Kind::BYTE, ROWS>(rows, blocks, weights, true, [&](int row, int half, Ints sums) {
             const int at = frame + half * LANES;
             store(scores[first + row] + at,
-                  multiply_add(to_floats(sums) * blocks[row].scale, load(scales + at), load(bias + at)));
+                  multiply_add(to_floats(sums), load(scales + at) * blocks[row].scale, load(bias + at)));
         });
     }
 }
 
-// A tile of queries at a time, so that its scores never leave the nearest caches. Calls `take(first, count, scores)`.
+constexpr int QUERIES = AMX ? 2 * TILE_ROWS : TILE_ROWS;
+
+// A few queries at a time, so that their scores never leave the nearest caches. Calls `take(first, count, scores)`.
 template <class Take>
 INLINE void for_scores(View queries, int rows, const Memory& memory, int byte_bits, Take take) {
-    const int frames = memory.frames(), most = std::min(rows, TILE_ROWS);
+    const Matrix& keys = memory.keys;
+    const int frames = memory.frames(), most = std::min(rows, QUERIES);
+    const float limit = byte_bits == 7 ? 63 : 127;
     Buffer<float> score_buffer(most, frames + LANES), query_buffer(most, HEAD);
     const View scores{score_buffer, frames + LANES}, scaled{query_buffer, HEAD};
-    Rounded rounded(most, HEAD);
-    for (int first = 0; first < rows; first += TILE_ROWS) {
-        const int count = rounded.rows = std::min(TILE_ROWS, rows - first);
-        for (int row = 0; row < count; row++)
+    Rounded rounded(most, keys.blocks() * BLOCK);
+    rounded.row_scale = true;
+    for (int first = 0; first < rows; first += QUERIES) {
+        const int count = rounded.rows = std::min(QUERIES, rows - first);
+        for (int row = 0; row < count; row++) {
             UNROLL for (int at = 0; at < HEAD; at += LANES)
                 store(scaled[row] + at, load(queries[first + row] + at) * load(memory.query_scales + at));
-        if (memory.keys.integers()) {
-            const float limit = byte_bits == 7 ? 63 : 127;
-            for (int row = 0; row < count; row++)
+            if (keys.kind == Kind::BFLOAT) round_to_bfloats(scaled[row], HEAD, rounded, row);
+            if (keys.kind == Kind::BYTE)
                 rounded.block(row, 0) = round_block(scaled[row], bounded_scale(scaled[row], limit, QUERY_LENGTH), limit,
                                                     128, rounded.bytes(row, 0));
-            for_tiles(0, count, [&](int row, auto size) { score<size>(rounded, row, memory.keys, scores); });
-        } else {
-            multiply(scaled, count, memory.keys, 0, memory.keys.panels(), scores, Finish::STORE);
         }
+        if (keys.kind == Kind::FLOAT)
+            multiply(scaled, count, keys, 0, keys.panels(), scores, Finish::STORE);
+        else if (keys.kind == Kind::BFLOAT || takes_amx(rounded, keys))
+            multiply(rounded, keys, 0, keys.panels(), scores, Finish::STORE);
+        else
+            for_tiles(0, count, [&](int row, auto size) { score<size>(rounded, row, keys, scores); });
         take(first, count, scores);
     }
 }
 
 inline void attend(View queries, int rows, const Memory& memory, View out, int byte_bits) {
-    const bool integers = memory.keys.integers();
-    Rounded weights(integers ? std::min(rows, TILE_ROWS) : 0, memory.frames());
+    const Matrix& values = memory.values;
+    Rounded weights(values.rounds_rows() ? std::min(rows, QUERIES) : 0, values.blocks() * BLOCK);
     for_scores(queries, rows, memory, byte_bits, [&](int first, int count, View scores) {
-        if (integers) {
+        if (values.rounds_rows()) {
             weights.rows = count;
-            soften(scores, weights);
-            multiply(weights, memory.values, 0, memory.values.panels(), out.at(first), Finish::STORE);
+            (values.kind == Kind::BFLOAT ? softmax_to_bfloats : softmax_to_bytes)(scores, weights);
+            multiply(weights, values, 0, values.panels(), out.at(first), Finish::STORE);
         } else {
             for (int row = 0; row < count; row++) softmax(scores[row], memory.frames());
-            multiply(scores, count, memory.values, 0, memory.values.panels(), out.at(first), Finish::STORE);
+            multiply(scores, count, values, 0, values.panels(), out.at(first), Finish::STORE);
         }
     });
 }

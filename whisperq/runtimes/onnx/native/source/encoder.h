@@ -17,11 +17,11 @@ void for_strips(Pool& pool, int frames, Work work) {
 }
 
 inline std::vector<Memory> remember_heads(const Settings& settings, View keys, View values, int frames,
-                                          const float* log_weights) {
+                                          const float* log_weights, bool in_encoder) {
     std::vector<Memory> heads(settings.heads());
     settings.pool->run(settings.heads(), [&](int head) {
         heads[head] = remember(keys.at(0, head * HEAD), values.at(0, head * HEAD), frames, log_weights,
-                               settings.integer_attention);
+                               settings.attention(in_encoder));
     });
     return heads;
 }
@@ -38,7 +38,7 @@ inline void encoder_layer(const Settings& settings, const Layer& layer, View x, 
         input.times(*self.value, projected.at(first, 2 * width));
     });
     const auto heads =
-        remember_heads(settings, projected.at(0, width), projected.at(0, 2 * width), frames, log_weights);
+        remember_heads(settings, projected.at(0, width), projected.at(0, 2 * width), frames, log_weights, true);
     for_strips(*settings.pool, frames, [&](int first, int rows) {
         Sheet attended(rows, width), hidden(rows, layer.fc1->outputs);
         for (int head = 0; head < settings.heads(); head++)
@@ -59,7 +59,7 @@ inline std::vector<Memory> listen(const Settings& settings, const Attention& cro
         input.times(*cross.key, projected.at(first));
         input.times(*cross.value, projected.at(first, settings.width));
     });
-    return remember_heads(settings, projected, projected.at(0, settings.width), frames, log_weights);
+    return remember_heads(settings, projected, projected.at(0, settings.width), frames, log_weights, false);
 }
 
 // Joins `count` of the first `speech` frames to the frame before them, in place. decoding/merging.py has the method.

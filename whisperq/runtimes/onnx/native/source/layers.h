@@ -39,7 +39,14 @@ struct Settings {
     int32_t integer_attention;
     int32_t text_positions;
     Pool* pool;
+    int32_t bfloat;
     int heads() const { return width / HEAD; }
+
+    // Bytes need a scale for each block of frames, which would keep AMX from summing over all of them at once.
+    Precision attention(bool in_encoder) const {
+        if (integer_attention) return {Kind::BYTE, AMX && bfloat && in_encoder ? Kind::BFLOAT : Kind::SIGNED_BYTE};
+        return bfloat ? Precision{Kind::BFLOAT, Kind::BFLOAT} : Precision{Kind::FLOAT, Kind::FLOAT};
+    }
 };
 struct Attention {
     Norm norm;
@@ -70,14 +77,15 @@ class Input {
         : x(x), rows(rows), settings(settings), by_block(by_block) {}
 
     void prepare(const Matrix& matrix) {
-        if (matrix.integers() && !find(matrix))
-            rounded.emplace_back(&matrix,
-                                 round_rows(x, rows, matrix, matrix.row_scale && !by_block, settings.byte_bits));
+        if (!matrix.rounds_rows() || find(matrix)) return;
+        // Seven bits are too few for a whole row, whose outliers would round the rest away.
+        const bool row_scale = matrix.row_scale && !by_block && (settings.byte_bits == 8 || matrix.kind != Kind::BYTE);
+        rounded.emplace_back(&matrix, round_rows(x, rows, matrix, row_scale, settings.byte_bits));
     }
 
     // Of a matrix that it was prepared for, and so safe from several threads
     void panels(const Matrix& matrix, int begin, int end, View out, Finish finish) const {
-        if (matrix.integers())
+        if (matrix.rounds_rows())
             multiply(*find(matrix), matrix, begin, end, out, finish);
         else
             multiply(x, rows, matrix, begin, end, out, finish);

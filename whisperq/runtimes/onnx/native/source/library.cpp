@@ -8,6 +8,7 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
 #elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
@@ -66,7 +67,17 @@ EXPORT int wq_cpu_runs(const char* path) {
     if (is("avx-vnni")) return avx2 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
     const bool avx512 = avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
     if (is("avx512")) return avx512;
-    if (is("avx512-vnni")) return avx512 && __builtin_cpu_supports("avx512vnni");
+    const bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
+    if (is("avx512-vnni")) return vnni;
+    const bool bfloat = vnni && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 5 & 1;
+    if (is("avx512-bf16")) return bfloat;
+#if defined(__linux__)
+    // Linux lends the tiles to a process that asks, unless it is too old or the process's signal stacks are too small.
+    constexpr unsigned BF16_TILE_INT8 = 1 << 22 | 1 << 24 | 1 << 25, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18;
+    if (is("amx"))
+        return bfloat && __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d & BF16_TILE_INT8) == BF16_TILE_INT8 &&
+               syscall(SYS_arch_prctl, long(REQUEST_PERMISSION), long(TILE_DATA)) == 0;
+#endif
 #elif defined(__aarch64__) && defined(__linux__)
     if (is("arm-dot")) return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
 #elif defined(__aarch64__) && defined(__APPLE__)
@@ -84,14 +95,14 @@ EXPORT Pool* wq_pool(Owned** handle, int threads) {
         handle, [](Pool&) {}, threads);
 }
 
-// `kind` is one of the first four of `Kind`. `pack_integers` and `pack_floats` give the layouts.
+// `kind` is one of the first five of `Kind`. `pack_integers` and `pack_floats` give the layouts.
 EXPORT Matrix* wq_matrix(Owned** handle, Pool* pool, int kind, int outputs, int inputs, const void* values,
                          int transposed, const float* scales, int grouped, int row_scale, const float* bias) {
     auto fill = [&](Matrix& matrix) {
         matrix.row_scale = row_scale;
         if (bias) std::copy_n(bias, outputs, &matrix.bias[0]);
         pool->run(matrix.panels(), [&](int panel) {
-            if (matrix.integers())
+            if (matrix.kind == Kind::BYTE || matrix.kind == Kind::NIBBLE)
                 pack_integers(matrix, panel, (const uint8_t*)values, transposed, scales);
             else
                 pack_floats(matrix, panel, (const float*)values);
@@ -125,7 +136,7 @@ EXPORT int wq_attend(const Settings* settings, float* projected, int frames, con
     const View x{projected, 3 * HEAD};
     return guarded([&] {
         const Memory memory =
-            remember(x.at(0, HEAD), x.at(0, 2 * HEAD), frames, log_weights, settings->integer_attention);
+            remember(x.at(0, HEAD), x.at(0, 2 * HEAD), frames, log_weights, settings->attention(true));
         attend(x, frames, memory, {out, HEAD}, settings->byte_bits);
     });
 }

@@ -6,11 +6,12 @@
 constexpr int PANEL = 2 * LANES;  // outputs that are stored, and computed, together
 constexpr int BLOCK = 64;         // inputs that share a scale
 constexpr int VECTORS = BLOCK / LANES;
+constexpr int BFLOAT_BLOCK = BLOCK / 2;  // inputs, which take as many bytes as a block of integers
 
 // Weights are stored unsigned, so that the term which takes their offset off again belongs to the row.
-enum class Kind { FLOAT, HALF, BYTE, NIBBLE, SIGNED_BYTE };
+enum class Kind { FLOAT, HALF, BYTE, NIBBLE, BFLOAT, SIGNED_BYTE };
 
-// Floats lie as [panel][input][PANEL], and integers as [panel][input / 4][PANEL][4].
+// Floats lie as [panel][input][PANEL], integers as [panel][input / 4][PANEL][4], and bfloat16 likewise in twos.
 // Nibbles hold the panel's first vector in their low halves, and its second in their high ones.
 struct Matrix {
     Kind kind = Kind::FLOAT;
@@ -35,18 +36,14 @@ struct Matrix {
         std::fill_n(&bias[0], panels() * PANEL, 0.f);
     }
 
-    bool integers() const { return kind != Kind::FLOAT && kind != Kind::HALF; }
+    bool rounds_rows() const { return kind != Kind::FLOAT && kind != Kind::HALF; }
     int panels() const { return divide_up(outputs, PANEL); }
-    int blocks() const { return inputs / BLOCK; }
+    int blocks() const { return kind == Kind::BFLOAT ? divide_up(inputs, BFLOAT_BLOCK) : inputs / BLOCK; }
     int groups() const { return grouped ? blocks() : 1; }
     int offset() const { return kind == Kind::NIBBLE ? 8 : 128; }
     size_t panel_bytes() const {
-        return size_t(inputs) * PANEL *
-               (kind == Kind::FLOAT    ? 8
-                : kind == Kind::HALF   ? 4
-                : kind == Kind::NIBBLE ? 1
-                                       : 2) /
-               2;
+        if (rounds_rows()) return size_t(blocks()) * BLOCK * PANEL / (kind == Kind::NIBBLE ? 2 : 1);
+        return size_t(inputs) * PANEL * (kind == Kind::HALF ? 2 : 4);
     }
     uint8_t* panel(int index) const { return values + index * panel_bytes(); }
     float& scale(int output, int group) const {
@@ -126,9 +123,28 @@ INLINE Block round_block(const float* x, float scale, float limit, int offset, v
     return {scale, reach_of(squares), (DOT_SHIFT - offset) * (first + second), int32_t(narrow)};
 }
 
+// One row of `inputs` floats, and then zeros to the end of its last block
+INLINE void round_to_bfloats(const float* x, int inputs, Rounded& rounded, int row) {
+    for (int block = 0; block < rounded.count; block++) {
+        const float* from = x + block * BFLOAT_BLOCK;
+        float last[BFLOAT_BLOCK];
+        if (const int left = inputs - block * BFLOAT_BLOCK; left < BFLOAT_BLOCK) {
+            std::fill(std::copy_n(from, left, last), last + BFLOAT_BLOCK, 0.f);
+            from = last;
+        }
+        UNROLL for (int at = 0; at < BFLOAT_BLOCK; at += PANEL)
+            store_bfloats(rounded.bytes(row, block) + 2 * at, load(from + at), load(from + at + LANES));
+    }
+    rounded.block(row, 0).scale = 1;
+}
+
 // `byte_bits` is the activations' width against 8-bit weights. Against 4-bit ones, 8 always fit.
 inline Rounded round_rows(View x, int rows, const Matrix& matrix, bool row_scale, int byte_bits) {
-    Rounded rounded(rows, matrix.inputs);
+    Rounded rounded(rows, matrix.blocks() * BLOCK);
+    if (matrix.kind == Kind::BFLOAT) {
+        for (int row = 0; row < rows; row++) round_to_bfloats(x[row], matrix.inputs, rounded, row);
+        return rounded;
+    }
     rounded.row_scale = row_scale;
     float limit = matrix.kind == Kind::BYTE && byte_bits == 7 ? 63 : 127;
     // As in compressed-tensors, a row's peak lies half a step past the limit.
@@ -206,11 +222,15 @@ INLINE uint16_t to_half(float value) {
 // `values` is [inputs][outputs].
 inline void pack_floats(Matrix& matrix, int panel, const float* values) {
     const int first = panel * PANEL, count = std::min(PANEL, matrix.outputs - first);
+    if (matrix.kind == Kind::BFLOAT) clear_panel(matrix, panel);
     for (size_t input = 0; input < size_t(matrix.inputs); input++)
         for (int at = 0; at < PANEL; at++) {
             const float value = at < count ? values[input * matrix.outputs + first + at] : 0;
-            if (matrix.kind == Kind::HALF)
-                ((uint16_t*)matrix.panel(panel))[input * PANEL + at] = to_half(value);
+            uint16_t* halves = (uint16_t*)matrix.panel(panel);
+            if (matrix.kind == Kind::BFLOAT)
+                halves[(input / 2 * PANEL + at) * 2 + input % 2] = uint16_t(to_bfloats(all(value))[0]);
+            else if (matrix.kind == Kind::HALF)
+                halves[input * PANEL + at] = to_half(value);
             else
                 ((float*)matrix.panel(panel))[input * PANEL + at] = value;
         }

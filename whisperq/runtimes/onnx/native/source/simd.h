@@ -14,13 +14,21 @@
 #define INLINE inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 16")
 
-// WIDE_TILES gives the portable path AVX-512's shapes, so that they are tested on CPUs that lack it.
+// A tile of rows is stored together. The sums of REGISTER_ROWS of them fit the vector registers.
+// WIDE_TILES and PLAIN_TILES give the portable path the shapes of AVX-512 and of AMX, to test them on any CPU.
+#if defined(__AMX_INT8__) || defined(PLAIN_TILES)
+#define AMX 1
+constexpr int LANES = 16, TILE_ROWS = 16, REGISTER_ROWS = 8;
+#else
+#define AMX 0
 #if defined(__AVX512BW__) || defined(WIDE_TILES)
 constexpr int LANES = 16, TILE_ROWS = 12;
 #elif defined(__AVX2__)
 constexpr int LANES = 8, TILE_ROWS = 6;
 #else
 constexpr int LANES = 4, TILE_ROWS = 6;
+#endif
+constexpr int REGISTER_ROWS = TILE_ROWS;
 #endif
 
 // Without VNNI, x86 adds two byte products in 16 bits. They fit only if one of the factors has 7 bits.
@@ -142,6 +150,33 @@ INLINE Floats load_halves(const void* from) {
     typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
     Words bits = __builtin_convertvector(load<Halves>(from), Words);
     return (Floats)((bits & 0x8000) << 16 | (bits & 0x7fff) << 13) * 0x1p112f;
+#endif
+}
+
+// The nearest bfloat16, in the low half of each lane
+INLINE Words to_bfloats(Floats values) {
+    const Words bits = (Words)values;
+    return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+// Two vectors, in order, as bfloat16
+INLINE void store_bfloats(void* to, Floats first, Floats second) {
+#if defined(__AVX512BF16__)
+    store(to, _mm512_cvtne2ps_pbh(second, first));
+#else
+    typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
+    store(to, __builtin_convertvector(to_bfloats(first), Halves));
+    store((Halves*)to + 1, __builtin_convertvector(to_bfloats(second), Halves));
+#endif
+}
+
+// Each lane of `sums` gains the two products of its bfloat16 values.
+INLINE Floats pair_dot(Floats sums, Ints a, Ints b) {
+#if defined(__AVX512BF16__)
+    return _mm512_dpbf16_ps(sums, (__m512bh)a, (__m512bh)b);
+#else
+    sums = multiply_add((Floats)((Words)a & 0xffff0000), (Floats)((Words)b & 0xffff0000), sums);
+    return multiply_add((Floats)((Words)a << 16), (Floats)((Words)b << 16), sums);
 #endif
 }
 

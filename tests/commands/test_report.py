@@ -51,7 +51,7 @@ def test_two_machines_side_by_side(tmp_path):
     done = cli("report", *folders, "--price-per-hour", 2, "--price-per-hour", 4, "--out", tmp_path / "both")
     assert done.returncode == 0 and "different audio" not in done.stdout, done.stderr
     a100, h100 = read_reports(tmp_path / "both")
-    assert (a100["w8a8"].verdict, h100["w8a8"].verdict, h100.price_per_hour) == ("slower", "pays-off", 4)
+    assert (a100["w8a8"].verdict, h100["w8a8"].verdict, h100.price_per_hour) == ("slower", "inconclusive", 4)
     for text in (
         done.stdout,
         Page((tmp_path / "both" / "report.html").read_text()).text,

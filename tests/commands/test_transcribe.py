@@ -46,7 +46,10 @@ def test_the_command_writes_subtitles_and_goes_on_after_a_bad_file(tmp_path):
     assert done.returncode == 1 and "bad.wav cannot be decoded" in done.stderr
     assert {path.name for path in (tmp_path / "subs").glob("[!.]*")} == {"long.srt", f"{short.stem}.srt"}
     cues = list(srt.parse((tmp_path / "subs" / "long.srt").read_text()))
-    segments = json.loads(cli("transcribe", TINY, long, "--format", "json", "--fold", 16).stdout)["segments"]
-    assert [(cue.start.total_seconds(), cue.content) for cue in cues] == [(s["start"], s["text"][1:]) for s in segments]
+    segments = json.loads(cli("transcribe", TINY, long, "--format", "json", "--word-timestamps", "--fold", 16).stdout)[
+        "segments"
+    ]
+    assert " ".join(cue.content for cue in cues).split() == "".join(each["text"] for each in segments).split()
+    assert {each["start"] for each in segments} <= {cue.start.total_seconds() for cue in cues}
     assert webvtt.from_string(cli("transcribe", TINY, short, "--format", "vtt", "--fold", 16).stdout).captions
     assert "Pass --out with a folder" in cli("transcribe", TINY, long, short, "--format", "vtt").stderr

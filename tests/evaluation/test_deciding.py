@@ -25,19 +25,25 @@ def current(**facts):
     return variant("current", **{"encoder": 700, "candidate": False, "current": True, "scheme": "int8"} | facts)
 
 
+def test_a_few_seconds_of_audio_ask_for_the_least_that_could_do():
+    assert "24 seconds of audio cannot prove it: about 41 minutes more would." in lead(
+        judged(baseline(), variant("q", 100), clips=3)
+    )
+
+
 def test_the_answer_has_at_most_50_words_and_one_table_of_each_models_best():
     folded, again = {"techniques": {"fold": 16}}, {"model": "q", "weights_digest": "q"}
     rows = baseline(), variant("q", 200), baseline("float+fold16", encoder=100, baseline="float", **folded)
     rows += variant("q+fold16", 0, baseline="float+fold16", **folded, **again), current()
     report = judged(*rows, clips=320)
     assert lead(report) == (
-        "Quantization pays off. Use q+fold16: 4.0x as fast as float, at 60% of the size. It loses at most 0.13 WER "
+        "Quantization pays off. Use q+fold16: 4.0x as fast as float, at 60% of the size. It loses at most 0.20 WER "
         "points, within your budget of 0.5 (proven on 43 minutes). "
         "It is 8.0x as fast as today's, with WER 0.0 against 0.0."
     )
     table = [line.split() for line in render_terminal(report).split("\n\n")[1].splitlines()[2:5]]
     assert [cells[0] for cells in table] == ["float", "q+fold16", "current"] and len(lead(report).split()) <= 50
-    assert " ".join(table[1]) == "q+fold16 0.00 +0.00 (up to +0.13) 4.0x 2.0x 60 pays-off"
+    assert " ".join(table[1]) == "q+fold16 0.00 +0.00 (up to +0.20) 4.0x 2.0x 60 pays-off"
     assert render_markdown([report]).startswith("**Quantization pays off.** Use q+fold16")
     assert "<h1>Quantization pays off.</h1>" in render_html([report]) and report["q+fold16"].worst_case_points <= 0.13
     assert shlex.split(report.choices[0].command) == ["whisperq", "serve", "q", "--runtime", "onnx", "--fold", "16"]

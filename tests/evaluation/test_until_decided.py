@@ -157,10 +157,10 @@ def test_slices_conditions_the_prompt_and_the_gate(server, calls, tmp_path):
     )
     found = {(part.by, part.value): (part.clips, part.error_delta) for part in report["phone-shy"].slices}
     assert found == {
-        ("language", "en"): (40, 0),
-        ("queue", "billing"): (20, 0),
-        ("queue", "sales"): (20, 0),
-        ("condition", "phone"): (40, 20),
+        ("language", "en"): (80, 0),
+        ("queue", "billing"): (40, 0),
+        ("queue", "sales"): (40, 0),
+        ("condition", "phone"): (80, 20),
     }
     assert {prompt for _, prompt in requests} == {b"Acme"}
 

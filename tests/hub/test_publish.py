@@ -58,10 +58,10 @@ def test_a_checkpoint_goes_up_in_one_commit_and_its_snippets_run(tiny_run, hub, 
     facts = (card.data.base_model, card.data.base_model_relation, card.data.license, card.data.pipeline_tag)
     assert facts == (TINY, "quantized", "apache-2.0", "automatic-speech-recognition")
     assert {"en", "no"} < set(card.data.language) and {"w8a8", "vllm", "compressed-tensors"} < set(card.data.tags)
-    [result] = card.data.eval_results  # and so not the folded row
+    [result] = card.data.eval_results
     assert result.metric_value == round(rows["w8a8"]["error_rate"], 2) and "synthetic" in result.dataset_name
     assert "onnx" in result.metric_name and "int8 head" in result.metric_name
-    assert f"**w8a8+fold16: {rows['w8a8+fold16']['verdict']}.**" in card.text and "w4a16" not in card.text
+    assert f"**w8a8: {rows['w8a8']['verdict']}.**" in card.text and "w4a16" not in card.text
     assert "GPTQModifier" in card.text and report["environment"]["cpu"] in card.text
     heard = run_snippets(card.text, tmp_path)
     assert len(heard) == 2 and all(text.startswith(demo_rows(1)[0][1][:11]) for text in heard)
@@ -263,5 +263,6 @@ def test_a_card_has_no_slices_values_or_prompt_and_says_which_size_it_means(smal
     asked = Invocation("evaluate", ("secret",), {"data": "secret", "out": "secret", "prompt": "secret"})
     write_reports([replace(judged(baseline(change=clip), row, today), invocation=asked)], tmp_path)
     card = whisperq.publish(small_w8a8, REPO, report=tmp_path, dry_run=True, out=tmp_path / "card.md").card
-    assert "secret" not in card and "It hurts the slice" in card and "given a prompt" in card
+    assert "secret" not in card, card
+    assert "It hurts the slice" in card and "given a prompt" in card
     assert "The table's 60 MB is the size of the weight files that were given" in card

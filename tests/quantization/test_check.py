@@ -11,6 +11,7 @@ from whisperq.checkpoint import open_checkpoint
 from whisperq.data.selection import selecting
 from whisperq.errors import BrokenCheckpointError
 from whisperq.quantization import check
+from whisperq.quantization.build import Quantizer, open_float
 from whisperq.quantization.recipes import load_recipe
 from whisperq.quantization.search.auto import AutoRecipe
 
@@ -28,7 +29,14 @@ def test_the_record_keeps_the_check(tiny_run):
     )
     assert (w8a8["clips"], w8a8["empty"], w8a8["runaways"], w8a8["unrelated"], w8a8["warnings"]) == (4, 0, 0, 0, [])
     assert 0 < w8a8["divergence"] < w4a16["divergence"]
-    assert tiny_run[1].stderr.count("check's clips in float") == 1
+
+
+def test_recipes_share_the_float_transcripts_of_the_check(small_model, tmp_path, caplog):
+    quantizer = Quantizer(open_float(small_model, None, None), None)
+    with caplog.at_level("INFO", "whisperq"):
+        for name in ("fp8", "rtn-w8a8"):
+            quantizer.build(load_recipe(name, quantizer.base.shape), tmp_path / name)
+    assert caplog.text.count("check's clips in float") == 1
 
 
 def test_a_broken_model_replaces_nothing(small_w8a8, tmp_path):

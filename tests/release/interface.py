@@ -25,7 +25,7 @@ def _describe(path, value, public):
         errors = {"Exception": Exception, "ValueError": ValueError, "WhisperqError": whisperq.WhisperqError}
         yield path, {"kind": "class", "is_a": [name for name, error in errors.items() if issubclass(value, error)]}
         yield from _members(path, value, public)
-    else:
+    elif inspect.isfunction(value):
         yield from _entry(path, "function", _hints(value, public).get("return"), public, parameters=parameters(value))
 
 

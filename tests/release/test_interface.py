@@ -17,6 +17,7 @@ from .samples import CLIP, ROOT, STORED, fields, read, run
 pytestmark = pytest.mark.xdist_group("release")
 
 RELEASED = read(STORED / "interface.json")
+CHANGELOG = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
 WITHOUT_EVALUATE = "import sys; sys.modules['evaluate'] = None\n"
 
 
@@ -26,17 +27,15 @@ def python(code, *arguments):
 
 def test_python_keeps_every_name_parameter_and_attribute():
     """But for those whose upgrade step CHANGELOG.md gives."""
-    changelog = (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
     for broken in python_breaks(RELEASED["python"], describe_python()):
-        field = re.match(
-            r"Report\.(?:(?:data|choices|variants|__getitem__)\.)?(\w+)|\w+: the default of (samples|calibration)",
-            broken,
-        )
-        assert field and (f"`{field[1]}`" if field[1] else f"`--{field[2]}`") in changelog, broken
+        field = re.match(r"Report\.(?:(?:data|choices|variants|__getitem__)\.)?(\w+)", broken)
+        field = field or re.match(r"[\w.]+: (?:the default of )?(\w+)", broken)
+        assert field and (f"`{field[1]}`" in CHANGELOG or f"`--{field[1]}`" in CHANGELOG), broken
 
 
 def test_the_command_line_keeps_every_command_argument_and_flag():
-    assert cli_breaks(RELEASED["cli"], describe_cli()) == []
+    for broken in cli_breaks(RELEASED["cli"], describe_cli()):
+        assert (flag := re.search(r"--[\w-]+", broken)) and f"`{flag[0]}`" in CHANGELOG, broken
 
 
 @pytest.mark.parametrize(

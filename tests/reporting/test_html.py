@@ -17,7 +17,7 @@ def test_the_page_of_a_real_run_stands_alone_and_leads_with_the_recommendation(t
     out = tiny_run[0]
     html = (out / "report.html").read_text()
     page = Page(html)
-    assert 0 < page.text.index(answers(read_reports(out)[0])[0].headline) < 80
+    assert page.text.startswith(answers(read_reports(out)[0])[0].headline)
     for part in (
         "against latency",
         "Time by stage",

@@ -67,7 +67,8 @@ def test_servers_are_compared_at_each_concurrency(tmp_path):
     assert first["error_rate"] < 15 and first["latency_ms"]["p95"] >= first["latency_ms"]["p50"] and first["rtfx"] > 0
     assert (first["size_bytes"], first["peak_memory_bytes"], first["ms_per_token"]) == (None, None, None)
     assert (names, state["most"]) == ({"whole", "deaf"}, 3)
-    assert "p95" in done.stdout and any(note.startswith("1 request(s) failed") for note in report["notes"])
+    assert "p95" in (tmp_path / "report.md").read_text()
+    assert any(note.startswith("1 request(s) failed") for note in report["notes"])
     assert not any("sesame" in path.read_text() for path in tmp_path.iterdir())
 
 

@@ -1,12 +1,26 @@
 from types import SimpleNamespace
 
-from whisperq.system.progress import progress
+import pytest
+
+from whisperq.system.progress import progress, whole_job
 
 
-def test_the_time_estimate_leaves_out_the_set_up(monkeypatch, caplog):
-    clock = iter([100, 110])  # the first step ends after 100 s, and the second takes 10
-    monkeypatch.setattr("whisperq.system.progress.time", SimpleNamespace(monotonic=lambda: next(clock)))
-    with caplog.at_level("INFO", "whisperq"), progress("Work", 5) as advance:
-        advance(1)
-        advance(1)
+@pytest.fixture
+def clock(monkeypatch, caplog):
+    caplog.set_level("INFO", "whisperq")
+    monkeypatch.setattr("whisperq.system.progress.time", clock := SimpleNamespace(now=0, monotonic=lambda: clock.now))
+    return clock
+
+
+def test_the_time_estimate_leaves_out_the_set_up(clock, caplog):
+    with progress("Work", 5) as advance:
+        for clock.now in (100, 110):
+            advance(1)
     assert "Work: 40%, about 30 s left" in caplog.text
+
+
+def test_a_whole_job_follows_its_plan_until_a_part_shows_that_more_is_left(clock, caplog):
+    with whole_job("All", 100), progress("Part", 4) as advance:
+        for clock.now in (25, 125):
+            advance(1)
+    assert caplog.messages == ["All...", "Part: 25%, about 75 s left", "Part: 38%, about 3 min left"]

@@ -61,7 +61,7 @@ def test_evaluate_gives_a_draft_rows_of_its_own(small_model, small_w8a8, tmp_pat
         "w8a8+draft": ("float+draft", "w8a8"),
     }
     both = rows["w8a8+draft"]
-    assert both["draft_speedup"] * both["quantization_speedup"] == pytest.approx(both["total_speedup"])
+    assert rows["float+draft"]["speedup"] * both["speedup"] == pytest.approx(both["total_speedup"])
     assert (
         rows["float+draft"]["speculation"]["differing_clips"] == 0
         and "tokens a call" in (tmp_path / "report.md").read_text()

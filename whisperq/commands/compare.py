@@ -8,6 +8,7 @@ from pathlib import Path
 from whisperq import options as groups
 from whisperq.checkpoint import FLOAT, Shape, open_checkpoint
 from whisperq.checkpoint.output import check_output_folder
+from whisperq.data.clip import Clip, ClipSet
 from whisperq.data.sampling import clips_across_speakers
 from whisperq.data.selection import selecting
 from whisperq.data.sources import check_sources
@@ -105,10 +106,12 @@ def compare(
         probe = Probe.of(floats[0], select.spare(data, PROBED, purpose="evaluation"))
         samples = tuning.samples or max([MOST_SAMPLES * bool(auto), *(plan.samples for plan in plans)])
         if auto or any(plan.needs_data for plan in plans):
-            calibration, clips = select.both(_source(tuning, data, probe), samples, data, reading.limit)
+            calibration, clips = select.both(_source(tuning, data, probe), samples + CLIPS, data, reading.limit)
+            calibration, apart = _held_apart(calibration, samples, reading.seed)
             check_languages(base, calibration)
         else:
             calibration, clips = None, select.evaluation(data, reading.limit)
+            apart = select.spare("demo", CLIPS, clips.clips)
         check_workload([*floats, *filter(None, [job.current])], workload := production.on(clips, loads, reading.seed))
         if windows_are_full(clips.clips) and Fold() in techniques and runtime_of(floats[0]).supports(Merge):
             instead: dict[Technique, Technique] = {
@@ -158,9 +161,7 @@ def compare(
             for scheme in runtime_of(floats[0]).load_time_schemes if floats[0].on_gpu else ():
                 models.append(replace(asked, runtime=floats[0].runtime, quantization=scheme, label=""))
             placed = place_all(models, runtimes, placement, suggest=True)
-            apart = calibration.clips if calibration else select.spare("demo", CLIPS, clips.clips)
-            job = replace(job, apart=clips_across_speakers(apart, reading.seed))
-            report = run_evaluation(placed, workload, job)
+            report = run_evaluation(placed, workload, replace(job, apart=apart))
         return finish_run(report, out, placed)
 
 
@@ -169,6 +170,15 @@ def _source(tuning: groups.CalibrationOptions, data: PathLike, probe: Probe) -> 
         return tuning.calibration or groups.PEOPLES_SPEECH
     log.info("The data is not English, so a share of it is used for calibration. For other audio, pass --calibration.")
     return data
+
+
+def _held_apart(drawn: ClipSet, samples: int, seed: int) -> tuple[ClipSet, list[Clip]]:
+    """(for calibration, for screening). On its own clips, a 4-bit model shows half of its divergence."""
+    ordered = clips_across_speakers(drawn.clips, seed)
+    kept = min(samples, len(ordered) - min(CLIPS, len(ordered) // 4))
+    return replace(drawn, clips=tuple(clip for clip in drawn.clips if clip in ordered[:kept])), ordered[
+        kept:
+    ] or ordered
 
 
 def _build(quantizer: Quantizer, plans: Iterable[Recipe], out: Path) -> dict[str, str]:

@@ -178,7 +178,7 @@ class Selector:
                 "Pass other audio as --calibration, or --calibration demo."
             )
         if 0 < len(clips) < samples:
-            log.info("Calibrating on %d clips: %s has no more to spare.", len(clips), source.name)
+            log.info("%s has only %d clips to spare for calibration.", source.name, len(clips))
         return ClipSet(source.name, _in_order(clips), source.synthetic, source.hub_id), skipped
 
     def _split(self, source: Source, samples: int, limit: int | None) -> tuple[ClipSet, ClipSet]:

@@ -46,6 +46,8 @@ class Trial:
     name: str
     kl_millinats: float  # a token, from plain float
     ms: float | None  # a window; None where it is emulated
+    top1_agreement: float | None = None
+    forced_tokens: int = 0
 
 
 @dataclass(frozen=True)

@@ -51,12 +51,17 @@ def run_evaluation(models: Sequence[Variant], workload: Workload, job: Job) -> R
 
     def judged(stopped: Stop | None = None) -> Report:
         lines = _of_whole_turns(journal.lines) if stopped == "interrupted" else journal.lines
-        heard, kl = {line.variant for line in lines}, {trial.name: trial.kl_millinats for trial in journal.screening}
+        heard = {line.variant for line in lines}
+        screened: dict[str, dict[str, Any]] = {
+            each.name: {name: getattr(each, name) for name in ("kl_millinats", "top1_agreement", "forced_tokens")}
+            for each in journal.screening
+            if each.forced_tokens
+        }
         rows = [
             replace(
                 _row(variant, variants[0], load, journal),
                 other_weights=variant.label in unrelated,
-                kl_millinats=kl.get(variant.name) or None,
+                **screened.get(variant.name, {}),
             )
             for load in workload.loads
             for variant in variants

@@ -52,7 +52,15 @@ def screen(variants: Sequence[Variant], apart: Sequence[Clip], workload: Workloa
                 model.transcribe(audio, language, prompt=workload.prompt, languages=workload.languages or None)
             ms = 1000 * (time.perf_counter() - started) / len(timed) if variant.timed else None
             found = divergences[bare.name]
-            trials.append(Trial(variant.name, found.millinats if found.tokens else 0, ms))
+            trials.append(
+                Trial(
+                    variant.name,
+                    found.millinats if found.tokens else 0.0,
+                    ms,
+                    found.agreement if found.tokens else None,
+                    found.tokens,
+                )
+            )
             del model  # before the next one loads
             advance(1)
     return tuple(trials)

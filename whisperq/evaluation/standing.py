@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from whisperq.evaluation.report import Report
-from whisperq.scoring.proof import WorstCase, growth_to_prove
+from whisperq.scoring.proof import WorstCase, growth_to_prove, least_growth
 from whisperq.scoring.rows import JudgedSlice, Row, Scoring
+from whisperq.scoring.stretches import STRETCH_SECONDS
 from whisperq.scoring.verdict import FASTER, shortfall
 from whisperq.techniques.table import techniques_of
 
@@ -42,6 +43,8 @@ def growth_needed(row: Row, scoring: Scoring) -> float:
     """The factor by which its audio must grow to prove its accuracy, if the estimate stands."""
     if row.error_delta is None or row.worst_case_points is None or row.seen_worst_case_points is None:
         return shortfall(row)
+    if shortfall(row) > 1:  # its bound is that of the missing audio, and says nothing of its errors
+        return max(shortfall(row), least_growth(row.scored_seconds / STRETCH_SECONDS, row.scored_words, scoring.budget))
     worst = WorstCase(row.worst_case_points, row.seen_worst_case_points, row.unseen_runaway_one_in)
     return max(shortfall(row), growth_to_prove(row.error_delta, worst, scoring.budget))
 

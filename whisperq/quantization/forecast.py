@@ -12,9 +12,9 @@ from whisperq.evaluation.job import Job
 from whisperq.evaluation.loads import Workload
 from whisperq.quantization.recipes import Recipe
 from whisperq.runtimes import Variant, open_model, runtime_of
-from whisperq.scoring.proof import RUNAWAY_WORDS, Allowance, stretches_to_rule_out_runaways
+from whisperq.scoring.proof import least_growth
 from whisperq.scoring.rows import Scoring
-from whisperq.scoring.stretches import STRETCH_SECONDS, stretches_in
+from whisperq.scoring.stretches import stretches_in
 from whisperq.scoring.verdict import default_budget
 
 PROBED = 3  # clips
@@ -111,6 +111,4 @@ def share_needed(clips: Sequence[Clip], budget: float) -> float:
     words = sum(
         len(clip.text.split()) if clip.text and " " in clip.text else _WORDS_A_SECOND * clip.seconds for clip in clips
     )
-    by_count = stretches_to_rule_out_runaways() / sum(stretches_in(clip.seconds) for clip in clips)
-    by_budget = 100 * Allowance().missed_runaways * RUNAWAY_WORDS / max(words, STRETCH_SECONDS) / max(budget, 1e-9)
-    return min(by_count, by_budget)
+    return least_growth(sum(stretches_in(clip.seconds) for clip in clips), words, budget)

@@ -108,6 +108,12 @@ def stretches_to_rule_out_runaways() -> int:
     return int(RAREST_RUNAWAY * Allowance().missed_runaways) + 1
 
 
+def least_growth(stretches: float, words: float, budget: float) -> float:
+    """Of this much audio, for the soonest proof of a row that writes what the baseline does."""
+    by_budget = 100 * Allowance().missed_runaways * RUNAWAY_WORDS / max(words, 1) / max(budget, 1e-9)
+    return min(stretches_to_rule_out_runaways() / max(stretches, 1e-9), by_budget)
+
+
 def looks(stretches: int) -> tuple[int, ...]:
     """The numbers of stretches at which a run may stop. They depend on no result, and the last is all of them."""
     rules_out_runaways = stretches_to_rule_out_runaways()

@@ -2,7 +2,8 @@
 
 python -m benchmarks.longform {race,settings,memory} FLOAT_MODEL W8A8_MODEL --data SRC
 
-race      WER at most faster-whisper's plus 0.3 points, and merged at least 4 times its speed
+race      WER at most faster-whisper's plus 0.3 points, and merged at 5 times its speed on base and 4.5 on small
+          (with AMX 7 and 6.5), and at 3 times its batched pipeline's (with AMX 4)
 settings  faster-whisper's own options, to choose its best on tuning audio
 memory    the peak for 60 minutes at most 1.2 times that for 6; no text for 60 s of silence or of white noise
 """
@@ -39,6 +40,7 @@ PEER_SETTINGS = {
     "timestamps": {"without_timestamps": False, "condition_on_previous_text": False},
     "neither": {"without_timestamps": True, "condition_on_previous_text": False},
 }
+PIPELINE = f"{PEER}, BatchedInferencePipeline"
 _PEAK = (
     "import sys, whisperq; from whisperq.system.machine import peak_memory_bytes\n"
     "whisperq.load(sys.argv[1], threads=int(sys.argv[3])).transcribe(sys.argv[2], 'en'); print(peak_memory_bytes())"
@@ -50,6 +52,7 @@ def race_recordings(clips: Sequence[Clip], arguments: argparse.Namespace) -> str
     chosen = list(PEER_SETTINGS) if arguments.mode == "settings" else [arguments.peer]
     programs: Programs = {f"{PEER}, {name}": peer | {"options": PEER_SETTINGS[name]} for name in chosen}
     if arguments.mode == "race":
+        programs[PIPELINE] = peer | {"mode": "pipeline"}
         programs[UNFOLDED] = {"program": "ours", "model": arguments.w8a8_model}
         programs[MERGED] = programs[UNFOLDED] | {"fold": DEFAULT_FOLD, "merge": DEFAULT_MERGE}
     requests = {name: request | {"threads": arguments.threads} for name, request in programs.items()}
@@ -60,11 +63,12 @@ def race_recordings(clips: Sequence[Clip], arguments: argparse.Namespace) -> str
             name,
             f"{seconds / sum(result.seconds):.1f}",
             gain(first, result),
+            gain(results.get(PIPELINE, first), result),
             *error_change(clips, first.texts, result.texts)[1:],
         ]
         for name, result in results.items()
     ]
-    header = ["program", "RTFx", "speed", "WER %", "change, points"]
+    header = ["program", "RTFx", "speed", "against the batched", "WER %", "change, points"]
     return f"{len(clips)} recordings, {seconds / 60:.0f} minutes.\n\n{table(Table(header, rows))}"
 
 

@@ -38,7 +38,7 @@ def ours(
 
 
 def faster_whisper(model: str, threads: int, mode: str = "alone", options: dict[str, Any] | None = None) -> Transcribe:
-    """`mode` is how several clips are taken: `alone`, `batched`, or by `workers` with a thread each."""
+    """`mode` is how several clips are taken: `alone`, `batched`, or by `workers`. `pipeline` batches one's windows."""
     sys.modules.update(dict.fromkeys(["torch", "transformers"]))  # type: ignore[arg-type]  # its converters' imports
     from faster_whisper import BatchedInferencePipeline, WhisperModel
 
@@ -61,6 +61,12 @@ def faster_whisper(model: str, threads: int, mode: str = "alone", options: dict[
             texts[np.searchsorted(ends, segment.start + 0.05)] += segment.text
         return texts
 
+    def pipelined(audio: np.ndarray) -> str:
+        segments, _ = BatchedInferencePipeline(loaded).transcribe(audio, batch_size=8, **GREEDY | (options or {}))
+        return "".join(segment.text for segment in segments)
+
+    if mode == "pipeline":
+        return lambda audios: list(map(pipelined, audios))
     return batched if mode == "batched" else lambda audios: list(pool.map(alone, audios))
 
 

@@ -8,7 +8,8 @@ batch     throughput at batch 8
 settings  the peers' own options, to choose their best on tuning audio
 smaller   against faster-whisper with this model, and with those of --smaller
 
-Targets besides those in the table: plain W8A8 at 1.3 times the fastest other peer, and W4A16 at 1.8 times our float.
+The table's target is for base on any x86. For small it is 7, and with AMX 11 and 9. Our float should match OpenVINO's.
+Further targets: plain W8A8 at 1.3 times the fastest other peer, and W4A16 at 1.8 times our float.
 On full windows, merging at 1.35 times none. Without VNNI, the target for plain small is 2.5.
 """
 

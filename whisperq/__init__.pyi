@@ -131,14 +131,14 @@ def report(*folders: PathLike | Sequence[PathLike], out: PathLike | None = None,
     """Judges saved runs again, and measures nothing. With no `out`, one folder is rendered where it is,"""
 def serve(model: PathLike, *, host: str = "127.0.0.1", port: int = 8000, no_auth: bool = False,
     allow_origin: list[str] | Sequence[str] | None = None, batch_size: int | None = None,
-    batch_windows: bool | None = None, max_upload_mb: float = 250, max_seconds: float = 7200, max_queue: int = 64,
-    runtime: str | None = None, base_model: PathLike | None = None, channel: str | int | None = None,
-    track: int | None = None, language: str | None = None, task: str | None = None, prompt: str | None = None,
-    timestamps: bool = False, max_tokens: int | None = None, timeout: float | None = None,
-    languages: str | Sequence[str] | None = None, word_timestamps: bool = False, temperature: float = 0,
-    device: str | None = None, threads: int | None = None, runtime_python: PathLike | None = None,
-    fold: int | None = None, merge: int | None = None, draft: PathLike | None = None,
-    draft_fold: int | None = None, beam_size: int | None = None, vad: bool | None = None) -> None:
+    max_upload_mb: float = 250, max_seconds: float = 7200, max_queue: int = 64, runtime: str | None = None,
+    base_model: PathLike | None = None, channel: str | int | None = None, track: int | None = None,
+    language: str | None = None, task: str | None = None, prompt: str | None = None, timestamps: bool = False,
+    max_tokens: int | None = None, timeout: float | None = None, languages: str | Sequence[str] | None = None,
+    word_timestamps: bool = False, temperature: float = 0, device: str | None = None, threads: int | None = None,
+    runtime_python: PathLike | None = None, fold: int | None = None, merge: int | None = None,
+    draft: PathLike | None = None, draft_fold: int | None = None, beam_size: int | None = None,
+    vad: bool | None = None) -> None:
     """Serves OpenAI's audio API. It returns after SIGTERM or Ctrl-C, once the accepted requests are answered."""
 def transcribe(model: PathLike, audio: Audio | Sequence[Audio], *, channel: str | int | None = None,
     track: int | None = None, language: str | None = None, task: str | None = None, prompt: str | None = None,
@@ -147,5 +147,5 @@ def transcribe(model: PathLike, audio: Audio | Sequence[Audio], *, channel: str 
     runtime: str | None = None, base_model: PathLike | None = None, device: str | None = None,
     threads: int | None = None, runtime_python: PathLike | None = None, fold: int | None = None,
     merge: int | None = None, draft: PathLike | None = None, draft_fold: int | None = None,
-    beam_size: int | None = None, vad: bool | None = None, batch_size: int = 1) -> list[Transcript]:
+    beam_size: int | None = None, vad: bool | None = None, batch_size: int | None = None) -> list[Transcript]:
     """Loads the model, and returns one transcript for each recording, in order."""

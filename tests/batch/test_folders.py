@@ -94,7 +94,7 @@ def test_its_own_text_beside_the_audio_is_no_reference(calls):
 def test_a_killed_run_into_one_file_goes_on_with_nothing_lost_or_doubled(audios, tmp_path):
     paths = [write_wav(tmp_path / f"calls/{number:02}.wav", audios[number % 4]) for number in range(10)]
     out = tmp_path / "all.jsonl"
-    arguments = tmp_path / "calls", "--format", "json", "--out", out
+    arguments = tmp_path / "calls", "--format", "json", "--batch-size", 1, "--out", out
     with start("transcribe", TINY, *arguments, *QUICK) as process:
         while process.poll() is None and not (out.exists() and out.read_bytes().count(b"\n") >= 2):
             time.sleep(0.01)

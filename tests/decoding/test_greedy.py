@@ -30,6 +30,8 @@ class Script:
 
     execution = None
 
+    batch_size = 1
+
     def __init__(self, vocabulary, write):
         self.end, self.write = vocabulary.end, write
         self.layouts, self.rows_computed = [], 0

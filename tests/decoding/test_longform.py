@@ -80,11 +80,11 @@ def test_short_and_long_share_a_run_with_a_bad_file(small_model, tmp_path):
     model = listener(small_model)
     results = list(model.transcribe_many(audios, "en", batch_size=5))
     assert [None if isinstance(result, Exception) else words_of(result) for result in results] == texts
-    assert list(map(len, model.engine.batches)) == [2, 3, 1]  # the short clips are decoded with no timestamps
+    assert list(map(len, model.engine.batches)) == [2, 2, 2]  # the short clips are decoded with no timestamps
 
 
 def test_one_recording_fills_a_batch_once_its_language_is_known(small_model):
-    model, words = listener(small_model), [*range(64, 90)] * 15
+    model, words = listener(small_model), [*range(64, 90)] * 20
     result = model.transcribe(spoken(words, [6000] * len(words)), batch_size=4)
     assert words_of(result) == words
     first, *later = ([language for _, language in batch] for batch in model.engine.batches)
@@ -93,7 +93,7 @@ def test_one_recording_fills_a_batch_once_its_language_is_known(small_model):
 
 def test_no_batch_size_changes_a_window_or_its_context():
     def shown(batch_size):
-        engine, seen = Listener(checkpoint.vocabulary, "stops early"), set()
+        engine, seen = Listener(checkpoint.vocabulary, "none"), set()
         engine.decode = lambda windows, *rest: (
             seen.update((each.audio.tobytes(), each.prompt) for each in windows)
             or Listener.decode(engine, windows, *rest)
@@ -125,7 +125,7 @@ def test_memory_does_not_grow_with_the_recording(small_model, tmp_path, batch_si
         return found
 
     model = listener(small_model)
-    assert peak(20) < 1.2 * peak(2 * batch_size)
+    assert peak(20 * batch_size) < 1.2 * peak(4 * batch_size)  # minutes; the shorter fills each lane twice
 
 
 def noises(seconds):

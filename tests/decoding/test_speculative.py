@@ -50,6 +50,8 @@ class Hashed:
 
     execution = Execution("hashed", "cpu", "float", "native")
 
+    batch_size = 1
+
     def __init__(self, checkpoint, seed, ending, wrong=0):
         self.checkpoint, self.seed, self.ending, self.wrong = checkpoint, seed, ending, wrong
         self.fed = self.calls = 0

@@ -14,9 +14,9 @@ _DEEPEST = 4
 _BY_NAME = ("POSITIONAL_OR_KEYWORD", "KEYWORD_ONLY")
 
 
-def describe_python():
+def describe_python(names=whisperq.__all__):
     """Keyed by attribute path, as `Report.variants.failures.empty`, since inner classes may be renamed or moved."""
-    public = {name: getattr(whisperq, name) for name in whisperq.__all__}
+    public = {name: getattr(whisperq, name) for name in whisperq.__all__ if name in names}
     return dict(entry for name, value in public.items() for entry in _describe(name, value, public))
 
 

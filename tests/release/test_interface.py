@@ -27,7 +27,7 @@ def python(code, *arguments):
 
 def test_python_keeps_every_name_parameter_and_attribute():
     """But for those whose upgrade step CHANGELOG.md gives."""
-    for broken in python_breaks(RELEASED["python"], describe_python()):
+    for broken in python_breaks(RELEASED["python"], describe_python(RELEASED["python"])):
         field = re.match(r"Report\.(?:(?:data|choices|variants|__getitem__)\.)?(\w+)", broken)
         field = field or re.match(r"[\w.]+: (?:the default of )?(\w+)", broken)
         assert field and (f"`{field[1]}`" in CHANGELOG or f"`--{field[1]}`" in CHANGELOG), broken

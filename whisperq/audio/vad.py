@@ -14,13 +14,13 @@ _LONGEST_RISE = 81  # frames; speech dips in some band within any 1.6 s
 _RISE = 10 ** (7 / 10)  # in power
 _FLOOR = 10 ** (-90 / 10)  # the last bit of 16-bit audio
 _TAPER = np.hanning(FRAME).astype(np.float32)
-_TO_MEAN_POWER = 2 / FRAME / float(np.square(_TAPER).sum())
+_TO_MEAN_POWER = 2 * FRAME / float(np.square(_TAPER).sum())
 
 
 def voice_activity(audio: Floats) -> NDArray[np.bool_]:
     """For each 20 ms, whether some band stands above its surroundings. Music and knocks count too."""
     frames = np.pad(audio, (0, -len(audio) % FRAME), mode="reflect").reshape(-1, FRAME)
-    spectrum = np.fft.rfft(frames * _TAPER)[:, : _BANDS[-1]]
+    spectrum = np.fft.rfft(frames * _TAPER, norm="forward")[:, : _BANDS[-1]]  # a norm keeps NumPy in float32
     power = np.add.reduceat(np.square(spectrum.real) + np.square(spectrum.imag), _BANDS[:-1], axis=1)
     level = _around(np.add, power.T * _TO_MEAN_POWER, _SMOOTHING) / _SMOOTHING + _FLOOR
     # An opening: it follows a step, such as a fan that starts, and passes under anything shorter.

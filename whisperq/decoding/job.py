@@ -20,7 +20,8 @@ from whisperq.decoding.stretch import Attempt, Hearing, OneWindow, Passage, Requ
 from whisperq.decoding.transcript import Decoded, Drafting, Options, Segment, Transcript, Window, Word
 
 # Windows that are decoded in order, each with the text before it. Sections share a batch, whatever its size.
-_SECTION = 3
+# Its end often leaves a short window more, so where the decoder is a small part of the model, sections are longer.
+_SECTION, _LONGEST_SECTION = 3, 8
 _GUESSING = -1.0  # mean log probability of a window's tokens, below which Whisper itself distrusts them
 
 
@@ -262,7 +263,12 @@ class Job:
     def _stretches(self, pieces: Iterable[Floats]) -> Iterator[Stretch]:
         buffer, asked = AudioBuffer(pieces), self._asked
         long = len(buffer.peek(WINDOW_SAMPLES + 1)) > WINDOW_SAMPLES
-        windows = _SECTION if asked.context else 1
+        shape = self._checkpoint.shape
+        windows = (
+            min(_LONGEST_SECTION, _SECTION * max(1, shape.encoder_layers // shape.decoder_layers))
+            if asked.context
+            else 1
+        )
         for start, audio in sections(buffer, windows) if asked.timed else split_at_pauses(buffer.rest()):
             yield self._piece(start, audio, asked, long)
 

@@ -39,6 +39,11 @@ def packed(kernels, values, scales, bits, row_scale, bias=None, transposed=False
 def rounded(x, limit, group):
     blocks = x.reshape(len(x), -1, group)
     scale = np.maximum(np.abs(blocks).max(axis=2, keepdims=True) / np.float32(limit + 0.5), np.float32(1e-20))
+    if limit == 63 and group > 64:  # each block is finer, as far as two of every four inputs keep a length of 90
+        blocks = x.reshape(len(x), -1, 64)
+        lengths = np.sqrt(np.square(blocks.reshape(len(x), -1, 16, 2, 2)).sum(axis=(2, 4)).max(axis=2, keepdims=True))
+        own = np.maximum(np.abs(blocks).max(axis=2, keepdims=True) / np.float32(63.5), lengths / np.float32(90))
+        scale = own.clip(np.float32(1e-20), scale)
     return (np.rint(blocks * (1 / scale)).clip(-limit, limit).astype(float) * scale).reshape(x.shape)
 
 
@@ -55,7 +60,7 @@ def test_an_integer_product_is_that_of_the_rounded_rows(kernels, rng, bits, grou
     weights, limit = values * scales.repeat(inputs // groups, axis=1), 63 if (bits, kernels.bits) == (8, 7) else 127
     for rows in ROWS:
         x = (rng.standard_normal((rows, inputs)) * rng.choice([0, 1e-3, 1, 50], (rows, 1))).astype("f")
-        expected = rounded(x, limit, inputs if row_scale and limit == 127 else 64) @ weights.T + bias
+        expected = rounded(x, limit, inputs if row_scale else 64) @ weights.T + bias
         error = np.abs(kernels.product(matrix, x, outputs) - expected)
         assert (error <= 1e-6 * np.abs(expected).max(axis=1, keepdims=True)).all()
 
@@ -74,6 +79,13 @@ def test_no_sum_saturates_or_wraps(kernels, bits, row_scale):
             x = np.resize(signs, (rows, inputs))
             found = kernels.product(matrix, (x * (limit + 0.5)).astype("f"), 4)
             np.testing.assert_array_equal(found, limit * x @ values.T)
+
+
+def test_with_seven_bits_an_outlier_costs_only_its_own_block(kernels, rng):
+    x, values = rng.standard_normal((20, 512)).astype("f"), rng.integers(-60, 60, (16, 512))
+    x[:, 0], values[:, 0] = 100, 0
+    found = kernels.product(packed(kernels, values, np.ones((16, 1)), 8, row_scale=True), x, 16)
+    assert np.std(found - x @ values.T) <= 1.01 * np.std((rounded(x, 127, 512) - x) @ values.T)
 
 
 @pytest.mark.parametrize("halves", [False, True])
@@ -227,6 +239,7 @@ def test_the_shortlist_changes_no_choice_and_no_probability(kernels, rng, intege
     exact = np.abs(logits[:, :size] - expected) < 1e-3
     assert exact[:, text:].all() and exact.mean() < 0.5
     allowed = np.where(barred, -np.inf, expected[:, :text])
-    assert exact[:, :text][allowed > allowed.max(axis=1, keepdims=True) - 6].all()
+    best, special = allowed.max(axis=1, keepdims=True), expected[:, text:].max(axis=1, keepdims=True)
+    assert exact[:, :text][allowed > np.minimum(best - 4, np.maximum(best, special) - 9)].all()
     totals = [np.logaddexp.reduce(each, axis=1) for each in (logits[:, :size].astype(float), expected)]
     np.testing.assert_allclose(*totals, atol=1e-3)

@@ -22,14 +22,6 @@ INLINE void average(View x, int frames, float* mean) {
     UNROLL for (int at = 0; at < VECTORS; at++) store(mean + at * LANES, sums[at] / float(frames));
 }
 
-// The smallest scale at which a block is within `limit` and, where sums are narrow, its reach within `length` squared
-INLINE float bounded_scale(const float* x, float limit, float length) {
-    float scale = larger(largest_magnitude(x, BLOCK) / limit, TINY);
-    if (!NARROW_SUMS) return scale;
-    Floats squares = {};
-    UNROLL for (int at = 0; at < BLOCK; at += LANES) squares = multiply_add(load(x + at), load(x + at), squares);
-    return larger(std::sqrt(reach_of(squares)) / length, scale);
-}
 // Rounding adds up to 2.9 to each, and their product then still fits a narrow sum.
 constexpr float QUERY_LENGTH = 160, KEY_LENGTH = 198;
 

@@ -4,6 +4,8 @@
 
 // A token is scored again if, this many standard errors higher, it would be within this many nats of the best.
 constexpr float ERRORS = 6, NATS = 9;
+// Where a timestamp or the end is far ahead, thousands of words are about as unlikely. Only a rule can make them matter.
+constexpr float NATS_AMONG_WORDS = 4;
 
 // Tokens are passed over this many at a time, since few runs hold one that matters.
 constexpr int RUN = 32;
@@ -53,8 +55,17 @@ struct Head {
         const uint8_t* row = (const uint8_t*)stored + size_t(token) * width;
         const float* scale = scales + size_t(token) * (width / block);
         for (int first = 0; first < width; first += block, scale++)
-            for (int at = first; at < first + block; at += LANES)
-                take(at, to_floats(load_bytes(row + at) - 128) * *scale);
+            for (int part = first; part < first + block; part += BLOCK)
+                UNROLL for (int at = 0; at < BLOCK; at += LANES)
+                    take(part + at, to_floats(load_bytes(row + part + at) - 128) * *scale);
+    }
+
+    // The tokens that are scored again lie far apart, where the CPU would not guess them.
+    INLINE void fetch(int token) const {
+        if (token >= first_rare && token < first_rare + rare) return;
+        const size_t row = token < first_rare ? token : token - rare, bytes = width * (scales ? 1 : sizeof(float));
+        for (size_t at = 0; at < bytes; at += 64) __builtin_prefetch((const char*)stored + row * bytes + at);
+        if (scales) __builtin_prefetch(scales + row * (width / block));
     }
 
     // For some rows of `x`, which share the work of reading the token's
@@ -128,6 +139,11 @@ struct Head {
             doubts[row] = ERRORS * std::sqrt(total(squares));
         }
         Input(scaled, rows, settings, true).share({&rough}, logits);
+        const int parts = 2 * settings.pool->size(), runs = divide_up(text, RUN), special = vocabulary - text;
+        settings.pool->run(parts, [&](int part) {
+            for (int token = text + special * part / parts; token < text + special * (part + 1) / parts; token++)
+                for_tiles<6>(0, rows, [&](int row, auto size) { exact<size>(token, x.at(row), logits.at(row)); });
+        });
         settings.pool->run(rows, [&](int row) {
             float* own = logits[row];
             int best = -1;
@@ -140,24 +156,29 @@ struct Head {
             floors[row] = -INFINITY;
             if (best < 0) return;
             exact<1>(best, x.at(row), logits.at(row));
-            floors[row] = own[best] - NATS - shifts[row];
+            Floats peaks = all(own[best]);
+            for (int at = text; at + LANES <= vocabulary; at += LANES) peaks = larger(load(own + at), peaks);
+            const float overall = peak(peaks);
+            floors[row] = smaller(overall - NATS, own[best] - NATS_AMONG_WORDS) - shifts[row];
             own[best] = top;
         });
-        const int parts = 2 * settings.pool->size(), runs = divide_up(text, RUN);
         settings.pool->run(parts, [&](int part) {
             // A run for all rows at a time, since beams want much the same tokens.
+            std::vector<std::pair<int, int>> again;  // (token, row)
             for (int first = runs * part / parts * RUN; first < runs * (part + 1) / parts * RUN; first += RUN)
                 for (int row = 0; row < rows; row++)
-                    settle(first, x.at(row), logits.at(row), shifts[row], doubts[row], floors[row]);
-            const int special = vocabulary - text;
-            for (int token = text + special * part / parts; token < text + special * (part + 1) / parts; token++)
-                for_tiles<6>(0, rows, [&](int row, auto size) { exact<size>(token, x.at(row), logits.at(row)); });
+                    settle(first, logits[row], shifts[row], doubts[row], floors[row],
+                           [&](int token) { again.emplace_back(token, row); });
+            for (size_t at = 0; at < again.size(); at++) {
+                fetch(again[std::min(at + 3, again.size() - 1)].first);
+                exact<1>(again[at].first, x.at(again[at].second), logits.at(again[at].second));
+            }
         });
     }
 
-    // Turns a run of one row's rough scores into logits. Those that could reach `floor` are scored again.
-    INLINE void settle(int first, View x, View logits, float shift, float doubt, float floor) const {
-        float* own = logits[0];
+    // Turns a run of one row's rough scores into logits. Those that could reach `floor` go to `score_again`.
+    template <class Take>
+    INLINE void settle(int first, float* own, float shift, float doubt, float floor, Take score_again) const {
         auto highest = [&](int at) { return load(own + at) + doubt * load(&errors[at]); };
         if (first + RUN <= text && run_peak(first, highest) < floor) {
             for (int at = first; at < first + RUN; at += LANES) store(own + at, load(own + at) + shift);
@@ -167,6 +188,6 @@ struct Head {
             if (own[token] + doubt * errors[token] < floor)
                 own[token] += shift;
             else
-                exact<1>(token, x, logits);
+                score_again(token);
     }
 };

@@ -77,10 +77,9 @@ class Input {
         : x(x), rows(rows), settings(settings), by_block(by_block) {}
 
     void prepare(const Matrix& matrix) {
-        if (!matrix.rounds_rows() || find(matrix)) return;
-        // Seven bits are too few for a whole row, whose outliers would round the rest away.
-        const bool row_scale = matrix.row_scale && !by_block && (settings.byte_bits == 8 || matrix.kind != Kind::BYTE);
-        rounded.emplace_back(&matrix, round_rows(x, rows, matrix, row_scale, settings.byte_bits));
+        if (matrix.rounds_rows() && !find(matrix))
+            rounded.emplace_back(&matrix,
+                                 round_rows(x, rows, matrix, matrix.row_scale && !by_block, settings.byte_bits));
     }
 
     // Of a matrix that it was prepared for, and so safe from several threads

@@ -104,7 +104,18 @@ INLINE float largest_magnitude(const float* x, int count) {
     return peak(larger(larger(peaks[0], peaks[1]), larger(peaks[2], peaks[3])));
 }
 
+// At this length nearly every block of activations takes narrow sums. With no bound, the encoder is a fifth slower.
+constexpr float ROW_LENGTH = 90;
 constexpr float TINY = 1e-20f;  // the scale of a row of zeros
+
+// The smallest scale at which a block is within `limit` and, where sums are narrow, its reach within `length` squared
+INLINE float bounded_scale(const float* x, float limit, float length) {
+    float scale = larger(largest_magnitude(x, BLOCK) / limit, TINY);
+    if (!NARROW_SUMS) return scale;
+    Floats squares = {};
+    UNROLL for (int at = 0; at < BLOCK; at += LANES) squares = multiply_add(load(x + at), load(x + at), squares);
+    return larger(std::sqrt(reach_of(squares)) / length, scale);
+}
 
 // One block, in steps of `scale` and from -limit to limit
 INLINE Block round_block(const float* x, float scale, float limit, int offset, void* to) {
@@ -145,8 +156,9 @@ inline Rounded round_rows(View x, int rows, const Matrix& matrix, bool row_scale
         for (int row = 0; row < rows; row++) round_to_bfloats(x[row], matrix.inputs, rounded, row);
         return rounded;
     }
-    rounded.row_scale = row_scale;
     float limit = matrix.kind == Kind::BYTE && byte_bits == 7 ? 63 : 127;
+    // Seven bits are too few for a whole row, whose outliers would round the rest away. So its blocks get finer scales.
+    rounded.row_scale = row_scale && limit == 127;
     // As in compressed-tensors, a row's peak lies half a step past the limit.
     auto scale_of = [&](const float* from, int count) {
         return larger(largest_magnitude(from, count) / (limit + 0.5f), TINY);
@@ -154,7 +166,9 @@ inline Rounded round_rows(View x, int rows, const Matrix& matrix, bool row_scale
     for (int row = 0; row < rows; row++) {
         float whole_row = row_scale ? scale_of(x[row], matrix.inputs) : 0;
         for (int at = 0; at < matrix.inputs; at += BLOCK) {
-            float scale = row_scale ? whole_row : scale_of(x[row] + at, BLOCK);
+            float scale = rounded.row_scale ? whole_row
+                          : row_scale       ? smaller(bounded_scale(x[row] + at, limit + 0.5f, ROW_LENGTH), whole_row)
+                                            : scale_of(x[row] + at, BLOCK);
             rounded.block(row, at / BLOCK) =
                 round_block(x[row] + at, scale, limit, matrix.offset(), rounded.bytes(row, at / BLOCK));
         }

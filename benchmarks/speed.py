@@ -8,9 +8,9 @@ batch     throughput at batch 8
 settings  the peers' own options, to choose their best on tuning audio
 smaller   against faster-whisper with this model, and with those of --smaller
 
-The table's target is for base on any x86. For small it is 7, and with AMX 11 and 9. Our float should match OpenVINO's.
-Further targets: plain W8A8 at 1.3 times the fastest other peer, and W4A16 at 1.8 times our float.
-On full windows, merging at 1.35 times none. Without VNNI, the target for plain small is 2.5.
+Targets against faster-whisper: folded and merged, 8 times its speed on base and 7 on small (with AMX 11 and 9); plain, 3
+(2.5 for small without VNNI); folded in batches, 3. Plain W8A8 should be 1.3 times as fast as any other peer, our float
+as fast as OpenVINO's, and W4A16 1.8 times our float. On full windows, merging should be 1.35 times as fast as none.
 """
 
 import argparse
@@ -38,7 +38,6 @@ from whisperq.system.tables import Table, with_interval
 
 UNFOLDED, FOLDED, MERGED = "whisperq W8A8", "whisperq W8A8, folded", "whisperq W8A8, folded and merged"
 PEER = "faster-whisper int8"
-TARGETS = {"clips": {MERGED: 8.0, UNFOLDED: 3.0}, "batch": {FOLDED: 3.0}}  # times the speed of faster-whisper's best
 BATCH = 8
 
 Programs = dict[str, dict[str, Any]]
@@ -109,14 +108,10 @@ def race_clips(programs: Programs, clips: list[Clip], arguments: argparse.Namesp
     for name, result in results.items():
         counts = [count_errors(*pair, "en") for pair in zip(references, result.texts, strict=True)]
         errors, words, total = sum(c.errors for c in counts), sum(c.words for c in counts), sum(result.seconds)
-        target = TARGETS.get(arguments.mode, {}).get(name)
-        outcome = f"{target}x: {'met' if sum(peer.seconds) / total >= target else 'missed'}" if target else ""
         figures = [f"{1000 * total / len(clips):,.0f}", f"{seconds / total:.1f}", gain(peer, result)]
-        rows.append([name, *figures, f"{100 * errors / words:.2f}", outcome])
-    header = ["program", "ms a clip", "RTFx", "against faster-whisper", "WER %", "target"]
-    return (
-        f"{len(clips)} clips of {seconds / len(clips):.1f} s, {words:,} words.\n\n{table(Table(header, rows, (0, 5)))}"
-    )
+        rows.append([name, *figures, f"{100 * errors / words:.2f}"])
+    header = ["program", "ms a clip", "RTFx", "against faster-whisper", "WER %"]
+    return f"{len(clips)} clips of {seconds / len(clips):.1f} s, {words:,} words.\n\n{table(Table(header, rows))}"
 
 
 def shuffled_batches(clips: list[Clip], size: int) -> list[list[Clip]]:

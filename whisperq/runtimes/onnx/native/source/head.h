@@ -4,7 +4,8 @@
 
 // A token is scored again if, this many standard errors higher, it would be within this many nats of the best.
 constexpr float ERRORS = 6, NATS = 9;
-// Where a timestamp or the end is far ahead, thousands of words are about as unlikely. Only a rule can make them matter.
+// Where a timestamp or the end is far ahead, thousands of words are about as unlikely. Only a rule can make them
+// matter.
 constexpr float NATS_AMONG_WORDS = 4;
 
 // Tokens are passed over this many at a time, since few runs hold one that matters.
@@ -118,7 +119,7 @@ struct Head {
 
     void prepare(Pool& pool) {
         measure_channels();
-        rough = Matrix(Kind::NIBBLE, text, width);
+        rough = Matrix(Kind::NIBBLE, text, width, false, true);
         errors.resize(text);
         pool.run(rough.panels(), [&](int panel) { round_panel(panel, Buffer<float>(width)); });
     }

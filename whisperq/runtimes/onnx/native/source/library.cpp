@@ -108,7 +108,7 @@ EXPORT Matrix* wq_matrix(Owned** handle, Pool* pool, int kind, int outputs, int 
                 pack_floats(matrix, panel, (const float*)values);
         });
     };
-    return make<Matrix>(handle, fill, Kind(kind), outputs, inputs, grouped != 0);
+    return make<Matrix>(handle, fill, Kind(kind), outputs, inputs, grouped != 0, true);
 }
 
 // The rows of `x` may overlap, as a convolution's do.

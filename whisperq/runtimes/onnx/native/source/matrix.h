@@ -24,12 +24,12 @@ struct Matrix {
     Buffer<float> reach;   // [panel][block]: see `Block`
 
     Matrix() = default;
-    Matrix(Kind kind, int outputs, int inputs, bool grouped = false)
+    Matrix(Kind kind, int outputs, int inputs, bool grouped = false, bool weights = false)
         : kind(kind),
           outputs(outputs),
           inputs(inputs),
           grouped(grouped),
-          values(panels(), panel_bytes()),
+          values(panels(), panel_bytes(), weights),
           scales(panels() * PANEL, groups()),
           bias(panels() * PANEL),
           reach(panels(), blocks()) {

@@ -1,4 +1,5 @@
-// AMX: eight tiles of 16 rows of 64 bytes. With PLAIN_TILES, plain C++ does the same, so that any CPU tests their users.
+// AMX: eight tiles of 16 rows of 64 bytes. With PLAIN_TILES, plain C++ does the same, so that any CPU tests their
+// users.
 #pragma once
 #include "simd.h"
 

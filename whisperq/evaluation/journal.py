@@ -97,6 +97,11 @@ class Journal:
             self._file.close()
 
 
+def results_kept(out: Path) -> int:
+    """By an unfinished run in that folder."""
+    return len(_read(out / JOURNAL)) if (out / UNFINISHED).is_file() and (out / JOURNAL).is_file() else 0
+
+
 def _written(line: Line) -> str:
     return json.dumps(asdict(line), ensure_ascii=False) + "\n"
 

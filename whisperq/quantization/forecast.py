@@ -9,6 +9,7 @@ from math import ceil
 from whisperq.audio.waveform import WINDOW_SAMPLES, WINDOW_SECONDS
 from whisperq.data.clip import Clip
 from whisperq.evaluation.job import Job
+from whisperq.evaluation.journal import results_kept
 from whisperq.evaluation.loads import Workload
 from whisperq.quantization.recipes import Recipe
 from whisperq.runtimes import Variant, open_model, runtime_of
@@ -75,7 +76,8 @@ class Forecast:
     ) -> "Forecast":
         """`names` are those of all the recipes, of which the `missing` have to be built."""
         clips = workload.data.clips
-        passes = _PASSES_TO_SCREEN + sum(
+        kept = 0 if job.overwrite else results_kept(job.out)
+        passes = _PASSES_TO_SCREEN * (not kept) + sum(
             _PASSES_A_RECIPE + samples[plan.name] * (_PASSES_A_VARIED_SAMPLE if plan.varied else _PASSES_A_SAMPLE)
             for plan in missing
         )
@@ -86,8 +88,10 @@ class Forecast:
             workload.data.seconds / 60,
         )
         rows = 1 + _A_ROW * len(names) + _CURRENT * bool(job.current)
-        whole = probe.seconds_for(clips) * rows * len(workload.loads) * (1 + len(workload.conditions))
-        scoring = whole * (min(1, _LIKELY * needed) if job.decision.until_decided else 1)
+        times = len(workload.loads) * (1 + len(workload.conditions))
+        done = kept / (len(clips) * times * (1 + len(names) + bool(job.current)))
+        share = min(1, _LIKELY * needed) if job.decision.until_decided else 1
+        scoring = probe.seconds_for(clips) * rows * times * max(0, share - done)
         total = passes * probe.encoder_s + scoring + _STARTING_S * (2 + len(names))
         enough = "which can prove the budget"
         if needed > 1:

@@ -22,6 +22,7 @@ FEWEST_GROUPS = 5  # fewer speakers or recordings say next to nothing about othe
 
 _FIRST_LOOK = 40  # stretches
 _LAST_SHARE = 0.75
+_AFTER_NONE = 0.2  # of the risk is left for counting runaways, where the run could have stopped on seeing none
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,8 @@ def worst_case(
     # Fay and Feuer's limit for a weighted count: those that were seen, and one more that is as costly as any.
     costs = np.append(costs, max(RUNAWAY_WORDS, costs.max()))
     mean, variance = costs.sum(), (costs**2).sum()
-    runaways = to_points * (variance / mean * gammainccinv(mean**2 / variance, allowance.tail) - costs[:-1].sum())
+    tail = allowance.tail * (_AFTER_NONE if allowance.share < 1 else 1)
+    runaways = to_points * (variance / mean * gammainccinv(mean**2 / variance, tail) - costs[:-1].sum())
     steady = limit(increases * ~runaway) - to_points * increases[~runaway].sum()
     return WorstCase(points := max(seen, estimate + hypot(steady, runaways)), points, None)
 

@@ -8,9 +8,9 @@ batch     throughput at batch 8
 settings  the peers' own options, to choose their best on tuning audio
 smaller   against faster-whisper with this model, and with those of --smaller
 
-Targets against faster-whisper: folded and merged, 8 times its speed on base and 7 on small (with AMX 11 and 9); plain, 3
-(2.5 for small without VNNI); folded in batches, 3. Plain W8A8 should be 1.3 times as fast as any other peer, our float
-as fast as OpenVINO's, and W4A16 1.8 times our float. On full windows, merging should be 1.35 times as fast as none.
+Targets against faster-whisper: folded and merged, 8 times its speed on base and 7 on small (with AMX 11 and 9);
+plain, 3 (2.5 for small without VNNI); folded in batches, 3. Plain W8A8 should be 1.3 times as fast as any other peer,
+our float as fast as OpenVINO's, and W4A16 1.8 times our float. On full windows, merging should gain 1.35 times.
 """
 
 import argparse

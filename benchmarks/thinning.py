@@ -14,38 +14,27 @@ import argparse
 import random
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from benchmarks.accuracy import BATCH, compared, load_bare
-from whisperq.audio.waveform import Floats
 from whisperq.data.clip import Clip
 from whisperq.data.conditions import degraded, parse_conditions
-from whisperq.data.selection import selecting
-from whisperq.decoding import DEFAULT_FOLD, GreedyEngine, Layout, Model
+from whisperq.data.selection import Selector, selecting
+from whisperq.decoding import DEFAULT_FOLD, Model
 from whisperq.decoding.merging import DEFAULT_MERGE
 from whisperq.decoding.teacher_forcing import Divergence, ForcedTranscript
 from whisperq.reporting.markdown import table
 from whisperq.system.tables import Table
 
-_REMEMBERED = 20  # windows
 HEADER = ["data", "row", "clips", "tokens", "millinats", "first %", "this %", "change, points", "runaways", "again"]
 
 
-def remembering(model: Model) -> Model:
-    """A clip is transcribed and then teacher-forced, and a large encoder is too slow to run twice."""
-    assert isinstance(model.engine, GreedyEngine)
-    steps: Any = model.engine.steps
-    encode, seen = steps.encode, dict[tuple[bytes, int], Any]()
-
-    def encode_once(features: Floats, layout: Layout) -> Any:
-        if (key := (features.tobytes(), len(layout.rows) - sum(layout.merges))) not in seen:
-            seen[key] = encode(features, layout)
-        if len(seen) > _REMEMBERED:
-            del seen[next(iter(seen))]
-        return seen[key]
-
-    steps.encode = encode_once
-    return model
+def clips_of(written: str, select: Selector, limit: int | None) -> tuple[str, list[Clip]]:
+    """(a name, the clips) for SRC[,CONDITION]"""
+    source, *conditions = written.split(",")
+    clips = list(select.evaluation(source, limit).clips)
+    for condition in parse_conditions(conditions):
+        clips = [degraded(clip, condition, seed=0) for clip in clips]
+    return ", ".join(Path(part).name for part in (source, *conditions)), clips
 
 
 def rows_for(
@@ -78,18 +67,15 @@ def main() -> None:
     settings = {"folded": (DEFAULT_FOLD, None), "folded and merged": (DEFAULT_FOLD, DEFAULT_MERGE)}
     chosen = {"plain": (None, None), **settings} if arguments.plain else settings
     models = {
-        f"{Path(model).name}, {label}": remembering(load_bare(model, fold, merge=merge))
+        f"{Path(model).name}, {label}": load_bare(model, fold, merge=merge)
         for model in arguments.model
         for label, (fold, merge) in chosen.items()
     }
     teacher = models.get(f"{Path(arguments.float_model).name}, plain")
-    teacher = teacher or remembering(load_bare(arguments.float_model, None))
+    teacher = teacher or load_bare(arguments.float_model, None)
     with selecting() as select:
-        for source, *conditions in (source.split(",") for source in arguments.sources):
-            clips = list(select.evaluation(source, arguments.limit).clips)
-            for condition in parse_conditions(conditions):
-                clips = [degraded(clip, condition, seed=0) for clip in clips]
-            name = ", ".join(Path(part).name for part in (source, *conditions))
+        for source in arguments.sources:
+            name, clips = clips_of(source, select, arguments.limit)
             print(table(Table(HEADER, rows_for(name, clips, teacher, models, arguments.forced), (0, 1))), flush=True)
 
 

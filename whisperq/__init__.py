@@ -12,7 +12,7 @@ __version__ = VERSION
 _HOMES = {
     "audio.waveform": "Floats",
     "audio.speech": "Sensitivity",
-    "checkpoint.record": "CheckRecord Settings",
+    "checkpoint.record": "CheckRecord PruningRecord Settings",
     "commands.compare": "compare",
     "commands.evaluate": "evaluate",
     "commands.explain": "explain",

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from whisperq.audio.speech import Sensitivity as Sensitivity
 from whisperq.audio.waveform import Floats as Floats
 from whisperq.checkpoint.record import CheckRecord as CheckRecord
+from whisperq.checkpoint.record import PruningRecord as PruningRecord
 from whisperq.checkpoint.record import Settings as Settings
 from whisperq.commands.export import Export as Export
 from whisperq.commands.inspect import Inspected as Inspected
@@ -56,16 +57,16 @@ from whisperq.scoring.rows import Spread as Spread
 from whisperq.scoring.rows import WorseClip as WorseClip
 
 __version__: str
-__all__ = ['Against', 'Audio', 'Best', 'CheckRecord', 'Choice', 'Comparison', 'Data', 'Decoded', 'DecodingOptions', 'Diagnosis', 'Drafting', 'ErrorRate', 'Estimate', 'Execution', 'Explanation', 'Export', 'Failures', 'Floats', 'Hardware', 'InputError', 'Inspected', 'Inspection', 'Invocation', 'Job', 'JudgedSlice', 'Line', 'Model', 'ModelProfile', 'PathLike', 'Profile', 'Published', 'Quantized', 'Recall', 'Rendered', 'Report', 'Row', 'Scoring', 'Search', 'Segment', 'Sensitivity', 'Settings', 'Slice', 'Speculation', 'Spread', 'Stage', 'Stopwatch', 'Stream', 'Transcript', 'Trial', 'WhisperqError', 'Word', 'WorseClip', 'compare', 'evaluate', 'explain', 'export', 'inspect', 'load', 'profile', 'publish', 'quantize', 'report', 'serve', 'transcribe']
+__all__ = ['Against', 'Audio', 'Best', 'CheckRecord', 'Choice', 'Comparison', 'Data', 'Decoded', 'DecodingOptions', 'Diagnosis', 'Drafting', 'ErrorRate', 'Estimate', 'Execution', 'Explanation', 'Export', 'Failures', 'Floats', 'Hardware', 'InputError', 'Inspected', 'Inspection', 'Invocation', 'Job', 'JudgedSlice', 'Line', 'Model', 'ModelProfile', 'PathLike', 'Profile', 'PruningRecord', 'Published', 'Quantized', 'Recall', 'Rendered', 'Report', 'Row', 'Scoring', 'Search', 'Segment', 'Sensitivity', 'Settings', 'Slice', 'Speculation', 'Spread', 'Stage', 'Stopwatch', 'Stream', 'Transcript', 'Trial', 'WhisperqError', 'Word', 'WorseClip', 'compare', 'evaluate', 'explain', 'export', 'inspect', 'load', 'profile', 'publish', 'quantize', 'report', 'serve', 'transcribe']
 
 def compare(model: PathLike, *, data: PathLike, out: PathLike,
     recipes: PathLike | Sequence[PathLike] = ("w8a8", "w4a16", "fp8"), calibration: PathLike | None = None,
-    samples: int | None = None, calibration_text: str = "model", objective: str | None = None,
-    max_size: str | float | None = None, channel: int | None = None, track: int | None = None,
-    limit: int | None = None, language: str | None = None, text_column: str | None = None,
-    audio_column: str | None = None, seed: int = 0, encoding: str | None = None, skip_bad: bool = False,
-    base_model: PathLike | None = None, runtime: str | Sequence[str] | None = None, device: str | None = None,
-    threads: int | None = None, runtime_python: PathLike | None = None,
+    samples: int | None = None, calibration_text: str = "model", prune: bool | None = None,
+    objective: str | None = None, max_size: str | float | None = None, channel: int | None = None,
+    track: int | None = None, limit: int | None = None, language: str | None = None,
+    text_column: str | None = None, audio_column: str | None = None, seed: int = 0, encoding: str | None = None,
+    skip_bad: bool = False, base_model: PathLike | None = None, runtime: str | Sequence[str] | None = None,
+    device: str | None = None, threads: int | None = None, runtime_python: PathLike | None = None,
     batch_size: int | Iterable[int] | None = None, fold: int | None = None, merge: int | None = None,
     draft: PathLike | None = None, draft_fold: int | None = None, beam_size: int | None = None,
     vad: bool | None = None, max_wer_increase: float | None = None, max_disagreement: float | None = None,
@@ -116,8 +117,8 @@ def publish(checkpoint: PathLike, repo_id: str, *, report: PathLike | None = Non
     out: PathLike | None = None, overwrite: bool = False) -> Published:
     """Uploads the folder's own files and a generated card, in one commit. Running it again is safe."""
 def quantize(model: PathLike, recipe: PathLike = "w8a8", *, out: PathLike, calibration: PathLike | None = None,
-    samples: int | None = None, calibration_text: str = "model", channel: int | None = None,
-    track: int | None = None, limit: int | None = None, language: str | None = None,
+    samples: int | None = None, calibration_text: str = "model", prune: bool | None = None,
+    channel: int | None = None, track: int | None = None, limit: int | None = None, language: str | None = None,
     text_column: str | None = None, audio_column: str | None = None, seed: int = 0, encoding: str | None = None,
     skip_bad: bool = False, base_model: PathLike | None = None, objective: str | None = None,
     max_size: str | float | None = None, max_wer_increase: float | None = None,

@@ -26,6 +26,7 @@ _LANGUAGES = "Detect only among these languages, as in de,en."
 _HOTTEST = 2
 EACH = "each"
 _CHANNEL = f"The one channel to hear, from 0. In transcribe, {EACH} hears each alone.  [default: all, mixed]"
+_PRUNE = "Remove what the encoder can spare within --max-wer-increase.  [default: in compare, for the first recipe]"
 PEOPLES_SPEECH = "peoples-speech"
 _CALIBRATION = f"{PEOPLES_SPEECH}; in compare, a share of --data if that is not English"
 SOURCES = "peoples-speech, demo, a folder, a manifest, a Parquet file or hf:NAME[:CONFIG[:SPLIT]]"
@@ -88,6 +89,7 @@ class CalibrationOptions(Group):
     calibration: PathLike | None = option(None, "SRC", f"Audio to calibrate on: {SOURCES}.  [default: {_CALIBRATION}]")
     samples: int | None = option(None, "N", "Calibration clips, or windows of long audio.  [default: the recipe's]")
     calibration_text: str = option("model", "model|given", "Calibrate on the model's own transcripts, or the data's.")
+    prune: bool | None = option(None, "", _PRUNE)
 
     def __post_init__(self) -> None:
         check_positive(samples=self.samples)

@@ -17,6 +17,11 @@ def test_a_proof_is_seldom_wrong_where_a_rows_own_interval_often_is(name):
     assert share_proven(WRONG[name], by_bootstrap, stopping=True, trials=40) > 0.1
 
 
+def test_a_run_that_could_have_stopped_on_seeing_no_runaway_has_less_risk_left_for_counting_them():
+    stopping, whole = (identical(2000, runaway=30, **own) for own in ({"share": 0.5}, {"rows": 2}))  # the same tail
+    assert stopping.points > 1.15 * whole.points
+
+
 def test_a_harmless_row_is_proven():
     good = World(loss=0, budget=1, rows=1)
     assert share_proven(good, by_proof, stopping=True, trials=100) > 0.8

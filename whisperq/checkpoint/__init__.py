@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -58,6 +58,15 @@ class Checkpoint:
         if self.export_target:
             raise InputError(f"{self.name} is an export for {self.export_target}. Give the checkpoint it came from.")
         return Weights.open(self.folder, self.config, self.shape)
+
+    @property
+    def pruned_shape(self) -> Shape:
+        """For a runtime that leaves pruning's zeros out, as are `pruned_weights`."""
+        return self.shape.without_zeros(self.record, self.folder)
+
+    @property
+    def pruned_weights(self) -> Weights:
+        return replace(self.weights, shape=self.pruned_shape)
 
     @property
     def scheme(self) -> str:
@@ -123,6 +132,7 @@ class Checkpoint:
         """Reads all that a job will need, so that a broken folder is refused before the work starts."""
         for repair in self.vocabulary.repairs:
             log.warning("%s: %s.", self.name, repair)
+        self.shape.without_zeros(self.record, self.folder)
         if missing := [path.name for path in self.weight_files if not path.is_file()]:
             raise InputError(f"{self.name} lacks {', '.join(missing)}. Copy the whole folder, or export it again.")
         if self.record.weight_bytes not in (None, self.size_bytes):  # some runtimes would crash on it

@@ -51,6 +51,17 @@ class CheckRecord:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PruningRecord:
+    """What each of the encoder's layers keeps. That comes first in its tensors, and the rest is zeros."""
+
+    heads: list[int]
+    neurons: list[int]
+    allowance: float  # millinats a token
+    divergence: float  # of the pruned float model, on calibration clips that it was not fitted to
+    merging: list[float] | None = None  # its own schedule
+
+
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     """How a folder runs, wherever its user does not say otherwise."""
 
@@ -116,6 +127,7 @@ class Record:
     recipe: RecipeRecord | None = None
     digest: str | None = None
     calibration: CalibrationRecord | None = None
+    pruning: PruningRecord | None = None
     check: CheckRecord | None = None
     seed: int | None = None
     device: str | None = None

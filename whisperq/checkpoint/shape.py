@@ -1,10 +1,11 @@
 """The dimensions of a Whisper, and the tensors that they imply."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 from typing import Any
 
+from whisperq.checkpoint.record import RECORD, Record
 from whisperq.errors import InputError
 
 ENCODER_POSITIONS = 1500
@@ -38,6 +39,7 @@ class Shape:
     decoder_layers: int
     decoder_heads: int
     decoder_ffn: int
+    kept: tuple[tuple[int, int], ...] = ()  # (heads, neurons) of each encoder layer, with pruning's zeros left out
 
     @classmethod
     def read(cls, config: dict[str, Any], folder: Path) -> "Shape":
@@ -54,16 +56,35 @@ class Shape:
                 raise InputError(f"{where}: {key} is {config[key]!r}. Only Whisper's own {usual!r} is supported.")
         return cls(**{field: config[key] for field, (key, _) in _KEYS.items()})
 
+    def without_zeros(self, record: Record, folder: Path) -> "Shape":
+        if not (pruning := (record.checkpoint or record).pruning):
+            return self
+        sizes = (pruning.heads, self.encoder_heads), (pruning.neurons, self.encoder_ffn)
+        first, *last = pruning.merging or (1, 1)
+        fits = all(len(kept) == self.encoder_layers and 0 < min(kept) <= max(kept) <= most for kept, most in sizes)
+        if not (fits and len(last) == 1 and 0 <= first <= last[0] <= 1):
+            raise InputError(f"{folder / RECORD}: its pruning does not fit config.json. Restore it from the original.")
+        return replace(self, kept=tuple(zip(pruning.heads, pruning.neurons, strict=True)))
+
+    @property
+    def head_size(self) -> int:
+        """In the encoder"""
+        return self.width // self.encoder_heads
+
+    def encoder_layer(self, index: int) -> tuple[int, int]:
+        """(heads, neurons)"""
+        return self.kept[index] if self.kept else (self.encoder_heads, self.encoder_ffn)
+
     def to_config(self) -> dict[str, int]:
         return {key: getattr(self, field) for field, (key, _) in _KEYS.items()}
 
     def linears(self) -> dict[str, tuple[int, int]]:
         """Module name -> (outputs, inputs), for every linear layer but the head."""
         found = {}
-        for layer, attentions, ffn in self._layers():
+        for layer, attentions, inner, ffn in self._layers():
             for attention in attentions:
-                for part in ("q", "k", "v", "out"):
-                    found[f"{layer}.{attention}.{part}_proj"] = (self.width, self.width)
+                found |= {f"{layer}.{attention}.{part}_proj": (inner, self.width) for part in "qkv"}
+                found[f"{layer}.{attention}.out_proj"] = (self.width, inner)
             found[f"{layer}.fc1"] = (ffn, self.width)
             found[f"{layer}.fc2"] = (self.width, ffn)
         return found
@@ -72,7 +93,7 @@ class Shape:
         """Tensor name -> shape, for all that is not the weight of a linear layer."""
         width = self.width
         norms = ["model.encoder.layer_norm", "model.decoder.layer_norm"]
-        for layer, attentions, _ in self._layers():
+        for layer, attentions, *_ in self._layers():
             norms += [f"{layer}.{part}_layer_norm" for part in (*attentions, "final")]
         return {
             "model.encoder.conv1.weight": (width, self.mels, 3),
@@ -96,10 +117,11 @@ class Shape:
         positions = ENCODER_POSITIONS + beams * self.text_positions
         return rows * self.decoder_layers * 2 * positions * self.width * bytes_a_value
 
-    def _layers(self) -> list[tuple[str, tuple[str, ...], int]]:
-        encoder = [f"model.encoder.layers.{index}" for index in range(self.encoder_layers)]
-        decoder = [f"model.decoder.layers.{index}" for index in range(self.decoder_layers)]
+    def _layers(self) -> list[tuple[str, tuple[str, ...], int, int]]:
+        """(name, attentions, their heads' channels, neurons)"""
+        encoder = enumerate(map(self.encoder_layer, range(self.encoder_layers)))
+        both = "self_attn", "encoder_attn"
         return [
-            *((layer, ("self_attn",), self.encoder_ffn) for layer in encoder),
-            *((layer, ("self_attn", "encoder_attn"), self.decoder_ffn) for layer in decoder),
+            *((f"model.encoder.layers.{at}", both[:1], heads * self.head_size, ffn) for at, (heads, ffn) in encoder),
+            *((f"model.decoder.layers.{at}", both, self.width, self.decoder_ffn) for at in range(self.decoder_layers)),
         ]

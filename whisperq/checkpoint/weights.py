@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import ceil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from whisperq.checkpoint.record import RECORD
 from whisperq.checkpoint.schemes import FLOAT, Rounding, Scheme, layer_schemes
 from whisperq.checkpoint.shape import EMBEDDING, HEAD, Shape
 from whisperq.checkpoint.small_head import SMALL_HEAD
@@ -46,6 +48,15 @@ class Linear:
                 weight = weight - self.zero_points[:, group]
             weight = weight * self.scales[:, group]
         return weight if self.column_order is None else weight[:, np.argsort(self.column_order)]
+
+    def without_zeros(self, rows: int, columns: int) -> "Linear":
+        """An output may go whatever it holds, since the input that it feeds goes too."""
+        if columns < self.values.shape[1] and (self.column_order is not None or self.dequantized()[:, columns:].any()):
+            raise InputError(f"{self.name} has weights where {RECORD} says that it was pruned. Delete that file.")
+        groups = slice(rows), slice(ceil(columns / self.group_size))
+        parts = {"values": np.s_[:rows, :columns], "bias": slice(rows), "scales": groups, "zero_points": groups}
+        cut = {name: own[part].copy() for name, part in parts.items() if (own := getattr(self, name)) is not None}
+        return replace(self, **cut)
 
 
 def round_rows(layer: Linear, group: int | None = None) -> Linear:
@@ -120,6 +131,11 @@ class Weights:
         return Linear(HEAD, self.floats(f"{EMBEDDING}.weight")) if self.tied else self.linear(HEAD)
 
     def linear(self, name: str) -> Linear:
+        layer = self._stored(name)
+        size = self.shape.linears().get(name) if self.shape.kept else None
+        return layer if size in (None, layer.values.shape) else layer.without_zeros(*size or ())
+
+    def _stored(self, name: str) -> Linear:
         tensors = self.tensors
         bias = self.floats(f"{name}.bias") if f"{name}.bias" in tensors else None
         scheme = self.schemes.get(name)
@@ -127,7 +143,7 @@ class Weights:
             return Linear(name, self.floats(f"{name}.weight"), bias)
 
         rounding = scheme.weights
-        rows, columns = self.shape.linears().get(name, (self.shape.vocabulary, self.shape.width))
+        rows, columns = replace(self.shape, kept=()).linears().get(name, (self.shape.vocabulary, self.shape.width))
         if f"{name}.weight_packed" in tensors:
             values = _unpack(tensors[f"{name}.weight_packed"], rounding.bits, columns)
         else:

@@ -23,8 +23,8 @@ from whisperq.evaluation.report import Report
 from whisperq.evaluation.run import run_evaluation
 from whisperq.evaluation.screening import CLIPS
 from whisperq.options import PathLike, listed, takes_keywords
-from whisperq.quantization.build import Quantizer, open_float
-from whisperq.quantization.forecast import PROBED, Forecast, Probe, windows_are_full
+from whisperq.quantization.build import FEWEST_TO_PRUNE, Quantizer, open_float
+from whisperq.quantization.forecast import PROBED, Forecast, Probe, may_spare_much, windows_are_full
 from whisperq.quantization.recipes import AUTO, DEFAULT_RECIPES, MOST_SAMPLES, Recipe, is_auto, load_recipe
 from whisperq.quantization.search.auto import AutoRecipe, refuse_without_auto
 from whisperq.reporting.folder import check_report_folder, check_run_folder, finish_run, leave_report_so_far, run_folder
@@ -35,6 +35,8 @@ from whisperq.system.progress import log, whole_job
 from whisperq.techniques.fold import Fold
 from whisperq.techniques.merge import Merge
 from whisperq.techniques.table import Techniques
+
+_PRUNED = "-pruned"
 
 
 @takes_keywords
@@ -62,6 +64,7 @@ def compare(
 
     Folding and merging are tried on a few clips, and each recipe is then tested at its best settings, until the
     choice is decided. `fold=0` and `merge=0` leave them out. On a GPU the batch sizes are 1 and 32.
+    Where the encoder can spare a tenth of its work, the first recipe is also made pruned, and with `prune` all are.
     Several runtimes, as a list or with commas, each get the recipes that they can hold.
     """
     # All that can be refused is refused first.
@@ -87,7 +90,7 @@ def compare(
     auto = AutoRecipe(floats[0], search, budget) if any(map(is_auto, given)) else None
     if not auto:
         refuse_without_auto(**vars(search))
-    _check_names([*(plan.name for plan in plans), *[AUTO] * bool(auto)])
+    _check_names([plan.name for plan in plans + _to_prune(plans, tuning.prune, floats)] + [AUTO] * bool(auto))
     job = replace(job, cluster=Cluster.of(run)).with_current(placement, base_model, loads, production.prompt)
     options = tuning, search, reading, placement, *techniques, budget, run, decision, traffic
     settings = {
@@ -104,8 +107,9 @@ def compare(
 
     with run_folder(out, overwrite), selecting(reading, traffic.by or ()) as select:
         probe = Probe.of(floats[0], select.spare(data, PROBED, purpose="evaluation"))
-        samples = tuning.samples or max([MOST_SAMPLES * bool(auto), *(plan.samples for plan in plans)])
-        if auto or any(plan.needs_data for plan in plans):
+        twins = _to_prune(plans, tuning.prune, floats)
+        samples = tuning.samples or max([MOST_SAMPLES * bool(auto), *(each.drawn_samples for each in plans + twins)])
+        if auto or any(plan.drawn_samples for plan in plans + twins):
             calibration, clips = select.both(_source(tuning, data, probe), samples + CLIPS, data, reading.limit)
             calibration, apart = _held_apart(calibration, samples, reading.seed)
             check_languages(base, calibration)
@@ -130,7 +134,10 @@ def compare(
             unseen=clips.clips,
             language=reading.language,
             samples=tuning.samples,
+            max_wer_increase=budget.max_wer_increase,
         )
+        if tuning.prune is None and calibration and len(calibration.clips) < FEWEST_TO_PRUNE:
+            twins = []
 
         def is_missing(plan: Recipe) -> bool:
             if quantizer.already_built(plan, out / plan.name):
@@ -139,12 +146,14 @@ def compare(
             check_output_folder(out / plan.name, overwrite, inputs)
             return True
 
-        missing = list(filter(is_missing, plans))
+        missing, unpruned = list(filter(is_missing, plans)), list(filter(is_missing, twins))
         if auto:
             check_output_folder(out / AUTO, True, inputs)
-        counts = {plan.name: tuning.samples or plan.samples for plan in missing}
-        names = [*(plan.name for plan in plans), *[AUTO] * bool(auto)]
-        forecast = Forecast.of(probe, names, missing, counts, workload, job)
+        expected = twins if may_spare_much(base.shape) else []
+        to_build = [*missing, *(plan for plan in expected if plan in unpruned)]
+        counts = {plan.name: tuning.samples or plan.samples for plan in to_build}
+        names = [*(plan.name for plan in plans + expected), *[AUTO] * bool(auto)]
+        forecast = Forecast.of(probe, names, to_build, counts, workload, job)
         log.info("%s", forecast.text)
 
         with whole_job("Comparing", forecast.seconds):
@@ -152,6 +161,10 @@ def compare(
             if auto:
                 plans.append(auto.recipe(quantizer, out / AUTO))
                 missing += filter(is_missing, plans[-1:])
+                twins += (more := _to_prune(plans[-1:], bool(tuning.prune), floats))
+                unpruned += filter(is_missing, more)
+            if not unpruned or quantizer.pruned:
+                plans, missing = plans + twins, missing + unpruned
             job = replace(job, dropped=_build(quantizer, missing, out))
             plans = [plan for plan in plans if plan.name not in job.dropped]
 
@@ -170,6 +183,13 @@ def _source(tuning: groups.CalibrationOptions, data: PathLike, probe: Probe) -> 
         return tuning.calibration or groups.PEOPLES_SPEECH
     log.info("The data is not English, so a share of it is used for calibration. For other audio, pass --calibration.")
     return data
+
+
+def _to_prune(plans: list[Recipe], asked: bool | None, floats: Sequence[Variant]) -> list[Recipe]:
+    """Unasked, only the first recipe is, and only where that takes no further source and a runtime can gain."""
+    if asked is None and any(runtime_of(each).skips_zeros for each in floats):
+        plans, asked = [plan for plan in plans[:1] if plan.needs_data], True
+    return [replace(plan, name=plan.name + _PRUNED, pruned=True) for plan in plans if asked]
 
 
 def _held_apart(drawn: ClipSet, samples: int, seed: int) -> tuple[ClipSet, list[Clip]]:

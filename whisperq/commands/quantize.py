@@ -1,5 +1,6 @@
 """The `quantize` job."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -47,7 +48,7 @@ def quantize(
     """Quantizes a float checkpoint, and saves it in `out` once the saved files have passed a check against float.
 
     `limit`, and the arguments from `objective` to `runtime_python` but for `device` and `threads`, are for the recipe
-    `auto`. See its result's `search`.
+    `auto`. See its result's `search`. `max_wer_increase` also sets how much `prune` may cost.
     """
     out, source = Path(out), tuning.calibration or PEOPLES_SPEECH
     check_sources(reading.encoding, evaluation=data, calibration=source)
@@ -64,11 +65,12 @@ def quantize(
         asked_device=device,
         language=reading.language,
         samples=tuning.samples,
+        max_wer_increase=budget.max_wer_increase,
     )
     with selecting(reading) as select:
         if is_auto(recipe):
             baseline = place(Variant(base, runtime or ""), placement, timed=True)
-            auto = AutoRecipe(baseline, search, budget)
+            auto = AutoRecipe(baseline, search, budget, bool(tuning.prune))
             runtime_of(baseline).prepare(baseline)
             clips, unseen = select.both(
                 source, tuning.samples or MOST_SAMPLES, data or source, reading.limit or CONFIRMING_CLIPS
@@ -78,15 +80,16 @@ def quantize(
             (builder := quantizer(clips, unseen=unseen.clips)).calibration(tuning.calibration_text)
             check()  # again, since another run may have finished meanwhile
             return auto.build_confirmed(builder, unseen, out)
+        budget = replace(budget, max_wer_increase=None) if tuning.prune else budget
         refuse_without_auto(**vars(search), data=data, limit=reading.limit, **vars(budget), runtime=runtime)
         refuse_without_auto(runtime_python=placement.runtime_python)
         if device:
             check_card(device)
             check_torch_device(device)
-        plan = load_recipe(recipe, base.shape)
-        if not plan.needs_data:
+        plan = replace(load_recipe(recipe, base.shape), pruned=bool(tuning.prune))
+        if not plan.drawn_samples:
             return quantizer(None, unseen=_local_clips(select, source)).build(plan, out)
-        clips, spare = select.calibration_and_spare(source, tuning.samples or plan.samples, CANDIDATES)
+        clips, spare = select.calibration_and_spare(source, tuning.samples or plan.drawn_samples, CANDIDATES)
         check_languages(base, clips)
         (builder := quantizer(clips, unseen=spare)).prepare([plan])
         check()

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from whisperq.audio.waveform import Floats
 from whisperq.checkpoint import ENCODER_POSITIONS
 from whisperq.decoding.features import WINDOW_FRAMES, sounding_frames
-from whisperq.decoding.merging import merge_counts
+from whisperq.decoding.merging import SCHEDULE, merge_counts
 
 DEFAULT_FOLD = 16
 MARGIN = 50  # positions kept whole after the speech; a position is 20 ms
@@ -53,13 +53,16 @@ class Thinning:
     fold: int | None = None
     sinks: tuple[int, ...] = ()
     merge: int | None = None  # percent
+    schedule: Sequence[float] = SCHEDULE
 
     def __bool__(self) -> bool:
         return bool(self.fold or self.merge)
 
     def lay_out(self, samples: int, layers: int) -> Layout:
         layout = lay_out(samples, self.fold, self.sinks)
-        return replace(layout, merges=merge_counts(layout.speech, self.merge, layers)) if self.merge else layout
+        if not self.merge:
+            return layout
+        return replace(layout, merges=merge_counts(layout.speech, self.merge, layers, self.schedule))
 
 
 def lay_out(

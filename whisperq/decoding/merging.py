@@ -13,6 +13,8 @@ and its attention score is raised by the logarithm of their number, as a folded 
 docs/merging.md has the measurements.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,13 +23,13 @@ from whisperq.audio.waveform import Floats
 DEFAULT_MERGE = 50
 MOST_MERGE = 75
 SINK_RATIO = 3.0  # a frame whose norm is this many times the window's mean is a sink
-FIRST, LAST = 1 / 6, 1.0  # of the encoder's depth, between which frames are merged
+SCHEDULE = 1 / 6, 1.0  # shares of the encoder's depth between which frames are merged, unless a model has its own
 FRAME_SECONDS = 0.02
 
 
-def merge_counts(speech: int, percent: int, layers: int, first: float = FIRST, last: float = LAST) -> tuple[int, ...]:
+def merge_counts(speech: int, percent: int, layers: int, schedule: Sequence[float] = SCHEDULE) -> tuple[int, ...]:
     """How many frames go before each layer, and before the final norm. Each step takes the same share."""
-    begin, end = max(1, round(first * layers)), max(1, round(last * layers))
+    begin, end = (max(1, round(share * layers)) for share in schedule)
     progress = np.clip((np.arange(layers + 1) - begin + 1) / (end - begin + 1), 0, 1)
     left = np.maximum(1, np.round(speech * (1 - percent / 100) ** progress)).astype(int)
     return tuple((-np.diff(left, prepend=speech)).tolist())

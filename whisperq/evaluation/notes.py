@@ -93,7 +93,7 @@ def language_warnings(variants: Sequence[Variant], languages: Sequence[str]) -> 
     common = {code for code, clips in Counter(languages).items() if clips >= _COMMON_SHARE * len(languages)}
     names: dict[tuple[str, ...], list[str]] = {}
     for variant in variants:
-        if (tuned := _calibration(variant)) and common - set(tuned.languages):
+        if (tuned := _calibration(variant)) and tuned.languages and common - set(tuned.languages):
             names.setdefault(tuple(tuned.languages), []).append(variant.label)
     warnings = [
         f"{', '.join(models)}: calibrated in {', '.join(tuned)}, and evaluated in {', '.join(sorted(common))}. "

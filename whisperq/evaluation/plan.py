@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import product
 
 from whisperq.checkpoint import FLOAT, Scheme, Shape
+from whisperq.checkpoint.portable import plain_recipe
 from whisperq.errors import InputError
 from whisperq.evaluation.naming import labelled
 from whisperq.options import Placement
@@ -128,7 +129,16 @@ def plan_rows(models: Sequence[Variant], current: Variant | None = None) -> list
                 f"The row of --current is called '{current.name}'. Give the other another name: NAME=MODEL."
             )
         add(current, plain, candidate=False)
-    return list(rows.values())
+    return [replace(row, unpruned=_unpruned(row, list(rows.values()))) for row in rows.values()]
+
+
+def _unpruned(variant: Variant, rows: Sequence[Variant]) -> str | None:
+    def made(each: Variant) -> object:
+        record = each.checkpoint.provenance
+        return record.base_digest, record.recipe and plain_recipe(record.recipe.yaml), each.runtime, each.settings
+
+    others = (each for each in rows if variant.pruned and not (each.opaque or each.pruned or each.current))
+    return next((each.name for each in others if made(each) == made(variant) and not variant.current), None)
 
 
 def _is_worth_trying(variant: Variant, timed: Sequence[Variant]) -> bool:
@@ -140,4 +150,5 @@ def _is_worth_trying(variant: Variant, timed: Sequence[Variant]) -> bool:
         return True
     rivals = [other for other in timed if other.runtime == variant.runtime and other.scheme != FLOAT]
     order = runtime_of(variant).fastest_schemes
-    return variant.label == min(rivals, key=lambda other: [*order, other.scheme].index(other.scheme)).label
+    fastest = min(rivals, key=lambda other: [*order, other.scheme].index(other.scheme))
+    return variant.label == fastest.label or (variant.pruned and variant.scheme == fastest.scheme)

@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import Any
 
 from whisperq.audio.waveform import SAMPLE_RATE
-from whisperq.checkpoint import ENCODER_POSITIONS, Checkpoint, open_checkpoint
+from whisperq.checkpoint import ENCODER_POSITIONS, Checkpoint, Shape, open_checkpoint
 from whisperq.data.clip import ClipSet
 from whisperq.data.sheet import write_sheet
 from whisperq.evaluation.job import Job
@@ -28,6 +28,7 @@ from whisperq.evaluation.to_transcribe import worth_transcribing
 from whisperq.evaluation.worker import to_message
 from whisperq.roofline.floor import KNOWN_SCHEMES, stages
 from whisperq.roofline.hardware import hardware_of
+from whisperq.roofline.work import share_pruned
 from whisperq.runtimes import Endpoint, Variant, runtime_of
 from whisperq.runtimes.bundles import Exporter
 from whisperq.scoring.rows import Line, Row
@@ -189,6 +190,8 @@ def _row(variant: Variant, plain: Variant, load: Load, journal: Journal) -> Row:
         candidate=variant.candidate,
         current=variant.current,
         techniques=variant.settings,
+        pruned=round(share_pruned(_shape(variant)), 3) if variant.pruned else None,
+        unpruned=variant.unpruned and variant.unpruned + load.suffix,
         batch_size=load.batch_size,
         concurrency=load.concurrency,
         serve_command=runtime_of(variant).serve_command(variant) if variant.timed else None,
@@ -199,6 +202,11 @@ def _row(variant: Variant, plain: Variant, load: Load, journal: Journal) -> Row:
         estimated_floor_ms=_floor_ms(variant, [line for line in journal.lines if line.variant == name]),
         place=variant.place,
     )
+
+
+def _shape(variant: Variant) -> Shape:
+    """As it is computed."""
+    return variant.checkpoint.pruned_shape if runtime_of(variant).skips_zeros else variant.checkpoint.shape
 
 
 def _size_bytes(variant: Variant) -> int | None:
@@ -225,6 +233,6 @@ def _floor_ms(variant: Variant, lines: Sequence[Line]) -> float | None:
         if not (frames and (hardware := hardware_of(variant.device, variant.threads))):
             return None
         steps = [(line.generated_tokens or 0) // line.windows + 1 for line in call]
-        parts = stages(variant.checkpoint.shape, variant.scheme, hardware, len(call), steps, frames)
+        parts = stages(_shape(variant), variant.scheme, hardware, len(call), steps, frames)
         floors.append(sum(part.floor_ms for part in parts) * windows / len(call))
     return sum(floors) / len(floors) if floors else None

@@ -93,5 +93,5 @@ def chosen(variants: Sequence[Variant], trials: Sequence[Trial], budget: float) 
     for variant in reversed(variants):  # a row comes after those that it is measured against
         if variant.name in needed:
             lossy = replace(variant, techniques=tuple(each for each in variant.techniques if each.lossy))
-            needed |= {str(variant.baseline), lossy.name} & named.keys()
+            needed |= {str(variant.baseline), str(variant.unpruned), lossy.name} & named.keys()
     return [replace(each, place=places.get(each.name)) for each in variants if each.name in needed or each.current]

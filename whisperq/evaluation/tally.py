@@ -91,6 +91,9 @@ class _Tally:
         lines, own, whole = self._lines, self._lines[row.name], self.judged[row.name]
         gain, gain_ci = speedup(lines[row.baseline or row.name], own, self._seed)
         total, total_ci = speedup(lines[row.plain], own, self._seed)
+        if row.unpruned:
+            factor, factor_ci = speedup(lines[row.unpruned], own, self._seed)
+            row = replace(row, pruning_speedup=factor, pruning_speedup_ci=factor_ci)
         parts = (Divergence(line.forced_tokens or 0, line.kl_nats or 0, line.agreeing_tokens or 0) for line in own)
         if (forced := sum(parts, Divergence())).tokens:
             row = replace(

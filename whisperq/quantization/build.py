@@ -5,25 +5,33 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from whisperq.checkpoint import FLOAT, Checkpoint, open_checkpoint
 from whisperq.checkpoint.output import staged_folder
-from whisperq.checkpoint.record import CalibrationRecord, CheckRecord, RecipeRecord, Record
+from whisperq.checkpoint.record import CalibrationRecord, CheckRecord, PruningRecord, RecipeRecord, Record
 from whisperq.data.clip import Clip, ClipSet
 from whisperq.data.sampling import clips_across_speakers
 from whisperq.decoding.sinks import sinks_of
 from whisperq.errors import InputError
 from whisperq.evaluation.report import Report
+from whisperq.evaluation.screening import MILLINATS_A_POINT
 from whisperq.options import PathLike, Placement
 from whisperq.quantization.calibration import Calibration, Example, prepare_calibration, prepare_variations
 from whisperq.quantization.check import Checker
-from whisperq.quantization.recipes import Recipe
+from whisperq.quantization.recipes import PRUNING_SAMPLES, Recipe
+from whisperq.roofline.work import share_pruned
 from whisperq.runtimes import find_model
+from whisperq.scoring.verdict import default_budget
 from whisperq.system.machine import default_threads, package_versions, torch_device
 from whisperq.system.progress import log
+
+if TYPE_CHECKING:
+    from whisperq.quantization.pruning.search import Pruned
+
+FEWEST_TO_PRUNE = 4  # clips
 
 # Of the accuracy budget: the bound is within it, only the estimate is, or not even that.
 Outcome = Literal["confirmed", "unconfirmed", "missed"]
@@ -51,6 +59,7 @@ class Quantized:
     sample_text: str  # what the reloaded folder heard in a demo clip
     search: Search | None = None
     check: CheckRecord | None = None  # against float, on clips that calibration did not see
+    pruning: PruningRecord | None = None  # None also where pruning was asked for, and found little to gain
 
 
 def open_float(model: PathLike, language: str | None, base_model: PathLike | None) -> Checkpoint:
@@ -80,7 +89,8 @@ class Quantizer:
     unseen: Sequence[Clip] = ()  # the user's clips that calibration does not see, to check each checkpoint on
     language: str | None = None  # as the user named it; with none, variations cover other languages
     samples: int | None = None  # as the user gave it; otherwise each recipe takes its own number of the clips
-    _prepared: dict[str, Calibration] = field(default_factory=dict)
+    max_wer_increase: float | None = None  # which sets how much pruning may cost
+    _examples: dict[tuple[str, str], Example] = field(default_factory=dict)  # by the kind of text and the clip
     _variations: dict[int, tuple[Example, ...]] = field(default_factory=dict)  # by the number of clips
 
     @cached_property
@@ -97,24 +107,44 @@ class Quantizer:
             self.base, self.unseen, self.clips.clips if self.clips else (), self.threads or default_threads()
         )
 
-    def calibration(self, text: str) -> Calibration:
-        assert self.clips
-        if text not in self._prepared:
-            self._prepared[text] = prepare_calibration(self.base, self.clips, text, self.threads, self.device)
-        return self._prepared[text]
+    @property
+    def _allowance(self) -> float:
+        return MILLINATS_A_POINT * (default_budget(None) if self.max_wer_increase is None else self.max_wer_increase)
 
-    def _clips_for(self, recipe: Recipe) -> ClipSet | None:
-        if not (self.clips and recipe.needs_data):
-            return None
-        count = self.samples or recipe.samples
+    @cached_property
+    def pruned(self) -> "Pruned | None":
+        from whisperq.quantization.pruning.search import WORTH_IT, prune
+
+        clips = clips_across_speakers(self._first(self.samples or PRUNING_SAMPLES).clips, self.seed)
+        if len(clips) < FEWEST_TO_PRUNE:
+            raise InputError(f"--prune needs at least {FEWEST_TO_PRUNE} calibration clips, and got {len(clips)}.")
+        found = prune(self.base, clips, self._allowance, self.seed, self.device, self.threads or default_threads())
+        if not found:
+            log.info(
+                "Nothing is pruned: within the budget, the encoder cannot spare %.0f%% of its work.", 100 * WORTH_IT
+            )
+        return found
+
+    def calibration(self, text: str, clips: ClipSet | None = None) -> Calibration:
+        clips = clips or self.clips
+        assert clips
+        if new := tuple(clip for clip in clips.clips if (text, clip.id) not in self._examples):
+            made = prepare_calibration(self.base, replace(clips, clips=new), text, self.threads, self.device)
+            self._examples |= {(text, each.clip.id): each for each in made.examples}
+        return Calibration(clips, text, tuple(self._examples[text, clip.id] for clip in clips.clips))
+
+    def _first(self, count: int) -> ClipSet:
+        assert self.clips
         taken = {clip.id for clip in clips_across_speakers(self.clips.clips, self.seed)[:count]}
         return replace(self.clips, clips=tuple(clip for clip in self.clips.clips if clip.id in taken))
 
-    def _calibration_for(self, recipe: Recipe) -> Calibration | None:
-        if not (clips := self._clips_for(recipe)):
-            return None
-        shared, taken = self.calibration(recipe.text_source(self.text)), {clip.id for clip in clips.clips}
-        return replace(shared, clips=clips, examples=tuple(each for each in shared.examples if each.clip.id in taken))
+    def _heard_by(self, recipe: Recipe) -> ClipSet | None:
+        return self._first(self.samples or recipe.drawn_samples) if self.clips and recipe.drawn_samples else None
+
+    def _examples_for(self, recipe: Recipe) -> tuple[Example, ...]:
+        if not (self.clips and recipe.needs_data):
+            return ()
+        return self.calibration(recipe.text_source(self.text), self._first(self.samples or recipe.samples)).examples
 
     def _varied(self, examples: Sequence[Example]) -> tuple[Example, ...]:
         if (key := len(examples)) not in self._variations:
@@ -132,19 +162,21 @@ class Quantizer:
 
     def prepare(self, recipes: Iterable[Recipe]) -> None:
         """The data's own text comes first, so that a missing transcript is refused before any transcribing."""
-        for text in sorted({recipe.text_source(self.text) for recipe in recipes if recipe.needs_data}):
-            self.calibration(text)
+        for recipe in sorted(recipes, key=lambda each: (each.text_source(self.text), -each.samples)):
+            self._examples_for(recipe)
 
     def already_built(self, recipe: Recipe, folder: Path) -> bool:
         """Whether an interrupted run left a whole checkpoint from these very inputs."""
         record, base = Record.read(folder), self.base
-        wanted = (clips := self._clips_for(recipe)) and (
+        wanted = (clips := self._heard_by(recipe)) and (
             clips.fingerprint,
             recipe.text_source(self.text),
             self._kind_of_variations(recipe),
         )
         found = record.calibration
-        if recipe.needs_data and not (found and (found.fingerprint, found.text, found.variations) == wanted):
+        if (record.pruning and record.pruning.allowance) != (self._allowance if recipe.pruned else None):
+            return False
+        if recipe.drawn_samples and not (found and (found.fingerprint, found.text, found.variations) == wanted):
             return False
         if recipe.needs_data and record.sinks is None:  # an earlier release calibrated it with the sinks folded away
             return False
@@ -164,13 +196,14 @@ class Quantizer:
         from whisperq.quantization.saving import save_checkpoint
         from whisperq.rounding.head import round_head
 
-        calibration = self._calibration_for(recipe)
-        base, examples = self.base, calibration.examples if calibration else ()
+        pruned = self.pruned if recipe.pruned else None
+        recipe = replace(recipe, pruned=bool(pruned))
+        base, examples = self.base, self._examples_for(recipe)
         torch.set_num_threads(threads := self.threads or default_threads())
         with staged_folder(out) as stage:
             shown = (*examples, *self._varied(examples)) if recipe.varied and examples else examples
             hessian = torch.zeros(2 * [base.shape.width]) if recipe.small_head and base.weights.tied else None
-            save_checkpoint(run_oneshot(base, recipe, shown, self.seed, self.device, hessian), base, stage)
+            save_checkpoint(run_oneshot(base, recipe, shown, self.seed, self.device, hessian, pruned), base, stage)
             if hessian is not None:
                 table = torch.from_numpy(base.weights.head().values)
                 round_head(table, base.vocabulary.end, hessian).write(stage)
@@ -183,13 +216,16 @@ class Quantizer:
                 scheme=saved.scheme,
                 sinks=list(sinks_of(base)),
                 digest=saved.digest,
-                calibration=_recorded(calibration, self._kind_of_variations(recipe)) if calibration else None,
+                calibration=self._recorded(recipe, examples),
+                pruning=pruned.record if pruned else None,
                 seed=self.seed,
                 device=self.device,
                 threads=threads,
                 versions=_versions(),
             )
             record.write(stage)  # loading it reads the sinks
+            if pruned:
+                record = replace(record, pruning=pruned.with_schedule(open_checkpoint(stage), threads))
             check, text = self._checker.check(open_checkpoint(stage), recipe)
             replace(record, check=check).write(stage)
             size = saved.size_bytes
@@ -197,25 +233,31 @@ class Quantizer:
         log.info("Made %s (%.0f MB). Reloaded, it hears: %r", out.name, size / 1e6, text)
         if check.divergence is not None:
             log.info("On %d unseen clip(s), it diverges from float by %.1f millinats.", check.clips, check.divergence)
+        if pruning := record.pruning:
+            share = 100 * share_pruned(base.shape.without_zeros(record, out))
+            log.info("Pruning removed %.0f%% of the encoder's work, for %.1f millinats.", share, pruning.divergence)
         float16 = base.shape.float16_bytes
-        return Quantized(out, recipe.name, saved.scheme, size, float16, len(examples), text, check=check)
+        return Quantized(
+            out, recipe.name, saved.scheme, size, float16, len(examples), text, check=check, pruning=pruning
+        )
+
+    def _recorded(self, recipe: Recipe, examples: Sequence[Example]) -> CalibrationRecord | None:
+        if not (clips := self._heard_by(recipe)):
+            return None
+        languages = {each.language for each in examples} or {clip.language for clip in clips.clips}
+        return CalibrationRecord(
+            source=clips.source,
+            hub_id=clips.hub_id,
+            synthetic=clips.synthetic,
+            clips=len(clips.clips),
+            seconds=round(clips.seconds, 1),
+            languages=sorted(filter(None, languages)),
+            text=recipe.text_source(self.text),
+            fingerprint=clips.fingerprint,
+            variations=self._kind_of_variations(recipe),
+            recordings=sorted({clip.recording.digest for clip in clips.clips}),
+        )
 
 
 def _versions() -> dict[str, str]:
     return package_versions("llmcompressor", "compressed-tensors", "transformers", "torch")
-
-
-def _recorded(calibration: Calibration, variations: str | None) -> CalibrationRecord:
-    clips = calibration.clips
-    return CalibrationRecord(
-        source=clips.source,
-        hub_id=clips.hub_id,
-        synthetic=clips.synthetic,
-        clips=len(calibration.examples),
-        seconds=round(clips.seconds, 1),
-        languages=sorted({example.language for example in calibration.examples}),
-        text=calibration.text,
-        fingerprint=clips.fingerprint,
-        variations=variations,
-        recordings=sorted({clip.recording.digest for clip in clips.clips}),
-    )

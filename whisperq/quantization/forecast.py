@@ -1,13 +1,14 @@
 """What `compare` says before the long work: its rows, whether its audio can settle them, and how long it will take."""
 
-import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 
 from whisperq.audio.waveform import WINDOW_SAMPLES, WINDOW_SECONDS
+from whisperq.checkpoint import Shape
 from whisperq.data.clip import Clip
+from whisperq.decoding import Transcript
 from whisperq.evaluation.job import Job
 from whisperq.evaluation.journal import results_kept
 from whisperq.evaluation.loads import Workload
@@ -18,9 +19,10 @@ from whisperq.scoring.rows import Scoring
 from whisperq.scoring.stretches import stretches_in
 from whisperq.scoring.verdict import default_budget
 
-PROBED = 3  # clips
+PROBED, _PROBING_S = 3, 6  # clips, unless they take longer
 # Fitted to whisper-base on two cores. Work on the model is counted in passes of its float encoder.
 _PASSES_A_SAMPLE, _PASSES_A_VARIED_SAMPLE, _PASSES_A_RECIPE, _PASSES_TO_SCREEN = 2.2, 5.5, 60, 70
+_PASSES_TO_PRUNE, _DEEP = 25, 12
 _LIKELY = 1.5  # times the least audio that could give a proof
 _A_ROW = 0.3  # of float's time
 _CURRENT = 2.5  # faster-whisper with its default beams, in the same unit
@@ -42,14 +44,12 @@ class Probe:
         """Another runtime may take minutes to start, so there only the clips' own languages are known."""
         if not (clips and runtime_of(variant).steps and variant.device == "cpu"):
             return cls(next((clip.language for clip in clips), None), 0, 0)
-        model, windows = (
-            open_model(replace(variant, techniques=())),
-            [(clip.audio()[:WINDOW_SAMPLES], clip.language) for clip in clips],
-        )
-        model.transcribe(*windows[0], max_tokens=2)
-        started = time.perf_counter()
-        heard = [model.transcribe(*window) for window in windows]
-        spent, encoder = time.perf_counter() - started, sum(each.stages_s.get("encoder", 0) for each in heard)
+        model, heard = open_model(replace(variant, techniques=())), list[Transcript]()
+        for clip in (clips[0], *clips):  # the first warms up, unless one window is long enough to measure by
+            if sum(each.elapsed_s for each in heard) < _PROBING_S:
+                heard.append(model.transcribe(clip.audio()[:WINDOW_SAMPLES], clip.language))
+        heard = heard[1:] or heard
+        spent, encoder = sum(each.elapsed_s for each in heard), sum(each.stages_s.get("encoder", 0) for each in heard)
         [(language, _)] = Counter(each.language for each in heard).most_common(1)
         count, seconds = sum(each.windows for each in heard), sum(each.duration_s for each in heard)
         return cls(language, encoder / max(count, 1), (spent - encoder) / seconds)
@@ -78,7 +78,9 @@ class Forecast:
         clips = workload.data.clips
         kept = 0 if job.overwrite else results_kept(job.out)
         passes = _PASSES_TO_SCREEN * (not kept) + sum(
-            _PASSES_A_RECIPE + samples[plan.name] * (_PASSES_A_VARIED_SAMPLE if plan.varied else _PASSES_A_SAMPLE)
+            _PASSES_A_RECIPE
+            + _PASSES_TO_PRUNE * plan.pruned
+            + samples[plan.name] * (_PASSES_A_VARIED_SAMPLE if plan.varied else _PASSES_A_SAMPLE)
             for plan in missing
         )
         labelled = any(clip.text is not None for clip in clips)
@@ -103,6 +105,11 @@ class Forecast:
         if total > _STARTING_S * (2 + len(names)):
             text += f" It should take about {max(1, round(total / 60)):,} min{', and the search' * ('auto' in names)}."
         return cls(text, total)
+
+
+def may_spare_much(shape: Shape) -> bool:
+    """A guess for the plan alone, since pruning is measured only after the plan is printed."""
+    return shape.encoder_layers >= _DEEP
 
 
 def windows_are_full(clips: Sequence[Clip]) -> bool:

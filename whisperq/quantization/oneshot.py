@@ -15,6 +15,7 @@ from whisperq.quantization.calibration import Example
 from whisperq.quantization.folded import folded_inputs, taking_folded_inputs
 from whisperq.quantization.modifiers import AUTOROUND, CORRECTING
 from whisperq.quantization.patches import build_modifiers, oneshot, quick_layers, tuned_for_cpu
+from whisperq.quantization.pruning.search import Pruned
 from whisperq.quantization.recipes import Recipe
 from whisperq.rounding.gptq import accumulate
 from whisperq.runtimes.transformers.engine import load_pretrained
@@ -28,12 +29,15 @@ def run_oneshot(
     seed: int,
     device: str,
     head_hessian: torch.Tensor | None = None,
+    pruned: Pruned | None = None,
 ) -> Any:
     """Returns the quantized model, in float32. llm-compressor moves each layer to `device` in its turn.
 
     The head's inputs are added to `head_hessian`.
     """
     model = _load_rounded(checkpoint)
+    if pruned:
+        pruned.apply(model)
     if head_hessian is not None:
         model.model.decoder.layer_norm.register_forward_hook(lambda _, __, states: accumulate(head_hessian, states))
     modifiers = build_modifiers(recipe.text)

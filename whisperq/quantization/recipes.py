@@ -32,7 +32,7 @@ from whisperq.system.progress import log
 
 DEFAULT_RECIPES = ("w8a8", "w4a16", "fp8")
 AUTO = "auto"
-_FEW_SAMPLES, _SAMPLES, MOST_SAMPLES = 16, 32, 128
+_FEW_SAMPLES, _SAMPLES, MOST_SAMPLES, PRUNING_SAMPLES = 16, 32, 128, 32
 
 # Names from recipes written for language models
 _OTHER_NAMES = {"lm_head": HEAD, "o_proj": "out_proj", "up_proj": "fc1", "gate_proj": "fc1", "down_proj": "fc2"}
@@ -48,6 +48,12 @@ class Recipe:
     schemes: dict[str, Scheme] = field(compare=False)  # of the layers that it quantizes
     varied: bool = False  # calibrated on variations of the clips too
     small_head: bool = False  # a 4-bit head is stored beside the checkpoint
+    pruned: bool = False  # the encoder is pruned first, where it has enough to spare
+
+    @property
+    def drawn_samples(self) -> int:
+        """With those that only pruning hears."""
+        return max(self.samples, PRUNING_SAMPLES * self.pruned)
 
     @property
     def samples(self) -> int:

@@ -43,6 +43,7 @@ def _sentences(own: Standings) -> list[str]:
         return _keep(own)
     quantized = row.scheme not in (plain.scheme, "float", "unknown") and not row.other_weights
     subject = "Quantization" if quantized else "Another model" if row.candidate else "A faster setting"
+    subject += " with pruning" * bool(quantized and row.pruned)
     reference = report[row.against]
     speed = f"{_times((row.total_speedup or 0) / (reference.total_speedup or 1))} as fast as {reference.name}"
     if row.compared_bytes and plain.compared_bytes and row.compared_bytes != plain.compared_bytes:
@@ -103,7 +104,7 @@ def _table(own: Standings) -> Table:
             f"{tables.metric_name(report)} %": NONE if tables.is_partial(row, report) else number(row.error_rate),
             "change": _change(row, report),
             "speed": "emulated" if row.kernels == "emulated" else _times(row.total_speedup),
-            "from quantization": _times(row.speedup) if tables.is_quantized(row, report) else "",
+            **{name: _times(gain) if gain else "" for name, (gain, _) in tables.gains(row, report).items()},
             tables.COST: money(cost) if (cost := report.cost(row)) else "",
             "MB": megabytes(row.compared_bytes) if row.compared_bytes else "",
             "verdict": "" if row.current or row.verdict == "baseline" else row.verdict,

@@ -15,6 +15,7 @@ from whisperq.reporting.markdown import bullets, code_block, escape, opening, ta
 from whisperq.reporting.notes import notes_for
 from whisperq.reporting.reasons import explain
 from whisperq.reporting.snippet import Quote, measures, python_snippet
+from whisperq.roofline.work import share_pruned
 from whisperq.runtimes import EXPORTERS, RUNTIMES
 from whisperq.runtimes.base import Usage
 from whisperq.runtimes.stored import as_flags
@@ -193,6 +194,14 @@ def _history(model: Checkpoint, provenance: Record) -> list[str]:
         facts.append(
             f"Calibration: {data.clips} clips ({data.seconds / 60:.1f} minutes) of {source}, "
             f"in {', '.join(data.languages)}, with {text}. Seed {provenance.seed}."
+        )
+    if pruning := provenance.pruning:
+        shape, layers = model.shape, model.shape.encoder_layers
+        facts.append(
+            f"Pruned: the encoder keeps {sum(pruning.heads):,} of {layers * shape.encoder_heads:,} heads and "
+            f"{sum(pruning.neurons):,} of {layers * shape.encoder_ffn:,} neurons, which saves "
+            f"{share_pruned(model.pruned_shape):.0%} of its work in whisperq's onnx and torch runtimes. Other programs "
+            "compute the zeros that stand for the rest. Speech unlike the calibration's may lose more."
         )
     if (check := provenance.check) and check.divergence is not None:
         facts.append(

@@ -38,7 +38,8 @@ def _public_run(run: Report, own: list[Row], model: Checkpoint, dataset_name: st
     base_digest = model.provenance.base_digest
     for row in rows:
         # A baseline that is not the model's own source must not pass for it.
-        name = row.scheme if row.weights_digest in (model.digest, base_digest) else f"another {row.scheme} model"
+        known = row.weights_digest in (model.digest, base_digest) or any(row.name == each.unpruned for each in own)
+        name = row.scheme + "-pruned" * (row.pruned is not None) if known else f"another {row.scheme} model"
         name += f"-{row.runtime}" if row.runtime != rows[0].runtime else ""
         name += suffix_of(row.techniques) + load_suffix(row.batch_size, None)
         names[row.name] = name if name not in names.values() else f"{name} ({len(names) + 1})"

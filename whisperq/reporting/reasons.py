@@ -54,6 +54,10 @@ def explain(row: Row, report: Report) -> str:
     """Where its time goes, and what the tables do not show."""
     parts = [_speed(row, report[row.baseline]) if row.baseline else _where_the_time_goes(row)]
     parts += [technique.remarks(row) for technique in techniques_of(row)]
+    if row.pruned:
+        parts.append(f"Pruning removed {row.pruned:.0%} of the encoder's work.")
+    elif row.pruned == 0:
+        parts.append(f"It was pruned, and gains nothing from that, since {row.runtime} computes the zeros too.")
     if found := row.against_runtime:
         parts.append(
             f"Against {found.row}, the change is {with_interval(found.error_delta, found.error_delta_ci, '+.2f')}."
@@ -83,7 +87,9 @@ def cause_of_gain(row: Row, baseline: Row) -> str:
     if row.other_weights:
         return "this other model"
     if row.scheme != baseline.scheme and row.scheme not in ("float", "unknown"):
-        return "the mixed scheme" if row.scheme == "mixed" else row.scheme.upper()
+        return ("the mixed scheme" if row.scheme == "mixed" else row.scheme.upper()) + " with pruning" * bool(
+            row.pruned
+        )
     if others := [each for each in TECHNIQUES if row.techniques.get(each.name) != baseline.techniques.get(each.name)]:
         return " with ".join(technique.noun for technique in others)
     if (row.runtime, row.device) != (baseline.runtime, baseline.device):

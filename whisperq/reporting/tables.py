@@ -4,6 +4,7 @@ from dataclasses import astuple
 
 from whisperq.evaluation.report import Report
 from whisperq.reporting.reasons import FAILURE_NAMES, METRIC_NAMES
+from whisperq.scoring.intervals import Interval
 from whisperq.scoring.rows import Row, Spread
 from whisperq.system.tables import NONE, Table, megabytes, number, with_interval
 from whisperq.techniques.table import TECHNIQUES, techniques_of
@@ -61,9 +62,7 @@ def every_row(report: Report) -> Table:
             "change": with_interval(row.error_delta, row.error_delta_ci, "+.2f") if row.baseline else NONE,
             "ms": number(mean(row.latency_ms), ",.0f") if row.kernels != "emulated" else "emulated",
             "speed": with_interval(row.total_speedup, row.total_speedup_ci, ".2f", "x") if row.baseline else NONE,
-            "from quantization": with_interval(row.speedup, row.speedup_ci, ".2f", "x")
-            if is_quantized(row, report)
-            else NONE,
+            **{name: with_interval(*gain, ".2f", "x") for name, gain in gains(row, report).items()},
             "MB": megabytes(row.compared_bytes),
             "verdict": verdict(row),
         }
@@ -78,10 +77,15 @@ def is_partial(row: Row, report: Report) -> bool:
     return row.scored_clips != report.variants[0].scored_clips
 
 
-def is_quantized(row: Row, report: Report) -> bool:
-    """So that its speed against its baseline is quantization's gain."""
-    own = row.baseline and row.speedup and not (row.current or row.other_weights)
-    return bool(own and row.scheme not in (report[str(row.baseline)].scheme, "float", "unknown"))
+def gains(row: Row, report: Report) -> dict[str, tuple[float | None, Interval | None]]:
+    """The factors of its speed, by their columns. A pruned row's can be told apart only by its unpruned one."""
+    whole = report[row.unpruned] if row.unpruned else row
+    own = whole.baseline and not (whole.current or whole.other_weights or whole.pruned)
+    quantized = own and whole.scheme not in (report[str(whole.baseline)].scheme, "float", "unknown")
+    return {
+        "from quantization": (whole.speedup, whole.speedup_ci) if quantized else (None, None),
+        "from pruning": (row.pruning_speedup, row.pruning_speedup_ci),
+    }
 
 
 def verdict(row: Row) -> str:
@@ -96,7 +100,8 @@ def legend(report: Report) -> str:
         "Change is in points. Its bound is the most that the row could lose, allowing for the choice among rows, for "
         "stopping early and for rare runaways.",
         "From quantization is the speed against float with the same settings."
-        * any(is_quantized(row, report) for row in rows),
+        * any(gains(row, report)["from quantization"][0] for row in rows),
+        "From pruning is the speed against the same row unpruned." * any(row.pruning_speedup for row in rows),
         cost_basis(report),
         "MB is the weights that are deployed, with float counted as float16." * any(row.compared_bytes for row in rows),
         *dict.fromkeys(technique.legend(row) for row in rows for technique in techniques_of(row)),

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from whisperq.checkpoint import Shape, read_whisper_config
+from whisperq.checkpoint import Record, Shape, read_whisper_config
 from whisperq.checkpoint.locate import locate
 from whisperq.options import PathLike
 
@@ -38,4 +38,4 @@ def find_shape(model: PathLike) -> Shape:
     if not Path(model).is_dir() and str(model) in STANDARD_SHAPES:
         return STANDARD_SHAPES[str(model)]
     folder, _ = locate(model, config_only=True)
-    return Shape.read(read_whisper_config(model, folder), folder)
+    return Shape.read(read_whisper_config(model, folder), folder).without_zeros(Record.read(folder), folder)

@@ -1,6 +1,6 @@
 """How much arithmetic and data a Whisper needs, from its shape alone. A multiply and an add are two operations."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from whisperq.checkpoint import ENCODER_POSITIONS, Shape
 
@@ -19,15 +19,22 @@ class Work:
 def encoder_pass(shape: Shape, frames: int = ENCODER_POSITIONS, mel_frames: int = 2 * ENCODER_POSITIONS) -> Work:
     """With every decoder layer's cross-attention keys and values, which are computed once a clip."""
     width = shape.width
-    linear = shape.encoder_layers * (4 * width + 2 * shape.encoder_ffn) * width + shape.decoder_layers * 2 * width**2
+    heads, neurons = map(sum, zip(*map(shape.encoder_layer, range(shape.encoder_layers)), strict=True))
+    linear = (4 * heads * shape.head_size + 2 * neurons + shape.decoder_layers * 2 * width) * width
     first, second = 3 * shape.mels * width, 3 * width**2  # the convolutions' weights
     return Work(
         linear_ops=2 * frames * linear,
-        other_ops=shape.encoder_layers * 4 * frames**2 * width + 2 * mel_frames * first + mel_frames * second,
+        other_ops=4 * frames**2 * heads * shape.head_size + 2 * mel_frames * first + mel_frames * second,
         linear_weights=linear,
         other_weights=first + second,
         cache_values=shape.decoder_layers * 2 * frames * width,
     )
+
+
+def share_pruned(shape: Shape) -> float:
+    """Of the encoder's arithmetic, for a full window."""
+    left, whole = (work.linear_ops + work.other_ops for work in map(encoder_pass, (shape, replace(shape, kept=()))))
+    return 1 - left / whole
 
 
 def decoder_step(shape: Shape, frames: int = ENCODER_POSITIONS, length: int = 1) -> Work:

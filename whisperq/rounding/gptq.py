@@ -39,9 +39,10 @@ class Rounded:
 
 
 def damped(hessian: Tensor, share: float) -> Tensor:
-    """`share` is of the mean diagonal."""
+    """`share` is of the mean diagonal, without the inputs that were pruned."""
     result = hessian.clone()
-    result.diagonal().add_(share * hessian.diagonal().mean() + torch.finfo(torch.float32).tiny ** 0.5)
+    mean = hessian.diagonal().sum() / hessian.diagonal().count_nonzero().clamp(min=1)
+    result.diagonal().add_(share * mean + torch.finfo(torch.float32).tiny ** 0.5)
     return result
 
 

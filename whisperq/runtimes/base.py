@@ -46,6 +46,7 @@ class Runtime(Protocol):
     weights: str = "any"  # what `holds` accepts, in words
     load_time_schemes: tuple[str, ...] = ()  # that it can round a float model to as it loads
     steps: bool = False  # it opens a GreedyEngine that takes every technique, and shows its logits
+    skips_zeros: bool = False  # of a pruned encoder
     fastest_schemes: tuple[str, ...] = ("w8a8", "fp8", "w4a16")  # as expected before anything is timed
     own_techniques: tuple[str, ...] = ()  # that it has by other means
     timestamps: bool = True

@@ -59,7 +59,7 @@ class Exporter(Runtime):
             if not self.checks_as_it_loads:
                 check_intact(checkpoint)
             return checkpoint.folder
-        inputs = checkpoint.digest, *checkpoint.side_files().values()
+        inputs = checkpoint.digest, checkpoint.pruned_shape.kept, *checkpoint.side_files().values()
         return CachedFolder(self.name, *inputs, packages=(*self.packages, *self.builders)).get(build)
 
 

@@ -146,6 +146,7 @@ class Variant:
     label: str = ""  # its name, less the techniques
     candidate: bool = True  # a model under test, and not the baseline with other settings
     baseline: str | None = None  # the name of the variant that it is judged against
+    unpruned: str | None = None  # the name of the variant that differs from it only by pruning
     timed: bool = True  # its kernels are real, and not emulated
     current: bool = False  # what the user runs today
     place: int | None = None  # in the order of testing
@@ -184,6 +185,10 @@ class Variant:
     @property
     def scheme(self) -> str:
         return self.quantization or self.model.scheme
+
+    @property
+    def pruned(self) -> bool:
+        return not self.opaque and self.checkpoint.provenance.pruning is not None
 
     @property
     def on_gpu(self) -> bool:

@@ -13,7 +13,7 @@ Accuracy = Literal["holds", "hurts", "unknown"]
 Speed = Literal["faster", "slower", "same", "not-measured"]
 Verdict = Literal["baseline", "hurts-accuracy", "slower", "no-gain", "inconclusive", "pays-off", "smaller-only"]
 
-_NAMING = "name", "plain", "baseline", "accuracy_baseline", "undrafted"
+_NAMING = "name", "plain", "baseline", "accuracy_baseline", "undrafted", "unpruned"
 PERCENTILES = (0, 5, 25, 50, 75, 95, 100)
 
 
@@ -199,6 +199,8 @@ class Row:
     draft_fold: int | None = None
     draft_size_bytes: int | None = None
     undrafted: str | None = None  # the same row with no draft
+    pruned: float | None = None  # the share of the encoder's work that pruning saves it; 0 if its runtime cannot gain
+    unpruned: str | None = None  # the same row with no pruning
     batch_size: int
     concurrency: int | None = None
     kernels: Kernels
@@ -246,6 +248,8 @@ class Row:
     speedup_ci: Interval | None
     total_speedup: float | None
     total_speedup_ci: Interval | None
+    pruning_speedup: float | None = None  # against `unpruned`
+    pruning_speedup_ci: Interval | None = None
     speculation: Speculation | None = None
     accuracy: Accuracy | None = None
     speed: Speed | None = None
@@ -276,7 +280,7 @@ class Row:
     @property
     def references(self) -> set[str]:
         """The rows that it is judged against."""
-        return {name for name in (self.baseline, self.plain, self.accuracy_baseline, self.undrafted) if name}
+        return {name for name in map(self.__getattribute__, _NAMING[1:]) if name}
 
     def renamed(self, names: Mapping[str | None, str]) -> "Row":
         """What it says of a row that has no new name is left out."""

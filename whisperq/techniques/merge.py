@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from whisperq.decoding import GreedyEngine
-from whisperq.decoding.merging import DEFAULT_MERGE, MOST_MERGE
+from whisperq.decoding.merging import DEFAULT_MERGE, MOST_MERGE, SCHEDULE
 from whisperq.errors import InputError
 from whisperq.options import option
 from whisperq.runtimes import Variant
@@ -38,7 +38,8 @@ class Merge(ReportedTechnique):
         return replace(self, merge=DEFAULT_MERGE) if self.merge is None else self
 
     def apply(self, engine: GreedyEngine, variant: Variant) -> GreedyEngine:
-        engine.thinning = replace(engine.thinning, merge=self.merge or None)
+        own = (pruning := variant.checkpoint.provenance.pruning) and pruning.merging
+        engine.thinning = replace(engine.thinning, merge=self.merge or None, schedule=tuple(own or SCHEDULE))
         return engine
 
     @staticmethod

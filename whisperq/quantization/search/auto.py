@@ -38,14 +38,14 @@ def refuse_without_auto(**options: object) -> None:
 class AutoRecipe:
     """`compare` takes its `recipe`, and judges it among the other rows. `quantize` has it `build_confirmed`."""
 
-    def __init__(self, baseline: Variant, options: SearchOptions, budget: Budget) -> None:
+    def __init__(self, baseline: Variant, options: SearchOptions, budget: Budget, pruned: bool = False) -> None:
         """`baseline` is the float model, placed where the result is to run."""
         if runtime_of(baseline).own_format:
             raise InputError(
                 f"--recipe auto cannot search in {baseline.runtime}. Put onnx first in --runtime, or name a recipe."
             )
         self._baseline, self._budget, self._shape = baseline, budget, baseline.checkpoint.shape
-        self._goal = Goal.of(baseline.checkpoint, options, budget)
+        self._goal, self._pruned = Goal.of(baseline.checkpoint, options, budget), pruned
 
     def recipe(self, quantizer: Quantizer, folder: Path) -> Recipe:
         """A resumed run takes the one that `folder` was built from, and need not search again."""
@@ -79,7 +79,7 @@ class AutoRecipe:
         built, failures = {}, []
         for name, plan in plans.items():
             try:
-                built[name] = quantizer.build(plan.recipe(self._shape), work / name)
+                built[name] = quantizer.build(replace(plan.recipe(self._shape), pruned=self._pruned), work / name)
             except BrokenCheckpointError as error:
                 log.warning("The plan with %s is dropped. %s", plan.summary, error)
                 failures.append(error)

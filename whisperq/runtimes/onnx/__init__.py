@@ -42,7 +42,7 @@ class OnnxRuntime(Exporter):
     default_on = ("cpu",)
     packages = ("onnxruntime",)
     builders = ("onnx",)
-    steps = True
+    steps = skips_zeros = True
     encodes_together = False
     fixed_bytes = 200e6
     weight_pattern = r"(en|de)coder\.(onnx|data)|(probe|cross)\.onnx"
@@ -85,7 +85,7 @@ class OnnxRuntime(Exporter):
     def export(self, checkpoint: Checkpoint, folder: Path, options: ExportOptions) -> None:
         from whisperq.runtimes.onnx.whisper import build_decoder, build_encoder, build_probe
 
-        encoder = build_encoder(checkpoint.weights, folder / "encoder.onnx")
+        encoder = build_encoder(checkpoint.pruned_weights, folder / "encoder.onnx")
         decoder, embedding = build_decoder(checkpoint.weights, folder / "decoder.onnx")
         index = {
             "tensors": encoder.tensors | decoder.tensors,

@@ -23,7 +23,7 @@ def open_steps(folder: Path, model: Checkpoint, threads: int, borrows: bool = Fa
 
 
 def _open(folder: Path, model: Checkpoint, threads: int, borrows: bool) -> Steps:
-    record, shape = Record.read(folder), model.shape
+    record, shape = Record.read(folder), model.pruned_shape
     if record.details["graph_version"] > GRAPH_VERSION:
         raise InputError(f"{folder} was exported by a newer whisperq. Upgrade it, or export the model again.")
     embed = Embedding(held := HeldArrays(), folder / "decoder.data", record.details["embedding"], shape)

@@ -63,8 +63,8 @@ class Builder:
         return self.graph.op("Add", x, self.linear(hidden, f"{layer}.fc2"))
 
     def by_head(self, x: str, heads: int) -> str:
-        """[batch, n, width] -> [batch, n, heads, head size]"""
-        return self.graph.op("Reshape", x, self.graph.ints(0, 0, heads, self.shape.width // heads))
+        """[batch, n, channels] -> [batch, n, heads, head size]"""
+        return self.graph.op("Reshape", x, self.graph.ints(0, 0, heads, -1))
 
 
 def build_encoder(weights: Weights, path: Path) -> Builder:
@@ -113,12 +113,14 @@ def build_encoder(weights: Weights, path: Path) -> Builder:
         normed = build.norm(x, f"{layer}.self_attn_layer_norm")
         # Three products of one rounded input: at this size a joined product gains nothing, and splitting it copies.
         query, key, value = (build.linear(normed, f"{layer}.self_attn.{part}_proj") for part in "qkv")
+        heads, own = shape.encoder_layer(index)[0], channels
+        if heads < shape.encoder_heads:
+            own = [graph.op("Slice", each, *map(graph.ints, (0, heads, 2))) for each in channels]
         query, key = (
             graph.op("Reshape", graph.op("Concat", build.by_head(part, heads), channel, axis=3), graph.ints(0, 0, -1))
-            for part, channel in zip((query, key), channels, strict=True)
+            for part, channel in zip((query, key), own, strict=True)
         )
-        scale = (shape.width // heads) ** -0.5
-        attended = graph.op("MultiHeadAttention", query, key, value, num_heads=heads, scale=scale)
+        attended = graph.op("MultiHeadAttention", query, key, value, num_heads=heads, scale=shape.head_size**-0.5)
         x = graph.op("Add", x, build.linear(attended, f"{layer}.self_attn.out_proj"))
         x = build.feed_forward(x, layer)
 

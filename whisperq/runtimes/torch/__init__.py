@@ -11,7 +11,7 @@ class TorchRuntime(Runtime):
     devices = ("cpu", "cuda", "mps")
     default_on = ("cuda", "mps")
     packages = ("torch",)
-    steps = True
+    steps = skips_zeros = True
     fixed_bytes = 1.5e9
 
     def prepare(self, variant: Variant) -> bool:
@@ -19,7 +19,7 @@ class TorchRuntime(Runtime):
         from whisperq.runtimes.torch.linear import Target
 
         check_torch_device(variant.device)
-        return describe(variant.checkpoint.weights, Target.of(variant.device)).kernels != "emulated"
+        return describe(variant.checkpoint.pruned_weights, Target.of(variant.device)).kernels != "emulated"
 
     def open(self, variant: Variant, borrows: bool = False) -> Engine:
         import torch
@@ -30,4 +30,4 @@ class TorchRuntime(Runtime):
         check_torch_device(variant.device)
         torch.set_num_threads(variant.threads)
         model = variant.checkpoint
-        return build_engine(model.weights, model.vocabulary, Target.of(variant.device), borrows=borrows)
+        return build_engine(model.pruned_weights, model.vocabulary, Target.of(variant.device), borrows=borrows)

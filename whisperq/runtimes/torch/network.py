@@ -176,7 +176,8 @@ class Network(_Part):
         self.keep(weights, target, audio_positions="model.encoder.embed_positions.weight")
         self.keep(weights, target, text_positions="model.decoder.embed_positions.weight")
         self.encoder = nn.ModuleList(
-            EncoderBlock(weights, target, name, shape.encoder_heads, True) for name in encoders
+            EncoderBlock(weights, target, name, shape.encoder_layer(index)[0], True)
+            for index, name in enumerate(encoders)
         )
         self.encoder_norm = Norm(weights, target, "model.encoder.layer_norm")
         self.cross = nn.ModuleList(

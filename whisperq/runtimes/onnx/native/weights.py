@@ -47,7 +47,7 @@ class StoredWeights:
     def __init__(self, folder: Path, shape: Shape, held: HeldArrays) -> None:
         if not (folder / INDEX).is_file():
             raise Unavailable("an earlier release made this export: export it again")
-        sizes = shape.width, shape.encoder_ffn, shape.decoder_ffn
+        sizes = {size for layer in shape.linears().values() for size in layer}
         odd_heads = shape.width != BLOCK * shape.encoder_heads or shape.decoder_heads != shape.encoder_heads
         if odd_heads or any(size % BLOCK or size > _MOST_INPUTS for size in sizes):
             raise Unavailable("whisperq's own do not take this model's sizes")

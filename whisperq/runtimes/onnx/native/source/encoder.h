@@ -16,10 +16,10 @@ void for_strips(Pool& pool, int frames, Work work) {
     });
 }
 
-inline std::vector<Memory> remember_heads(const Settings& settings, View keys, View values, int frames,
+inline std::vector<Memory> remember_heads(const Settings& settings, int count, View keys, View values, int frames,
                                           const float* log_weights, bool in_encoder) {
-    std::vector<Memory> heads(settings.heads());
-    settings.pool->run(settings.heads(), [&](int head) {
+    std::vector<Memory> heads(count);
+    settings.pool->run(count, [&](int head) {
         heads[head] = remember(keys.at(0, head * HEAD), values.at(0, head * HEAD), frames, log_weights,
                                settings.attention(in_encoder));
     });
@@ -28,8 +28,8 @@ inline std::vector<Memory> remember_heads(const Settings& settings, View keys, V
 
 inline void encoder_layer(const Settings& settings, const Layer& layer, View x, int frames, const float* log_weights,
                           View projected) {
-    const int width = settings.width;
     const Attention& self = layer.self;
+    const int width = settings.width, count = self.query->outputs / HEAD;  // pruning may have taken some heads
     for_strips(*settings.pool, frames, [&](int first, int rows) {
         Sheet plain = normed(x.at(first), rows, width, self.norm);
         Input input(plain, rows, settings);
@@ -38,10 +38,10 @@ inline void encoder_layer(const Settings& settings, const Layer& layer, View x, 
         input.times(*self.value, projected.at(first, 2 * width));
     });
     const auto heads =
-        remember_heads(settings, projected.at(0, width), projected.at(0, 2 * width), frames, log_weights, true);
+        remember_heads(settings, count, projected.at(0, width), projected.at(0, 2 * width), frames, log_weights, true);
     for_strips(*settings.pool, frames, [&](int first, int rows) {
         Sheet attended(rows, width), hidden(rows, layer.fc1->outputs);
-        for (int head = 0; head < settings.heads(); head++)
+        for (int head = 0; head < count; head++)
             attend(projected.at(first, head * HEAD), rows, heads[head], attended.at(0, head * HEAD),
                    settings.byte_bits);
         Input(attended, rows, settings).times(*self.out, x.at(first), Finish::ADD);
@@ -59,7 +59,8 @@ inline std::vector<Memory> listen(const Settings& settings, const Attention& cro
         input.times(*cross.key, projected.at(first));
         input.times(*cross.value, projected.at(first, settings.width));
     });
-    return remember_heads(settings, projected, projected.at(0, settings.width), frames, log_weights, false);
+    return remember_heads(settings, settings.heads(), projected, projected.at(0, settings.width), frames, log_weights,
+                          false);
 }
 
 // Joins `count` of the first `speech` frames to the frame before them, in place. decoding/merging.py has the method.

@@ -1,0 +1,1 @@
+"""Removing the neurons that an encoder can spare, with no training."""

@@ -83,6 +83,7 @@ def test_a_folder_gets_few_warnings_and_its_cut_file_is_bad(tmp_path, caplog):
 def test_a_job_hears_the_choice_and_keeps_the_timeline(tmp_path, small_model, refusals):
     heard, wanted = [], babble(1, 2)
     engine = Mock(decode=lambda windows, *_: heard.append(windows[0].audio) or [Decoded((70,), "en", "eos")])
+    engine.batch_size = 1
     model = Model(engine, open_checkpoint(small_model), refusals=refusals)
     tracks = babble(0, 2), np.stack([babble(2, 2), wanted], axis=1)
     video = write_media(tmp_path / "a.mkv", "pcm_f32le", *tracks, start=8)

@@ -57,7 +57,7 @@ def test_two_machines_side_by_side(tmp_path):
         Page((tmp_path / "both" / "report.html").read_text()).text,
         (tmp_path / "both" / "report.md").read_text(),
     ):
-        assert all(words in text for words in ("NVIDIA A100", "NVIDIA H100", "Keep float", "w8a8 is likely"))
+        assert all(words in text for words in ("NVIDIA A100", "NVIDIA H100", "Keep float", "is likely to pay off"))
 
 
 def test_bad_input_is_explained_and_nothing_is_lost(tmp_path):

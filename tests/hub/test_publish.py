@@ -265,4 +265,4 @@ def test_a_card_has_no_slices_values_or_prompt_and_says_which_size_it_means(smal
     card = whisperq.publish(small_w8a8, REPO, report=tmp_path, dry_run=True, out=tmp_path / "card.md").card
     assert "secret" not in card, card
     assert "and the slice language=en and 1 more" in card and "given a prompt" in card
-    assert "The table's 60 MB is the size of the weight files that were given" in card
+    assert "The table's 60 MB is the size of what onnx loads" in card

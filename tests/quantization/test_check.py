@@ -12,7 +12,7 @@ from whisperq.data.selection import selecting
 from whisperq.errors import BrokenCheckpointError
 from whisperq.quantization import check
 from whisperq.quantization.build import Quantizer, open_float
-from whisperq.quantization.recipes import load_recipe
+from whisperq.quantization.recipes import Recipe, load_recipe
 from whisperq.quantization.search.auto import AutoRecipe
 
 SAID = "The ferry left the harbor before sunrise."
@@ -131,12 +131,15 @@ def test_the_users_clips_come_first_and_no_demo_clip_that_calibrated(small_model
 
 def test_auto_drops_a_broken_plan_and_fails_only_with_none_left(small_model, tmp_path):
     def build(recipe, folder):
-        if recipe == "bad":
+        if recipe.name == "bad":
             raise BrokenCheckpointError("It loops.")
         return folder
 
-    auto, quantizer = SimpleNamespace(_shape=None), SimpleNamespace(build=build)
-    bad, good = (SimpleNamespace(summary="", recipe=lambda _, name=name: name) for name in ("bad", "good"))
+    auto, quantizer = SimpleNamespace(_shape=None, _pruned=False), SimpleNamespace(build=build)
+    bad, good = (
+        SimpleNamespace(summary="", recipe=lambda _, name=name: Recipe(name, "", False, False, {}))
+        for name in ("bad", "good")
+    )
     assert list(AutoRecipe._build_working(auto, quantizer, {"a": bad, "b": good}, tmp_path)) == ["b"]
     with pytest.raises(BrokenCheckpointError, match="No plan"):
         AutoRecipe._build_working(auto, quantizer, {"a": bad}, tmp_path)

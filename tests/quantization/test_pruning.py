@@ -66,6 +66,14 @@ def test_others_stand_in_for_an_input_and_the_bias_takes_its_mean():
     assert distance(inputs[:, found.kept] @ found.weight.T + found.bias, outputs) < 0.005
 
 
+def test_an_input_that_hardly_moves_gets_no_weight_that_would_ruin_the_rounding():
+    torch.manual_seed(0)
+    inputs, weight = torch.randn(4000, 6), torch.ones(3, 6)
+    inputs[:, 1], weight[:, 1], weight[:, 0] = inputs[:, 0] / 1000, 300, 0.1
+    found = narrow(weight, torch.zeros(3), inputs, 1, 0.02)
+    assert (found.weight / weight[:, found.kept]).abs().max() < 1.1
+
+
 def test_what_is_idle_goes_and_the_checkpoint_keeps_its_shapes(run, idle):
     saved = open_checkpoint(run[0] / "rtn-w8a8-pruned")
     pruning = saved.record.pruning

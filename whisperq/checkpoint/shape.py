@@ -80,7 +80,7 @@ class Shape:
 
     def linears(self) -> dict[str, tuple[int, int]]:
         """Module name -> (outputs, inputs), for every linear layer but the head."""
-        found = {}
+        found: dict[str, tuple[int, int]] = {}
         for layer, attentions, inner, ffn in self._layers():
             for attention in attentions:
                 found |= {f"{layer}.{attention}.{part}_proj": (inner, self.width) for part in "qkv"}

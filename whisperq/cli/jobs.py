@@ -62,7 +62,7 @@ def quantize(
     overwrite: o.Overwrite = False,
     **options: Any,
 ) -> None:
-    """Make one compressed-tensors checkpoint. Data, limit and runtime are for --recipe auto, budgets for --prune too."""
+    """Make one compressed-tensors checkpoint. The data, limit and runtime are for --recipe auto."""
     options |= o.given(base_model=base_model, data=data, runtime=runtime)
     result = whisperq.quantize(model, recipe, out=out, overwrite=overwrite, **options)
     if result.search:

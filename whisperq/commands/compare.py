@@ -110,8 +110,9 @@ def compare(
         twins = _to_prune(plans, tuning.prune, floats)
         samples = tuning.samples or max([MOST_SAMPLES * bool(auto), *(each.drawn_samples for each in plans + twins)])
         if auto or any(plan.drawn_samples for plan in plans + twins):
-            calibration, clips = select.both(_source(tuning, data, probe), samples + CLIPS, data, reading.limit)
-            calibration, apart = _held_apart(calibration, samples, reading.seed)
+            calibration, clips = select.both(source := _source(tuning, data, probe), samples, data, reading.limit)
+            spare = select.spare(source, CLIPS, calibration.clips)
+            calibration, apart = _held_apart(calibration, spare, clips, reading.seed)
             check_languages(base, calibration)
         else:
             calibration, clips = None, select.evaluation(data, reading.limit)
@@ -192,13 +193,12 @@ def _to_prune(plans: list[Recipe], asked: bool | None, floats: Sequence[Variant]
     return [replace(plan, name=plan.name + _PRUNED, pruned=True) for plan in plans if asked]
 
 
-def _held_apart(drawn: ClipSet, samples: int, seed: int) -> tuple[ClipSet, list[Clip]]:
+def _held_apart(drawn: ClipSet, spare: list[Clip], scored: ClipSet, seed: int) -> tuple[ClipSet, list[Clip]]:
     """(for calibration, for screening). On its own clips, a 4-bit model shows half of its divergence."""
+    spare = [clip for clip in spare if not any(clip.recording.same_as(each.recording) for each in scored.clips)]
     ordered = clips_across_speakers(drawn.clips, seed)
-    kept = min(samples, len(ordered) - min(CLIPS, len(ordered) // 4))
-    return replace(drawn, clips=tuple(clip for clip in drawn.clips if clip in ordered[:kept])), ordered[
-        kept:
-    ] or ordered
+    taken = ordered[len(ordered) - max(0, min(CLIPS, len(ordered) // 4) - len(spare)) :]
+    return replace(drawn, clips=tuple(clip for clip in drawn.clips if clip not in taken)), spare + taken or ordered
 
 
 def _build(quantizer: Quantizer, plans: Iterable[Recipe], out: Path) -> dict[str, str]:

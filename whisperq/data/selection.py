@@ -72,7 +72,7 @@ class Selector:
     def spare(
         self, src: PathLike, count: int, apart_from: Sequence[Clip] = (), purpose: Purpose = "calibration"
     ) -> list[Clip]:
-        return self._spare(self._open(src, purpose, count), count, apart_from)
+        return self._spare(self._open(src, purpose, count + len(apart_from)), count, apart_from)
 
     def _spare(self, source: Source, count: int, apart_from: Sequence[Clip]) -> list[Clip]:
         """From the back, since calibration takes from the front. Nobody asked for these, so bad ones are skipped."""

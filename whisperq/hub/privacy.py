@@ -25,7 +25,7 @@ from whisperq.techniques.table import TECHNIQUES
 
 Files = dict[str, Path | bytes]
 
-_SAFE_FIELDS = "format_version kind base_revision base_digest scheme sinks digest check".split()
+_SAFE_FIELDS = "format_version kind base_revision base_digest scheme sinks digest pruning check".split()
 _SAFE_FIELDS += "seed device threads versions files".split()
 _SAFE_OF_DATA = "hub_id synthetic clips seconds languages text fingerprint".split()
 

@@ -244,14 +244,14 @@ class Quantizer:
     def _recorded(self, recipe: Recipe, examples: Sequence[Example]) -> CalibrationRecord | None:
         if not (clips := self._heard_by(recipe)):
             return None
-        languages = {each.language for each in examples} or {clip.language for clip in clips.clips}
+        languages = {each.language for each in examples} or {clip.language for clip in clips.clips if clip.language}
         return CalibrationRecord(
             source=clips.source,
             hub_id=clips.hub_id,
             synthetic=clips.synthetic,
             clips=len(clips.clips),
             seconds=round(clips.seconds, 1),
-            languages=sorted(filter(None, languages)),
+            languages=sorted(languages),
             text=recipe.text_source(self.text),
             fingerprint=clips.fingerprint,
             variations=self._kind_of_variations(recipe),

@@ -9,6 +9,9 @@ from whisperq.rounding.gptq import accumulate
 from whisperq.rounding.products import add_product
 
 _DAMPING = 0.1  # of each input's own variance; less fits the calibration's voices at the cost of others
+# Of the mean variance, added to each. Without it, an input that hardly moves stands in for others with a huge weight,
+# and rounding then loses the rest of that row.
+_FLOOR = 0.03
 _ROWS = 2048  # in one product
 
 
@@ -25,7 +28,7 @@ def narrow(weight: Tensor, bias: Tensor, inputs: Tensor, step: int, most_error: 
     for rows in inputs.split(_ROWS):
         accumulate(hessian, rows - mean, 1 / len(inputs))
     # In units of each input's own spread, float32 is exact enough.
-    spread = hessian.diagonal().sqrt().clamp(min=1e-5)
+    spread = (hessian.diagonal() + _FLOOR * hessian.diagonal().mean()).sqrt().clamp(min=1e-8)
     hessian /= spread[:, None] * spread
     hessian.diagonal().add_(_DAMPING)
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(hessian)).T  # the same, and row-major

@@ -69,7 +69,7 @@ def prepare_variations(
 
     Such text is loosely related to the audio, but it shows the decoder the tokens and states of those languages.
     """
-    model, vocabulary, variations = _open(checkpoint, placement), checkpoint.vocabulary, []
+    model, vocabulary, variations = open_folded(checkpoint, placement), checkpoint.vocabulary, []
     options = Options(max_tokens=RUNAWAY_TOKENS, task=vocabulary.default_task)
     count = min(_VARIATIONS, 2 * len(examples))
     with progress("Transcribing variations on the calibration clips", count) as advance:
@@ -86,7 +86,7 @@ def prepare_variations(
     return tuple(variations)
 
 
-def _open(checkpoint: Checkpoint, placement: Placement) -> Model:
+def open_folded(checkpoint: Checkpoint, placement: Placement) -> Model:
     runtime, fold = ("onnx", DEFAULT_FOLD) if placement.device == "cpu" else ("transformers", None)
     return open_model(place(Variant(checkpoint, runtime, techniques=(Fold(fold),)), placement))
 
@@ -97,7 +97,7 @@ def _transcribe(
     """Clip id -> (language, tokens)"""
     if not clips:
         return {}
-    model = _open(checkpoint, placement)
+    model = open_folded(checkpoint, placement)
     clips = sorted(clips, key=lambda clip: clip.samples)  # a batch is padded to its longest
     heard: dict[str, tuple[str, Sequence[int]]] = {}
     with progress("Transcribing the calibration clips", len(clips)) as advance:

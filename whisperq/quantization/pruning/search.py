@@ -19,13 +19,12 @@ from whisperq.decoding.merging import DEFAULT_MERGE, SCHEDULE
 from whisperq.decoding.sinks import sinks_of
 from whisperq.decoding.teacher_forcing import Divergence, ForcedTranscript
 from whisperq.options import Placement
+from whisperq.quantization.calibration import open_folded
 from whisperq.quantization.pruning.audio import in_babble, windows_of
 from whisperq.quantization.pruning.encoder import FC2, OUT, Frames, Tensors, normed, read_part
 from whisperq.quantization.pruning.surgeon import narrow
 from whisperq.roofline.work import share_pruned
-from whisperq.runtimes import Variant, open_model, place
 from whisperq.system.progress import progress
-from whisperq.techniques.fold import Fold
 
 WORTH_IT = 0.1  # of the encoder's work
 _APART, _APART_SECONDS, _APART_DECIBELS = 6, 12, 10  # clips, of which every other is in babble
@@ -55,7 +54,7 @@ class Pruned:
 
     def with_schedule(self, saved: Checkpoint, threads: int) -> PruningRecord:
         """The earliest merging that costs the saved model no more than what is left of the allowance."""
-        model, record, chosen = _open(saved, threads), self.record, None
+        model, record, chosen = open_folded(saved, Placement("cpu", threads)), self.record, None
 
         def divergence(schedule: tuple[float, float]) -> float:
             thinning, layers = Thinning(DEFAULT_FOLD, sinks_of(saved), DEFAULT_MERGE, schedule), len(record.neurons)
@@ -81,7 +80,7 @@ def prune(
     depths = [depth for depth in range(len(layers) + 1) if share_pruned(_shape(shape, layers[:depth])) >= WORTH_IT]
     if not depths:
         return None
-    teacher, rng = _open(base, threads), np.random.default_rng(seed)
+    teacher, rng = open_folded(base, Placement("cpu", threads)), np.random.default_rng(seed)
     with progress("Measuring what pruning costs", count + 2) as advance:
         apart = []
         for number, clip in enumerate(clips[:count]):
@@ -154,7 +153,3 @@ def _divergence(
         encoded = SimpleNamespace(hidden=normed(states, norm).cpu().numpy(), log_weights=layout.log_weights)
         total += forced.divergence_after(engine.steps, engine.steps.borrow(encoded))
     return total.millinats
-
-
-def _open(checkpoint: Checkpoint, threads: int) -> Model:
-    return open_model(place(Variant(checkpoint, "onnx", techniques=(Fold(DEFAULT_FOLD),)), Placement("cpu", threads)))

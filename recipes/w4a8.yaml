@@ -7,6 +7,7 @@ quantization_stage:
       config_groups:
         group_0:
           targets: [Linear]
+          format: pack-quantized
           weights: {num_bits: 4, type: int, symmetric: true, strategy: group, group_size: 64}
           input_activations: {num_bits: 8, type: int, symmetric: true, strategy: token, dynamic: true}
       ignore: [proj_out]  # the head is the token embedding, and vLLM needs it in float

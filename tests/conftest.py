@@ -1,10 +1,11 @@
 import gc
 import json
 import os
+import sys
 
 import pytest
 from command_line import cli
-from helpers import TINY, make_whisper, write_recipe
+from helpers import ROOT, TINY, make_whisper, write_recipe
 from schemes import LAYERS
 
 import whisperq
@@ -141,3 +142,22 @@ def load_in(monkeypatch):
 def short_probe(monkeypatch):
     """`profile` finds causes by counting work, which a few tokens show as well as many."""
     monkeypatch.setattr("whisperq.profiling.summary._PROBE_TOKENS", 6)
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """Shows one card through a stand-in for the driver."""
+
+    def install(name, capability, kernel=""):
+        monkeypatch.syspath_prepend(ROOT / "tests/support/fake_nvml")  # workers inherit the path
+        monkeypatch.setitem(sys.modules, "pynvml", None)  # so that what was there comes back
+        del sys.modules["pynvml"]
+        for variable, value in (
+            ("CUDA_VISIBLE_DEVICES", "0"),
+            ("FAKE_CARD", name),
+            ("FAKE_CAPABILITY", capability),
+            ("FAKE_KERNEL", kernel),
+        ):
+            monkeypatch.setenv(variable, value)
+
+    return install

@@ -90,9 +90,10 @@ def evaluate(baseline: PathLike, *candidates: PathLike | Sequence[PathLike], dat
     condition: list[str] | Sequence[str] | None = None, terms: PathLike | None = None, prompt: str | None = None,
     languages: str | Sequence[str] | None = None, overwrite: bool = False) -> Report:
     """Each model is `[NAME=]MODEL[,runtime=R][,quantization=fp8][,served-model=M]`, where MODEL may be a URL."""
-def explain(model: PathLike, gpu: str = "this", *, measured_ms: float | None = None,
+def explain(model: PathLike, gpu: str | Iterable[str] = "this", *,
+    price_per_hour: float | Iterable[float] | None = None, measured_ms: float | None = None,
     batch_size: int | Iterable[int] = (1, 32), tokens: int = 30, threads: int | None = None) -> Explanation:
-    """Estimates from the model's config alone, for clips that produce `tokens` each."""
+    """Estimates from the model's config alone, for clips that produce `tokens` each and for full windows of speech."""
 def export(model: PathLike, to: str = "onnx", *, out: PathLike, base_model: PathLike | None = None,
     model_filename: str | None = None, calibration: PathLike | None = None, fold: int | None = None,
     merge: int | None = None, overwrite: bool = False) -> Export:

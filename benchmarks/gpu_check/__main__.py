@@ -23,11 +23,13 @@ import numpy as np
 
 from whisperq.audio.waveform import SAMPLE_RATE, Floats
 from whisperq.checkpoint import Shape, open_checkpoint
+from whisperq.checkpoint.locate import full_name
 from whisperq.errors import InputError, first_line
 from whisperq.roofline.hardware import GPUS, known_gpu, measure_gpu
 from whisperq.roofline.shapes import STANDARD_SHAPES
 from whisperq.system.files import check_writable, write_json, write_text
-from whisperq.system.machine import cpu_name, default_threads, gpu_name
+from whisperq.system.gpu import gpu_name, torch_obstacle
+from whisperq.system.machine import cpu_name, default_threads
 
 STARTED = time.monotonic()  # before torch is imported, which counts towards the limit
 TURBO = "openai/whisper-large-v3-turbo"
@@ -60,12 +62,12 @@ def main() -> int:
     add("--backend", default="eager", help="torch.compile's, for a rehearsal (default: eager, which only traces)")
     asked = parser.parse_args()
     rehearsal = asked.device == "cpu"
-    if not (rehearsal or torch.cuda.is_available()):
-        raise InputError("torch sees no CUDA card here. To rehearse the check on a CPU, pass --device cpu.")
+    if obstacle := not rehearsal and (torch_obstacle() if gpu_name() else "There is no CUDA card here."):
+        raise InputError(f"{obstacle} To rehearse the check on a CPU, pass --device cpu.")
     check_writable(asked.out)
     audio, schemes, folder = _audio(asked.audio, SECONDS), list(dict.fromkeys(asked.schemes)), None
-    if asked.model is None or asked.model in STANDARD_SHAPES:
-        name = asked.model or (None if rehearsal else TURBO)
+    if asked.model is None or full_name(asked.model) in STANDARD_SHAPES:
+        name = full_name(asked.model) if asked.model else None if rehearsal else TURBO
         shape, model = (
             STANDARD_SHAPES[name] if name else SMALL,
             f"Random weights in {name or 'a small Whisper'}'s shape",

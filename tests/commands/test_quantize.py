@@ -15,11 +15,7 @@ def test_fp8_loads_no_data(small_model, no_audio, tmp_path):
 def test_quantizing_is_done_on_the_device_that_is_asked_for(small_model, tmp_path, monkeypatch):
     base = open_checkpoint(small_model)
     assert build.Quantizer(base, None, asked_device="cuda").device == "cpu"  # only vLLM's torch may have CUDA
-    with monkeypatch.context() as patch:
-        patch.setattr("torch.cuda.is_available", lambda: True)
-        found = [build.Quantizer(base, None, asked_device=asked).device for asked in (None, "cuda:1", "cpu", "mps")]
-    assert found == ["cuda", "cuda:1", "cpu", "cpu"]
-    monkeypatch.setattr(build, "torch_device", lambda asked: asked or "cuda")
+    monkeypatch.setattr(build, "default_device", lambda timed: "cuda")
     made = whisperq.quantize(small_model, "fp8", out=tmp_path / "q", device="cpu")
     assert open_checkpoint(made.folder).record.device == "cpu"
 

@@ -10,7 +10,11 @@ from helpers import SHAPES, TINY, babble, demo_audio, demo_rows, make_whisper, s
 from safetensors.torch import load_file
 
 import whisperq
+from whisperq.checkpoint import open_checkpoint
+from whisperq.quantization.recipes import shipped_recipes
 from whisperq.scoring.error_counts import count_errors
+
+FLOAT = torch.float16  # vLLM casts a scale to its own float type as it loads
 
 
 @pytest.mark.parametrize(("recipe", "most_mb"), [("w8a8", 60), ("w4a16", 52), ("fp8", 60)])
@@ -66,3 +70,31 @@ def test_every_shape_quantizes(tmp_path, shape):
     quantized = whisperq.quantize(folder, "w8a16", out=tmp_path / "q", calibration="demo", samples=1).folder
     before, after = (step_logits(whisperq.load(path), babble(0), [257, 40, 41, 42]) for path in (folder, quantized))
     assert np.corrcoef(before.ravel(), after.ravel())[0, 1] > 0.98
+
+
+def vllm_parameters(recipe, outputs, inputs):
+    """What vLLM 0.35's scheme registers for a layer on a card, and the format that makes it choose that scheme."""
+    if recipe == "fp8" or recipe.endswith("w8a8"):
+        stored_as, kind = ("float", torch.float8_e4m3fn) if recipe == "fp8" else ("int", torch.int8)
+        return f"{stored_as}-quantized", {"weight": (kind, (outputs, inputs)), "weight_scale": (FLOAT, (outputs, 1))}
+    group = 64 if recipe in ("w4a16", "w4a16-asym", "w4a8") else 128
+    bits = 8 if recipe == "w8a16" else 4
+    found = {
+        "weight_packed": (torch.int32, (outputs, inputs * bits // 32)),
+        "weight_scale": (FLOAT, (outputs, inputs // group)),
+        "weight_shape": (torch.int64, (2,)),
+    }
+    if recipe.endswith("asym"):
+        found["weight_zero_point"] = torch.int32, (outputs * bits // 32, inputs // group)
+    return "pack-quantized", found
+
+
+@pytest.mark.parametrize("recipe", shipped_recipes())
+def test_a_built_in_recipe_saves_the_tensors_that_vllm_registers(tmp_path, recipe):
+    model = make_whisper(tmp_path / "float", encoder_layers=1, decoder_layers=1)
+    saved = open_checkpoint(whisperq.quantize(model, recipe, out=tmp_path / "q", calibration="demo", samples=1).folder)
+    tensors, [group] = load_file(saved.weight_files[0]), saved.config["quantization_config"]["config_groups"].values()
+    for layer, size in saved.shape.linears().items():
+        own = {name.removeprefix(f"{layer}."): each for name, each in tensors.items() if name.startswith(f"{layer}.")}
+        found = {name: (each.dtype, tuple(each.shape)) for name, each in own.items() if name != "bias"}
+        assert (group["format"], found) == vllm_parameters(recipe, *size)

@@ -14,6 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import whisperq
 from whisperq.checkpoint import open_checkpoint
 from whisperq.decoding import Model, Options, Rules, Thinning, Window
+from whisperq.decoding.rules import log_total
+from whisperq.decoding.transcript import SETUP, Stopwatch
 from whisperq.evaluation import worker
 from whisperq.runtimes import Variant
 from whisperq.runtimes.torch.linear import Target
@@ -21,7 +23,7 @@ from whisperq.runtimes.torch.loop import DeviceEngine, bucket_rows
 from whisperq.runtimes.torch.network import Network
 from whisperq.runtimes.torch.picking import Picker
 from whisperq.runtimes.torch.program import Program, Store
-from whisperq.runtimes.torch.replay import Compiler
+from whisperq.runtimes.torch.replay import Compiler, compiler_obstacle
 
 # Meta tensors have shapes and no values, and torch checks them by CUDA's rules, also in a build without CUDA.
 H100 = Target(torch.device("meta"), (9, 0))
@@ -80,9 +82,9 @@ def test_the_picker_obeys_the_hosts_rules(small_model, timestamps):
             logits[max(tokens, default=0)] += rng.choice([0, 20])  # the same time again is allowed only after a text
             before, last = [*prefix, *tokens][-2:]
             state = [torch.tensor([[value]]) for value in (last, before, max(tokens, default=0))]
-            found = picker(torch.tensor(logits[None]), torch.tensor([len(tokens)]), *state).item()
+            found, logprob = picker(torch.tensor(logits[None]), torch.tensor([len(tokens)]), *state)
             tokens.append(rules.pick(logits, tokens))
-            assert found == tokens[-1]
+            assert found == tokens[-1] and logprob.item() == pytest.approx(logits[found] - log_total(logits), abs=1e-4)
             kinds.add(tuple(map(vocabulary.is_timestamp, tokens[-2:])))
     assert not timestamps or {(True, True), (True, False), (False, True), (False, False)} <= kinds
 
@@ -105,6 +107,58 @@ def test_new_lengths_and_batch_sizes_compile_nothing_new(tmp_path):
     for count, seconds in ((1, 6), (3, 11), (9, 1), (1, 17)):
         compiled.transcribe_batch([babble(seed, seconds) for seed in range(count)], **options | {"max_tokens": 3})
     assert counter.frame_count == compiles <= 16
+
+
+def test_the_device_loop_gives_the_hosts_scores():
+    host, device = both_loops(TINY, None)
+    windows = [Window(audio[:40_000], language) for audio, language in zip(demo_audio(2), (None, "en"), strict=True)]
+    options, watch = Options(timestamps=True, max_tokens=8, scores=True, languages=("en", "de")), Stopwatch()
+    pairs = zip(
+        host.engine.decode(windows, options, Stopwatch()), device.engine.decode(windows, options, watch), strict=True
+    )
+    assert SETUP in watch.seconds  # so it was not handed to the host's loop
+    for expected, found in pairs:
+        assert found.tokens == expected.tokens and found.chances == pytest.approx(expected.chances, abs=1e-4)
+        assert found.logprobs == pytest.approx(expected.logprobs, abs=1e-3) and found.logprobs
+        assert found.no_speech == pytest.approx(expected.no_speech, rel=1e-2)
+
+
+def test_a_warm_engine_keeps_its_graphs_and_records_no_usual_call(tmp_path, monkeypatch):
+    monkeypatch.setattr("whisperq.runtimes.torch.loop._BUCKET_SAMPLES", 15 * 16_000)
+    host, device = both_loops(make_whisper(tmp_path, encoder_layers=1, decoder_layers=1, max_target_positions=80), 16)
+    device.engine.warm_up(2)
+    recorded = dict(device.engine._programs)
+    for seconds, options in (([15], {}), ([30, 30], {"timestamps": True}), ([15, 15], {})):
+        audios = [babble(seed, own) for seed, own in enumerate(seconds)]
+        assert not any(SETUP in each.stages_s for each in device.transcribe_batch(audios, **options))
+        assert outcomes(device, audios, **options) == outcomes(host, audios, **options)
+    assert device.engine._programs == recorded
+
+
+def test_a_frozen_compiler_runs_a_new_shape_as_it_is():
+    compiler = Compiler(counter := CompileCounter())
+    assert compiler(lambda x: x + 1, torch.ones(3)).tolist() == [2] * 3
+    compiler.frozen = True
+    assert compiler(lambda x: x * 3, torch.ones(1)).tolist() == [3] and counter.frame_count == 1
+
+
+def test_a_host_with_no_c_compiler_is_not_compiled_for(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CC", raising=False)
+    assert compiler_obstacle(torch.device("cuda")) == "there is no C compiler"
+
+
+def test_cudnn_is_kept_from_every_attention(small_model, monkeypatch):
+    allowed, attend = [], torch.nn.functional.scaled_dot_product_attention
+
+    def spy(*given, **named):
+        allowed.append(torch.backends.cuda.cudnn_sdp_enabled())
+        return attend(*given, **named)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
+    for model in both_loops(small_model, None):
+        model.transcribe(babble(0), max_tokens=2)
+    assert allowed and not any(allowed) and torch.backends.cuda.cudnn_sdp_enabled()
 
 
 def test_a_batch_that_keeps_compiling_is_not_timed(small_model, monkeypatch):

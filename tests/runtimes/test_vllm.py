@@ -38,23 +38,6 @@ def python(tmp_path):
     return write_program(tmp_path / "python", f'PYTHONPATH={search} exec {shlex.quote(sys.executable)} "$@"')
 
 
-@pytest.fixture
-def card(monkeypatch):
-    def install(name, capability, kernel=""):
-        monkeypatch.syspath_prepend(ROOT / "tests/support/fake_nvml")  # workers inherit the path
-        monkeypatch.setitem(sys.modules, "pynvml", None)  # so that what was there comes back
-        del sys.modules["pynvml"]
-        for variable, value in (
-            ("CUDA_VISIBLE_DEVICES", "0"),
-            ("FAKE_CARD", name),
-            ("FAKE_CAPABILITY", capability),
-            ("FAKE_KERNEL", kernel),
-        ):
-            monkeypatch.setenv(variable, value)
-
-    return install
-
-
 def test_long_audio_is_split_and_its_language_detected(small_model, python):
     result = whisperq.load(small_model, runtime_python=python).transcribe(babble(0, 45))
     assert (result.language, result.stop_reason, result.windows) == ("de", "eos", 2)
@@ -168,6 +151,7 @@ def test_fp8_on_a_cpu_is_emulated_and_its_memory_unknown(quantized, python):
 def test_the_default_on_a_gpu(small_model, card, python, monkeypatch, installed, runtime):
     card("NVIDIA L4", "8.9")
     monkeypatch.setattr(base, "find_spec", lambda name: installed or None)
+    monkeypatch.setattr("whisperq.system.gpu.torch_obstacle", lambda: None)
     monkeypatch.setattr(sys, "executable", str(python))
     chosen = place(Variant(open_checkpoint(small_model)), Placement())
     assert (chosen.runtime, chosen.device) == (runtime, "cuda")
@@ -215,3 +199,26 @@ def test_what_is_missing_gets_one_line(small_model, tmp_path, options, message):
     done = cli("evaluate", small_model, "--data", "demo", "--limit", 1, "--out", tmp_path / "out", *options)
     [line] = done.stderr.splitlines()
     assert done.returncode == 2 and message in line
+
+
+def test_w4afp8_is_refused_off_an_h100_before_any_work(small_model, python, card, tmp_path):
+    card("NVIDIA A100-SXM4-80GB", "8.0")
+    with pytest.raises(whisperq.InputError, match=r"w4afp8 only on compute capability 9\.0"):
+        whisperq.compare(small_model, data="demo", recipes="w4afp8", runtime_python=python, out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_four_bit_weights_in_a_byte_each_are_kept_from_vllm_and_still_run(small_model, python, card, tmp_path):
+    group = {"targets": ["Linear"], "weights": {"num_bits": 4, "group_size": 128}}
+    group["input_activations"] = {"num_bits": 8, "type": "float", "strategy": "token", "dynamic": True}
+    packed, loose = (
+        whisperq.quantize(
+            small_model, write_recipe(tmp_path / "r.yaml", config_groups={"g": group | own}), out=tmp_path / name
+        ).folder
+        for name, own in (("packed", {}), ("loose", {"format": "int-quantized"}))
+    )
+    assert len({whisperq.load(each).transcribe(babble(0)).tokens for each in (packed, loose)}) == 1
+    card("NVIDIA H100 80GB HBM3", "9.0")
+    assert whisperq.load(packed, runtime_python=python).execution.device == "cuda"
+    with pytest.raises(whisperq.InputError, match="vLLM needs them packed"):
+        whisperq.load(loose, runtime_python=python)

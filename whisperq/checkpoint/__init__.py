@@ -10,7 +10,7 @@ from typing import Any
 
 from whisperq.checkpoint.assembly import assemble
 from whisperq.checkpoint.integrity import check_intact
-from whisperq.checkpoint.locate import foreign_format, locate
+from whisperq.checkpoint.locate import foreign_format, full_name, locate
 from whisperq.checkpoint.model_card import read_card
 from whisperq.checkpoint.record import RECORD, Record
 from whisperq.checkpoint.schemes import FLOAT, Rounding, Scheme
@@ -150,7 +150,7 @@ def open_checkpoint(
     model: PathLike, base_model: PathLike | None = None, adopters: Iterable[Adopter] = ()
 ) -> Checkpoint:
     """`base_model` completes a Trainer checkpoint or an adapter. A whole model takes nothing from it."""
-    path, revision = Path(model).expanduser(), None
+    path, revision = Path(model := full_name(model)).expanduser(), None
     if not path.is_file():
         path, revision = locate(model)
     elif path.name in (Record.read(path.parent).weight_files or ()):

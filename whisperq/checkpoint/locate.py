@@ -1,30 +1,48 @@
 """From a folder or a Hub id to a folder."""
 
+import os
 import re
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from whisperq.checkpoint.record import RECORD, Record
-from whisperq.errors import InputError, first_line
+from whisperq.errors import InputError, did_you_mean, first_line
 from whisperq.options import PathLike
 
 _WANTED = ["*.json", "README.md", "merges.txt", "model.safetensors", "model-*.safetensors", "adapter_model.*"]
 _CONFIGS = ["config.json", "adapter_config.json", RECORD]
 _UNWANTED = ["*/*", "*fp32*"]  # other formats of the same weights
+_SIZES = "tiny.en tiny base.en base small.en small medium.en medium large-v1 large-v2 large-v3 large-v3-turbo".split()
+_DISTILLED = "distil-small.en distil-medium.en distil-large-v2 distil-large-v3 distil-large-v3.5".split()
+HUB_IDS = {
+    **{size: f"openai/whisper-{size.removesuffix('-v1')}" for size in _SIZES},
+    **{name: f"distil-whisper/{name}" for name in _DISTILLED},
+    "large": "openai/whisper-large-v3",  # as in OpenAI's package and in faster-whisper
+    "turbo": "openai/whisper-large-v3-turbo",
+}
+_Name = TypeVar("_Name", bound=PathLike)
+
+
+def full_name(model: _Name) -> _Name | str:
+    """The Hub id of a size such as `base`, unless a file or folder has that name. Anything else stays as it is."""
+    return HUB_IDS[model] if isinstance(model, str) and model in HUB_IDS and not os.path.lexists(model) else model
 
 
 def locate(model: PathLike, *, config_only: bool = False, **hub: Any) -> tuple[Path, str | None]:
     """(folder, Hub commit). Downloads what is missing, with the `hub` arguments of `snapshot_download`."""
-    path = Path(model).expanduser()
+    path = Path(model := full_name(model)).expanduser()
     if str(model) and path.is_dir():
         return path, None
     if path.is_file():
         way_out = "Give the folder that holds config.json and the weights, or a Hub id."
         raise InputError(foreign_format(model, path) or f"{model} is a file. {way_out}")
     if not isinstance(model, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model):
-        raise InputError(f"The model '{model}' is neither a folder nor a Hub id such as openai/whisper-base.")
+        raise InputError(
+            f"The model '{model}' is neither a folder nor a Hub id such as openai/whisper-base, "
+            f"nor a size such as large-v3-turbo.{did_you_mean(str(model), HUB_IDS)}"
+        )
 
     import huggingface_hub
     from huggingface_hub.utils import disable_progress_bars

@@ -20,19 +20,23 @@ Style = Annotated[Literal["text", "json"], Option("--format", metavar="text|json
 @o.flags(Placement, only=["threads"])
 def explain(
     model: o.Model,
-    gpu: Annotated[str, Option(metavar="CARD", help=_CARDS)] = "this",
+    gpu: Annotated[str, Option(metavar="CARD[,CARD]", help=_CARDS)] = "this",
+    price_per_hour: Annotated[
+        str | None, Option(metavar="PRICE[,PRICE]", help="Of each card. Gives the least cost of 1,000 hours of audio.")
+    ] = None,
     measured_ms: Annotated[
-        float | None, Option(metavar="MS", help="Your time for float, at the smallest batch size.")
+        float | None, Option(metavar="MS", help="Your time for float, on the first card at the smallest batch size.")
     ] = None,
     batch_size: Annotated[str, Option(metavar="N[,N]", help="Clips decoded together.")] = "1,32",
     tokens: Annotated[int, Option(metavar="N", help="Tokens written for each clip.")] = 30,
     style: Style = "text",
     **options: Any,
 ) -> None:
-    """Estimate what quantization could save on a card."""
-    from whisperq.reporting.diagnoses import render_explanation
+    """Estimate which scheme can pay on which card, and by how much at most."""
+    from whisperq.reporting.explanation import render_explanation
 
     sizes = o.numbers(batch_size, "--batch-size") or ()
+    options["price_per_hour"] = o.numbers(price_per_hour, "--price-per-hour", float)
     result = whisperq.explain(model, gpu, measured_ms=measured_ms, batch_size=sizes, tokens=tokens, **options)
     say(json.dumps(asdict(result), indent=2) if style == "json" else render_explanation(result))
 

@@ -15,7 +15,7 @@ Command = Callable[..., None]
 
 _REQUIRE = "Exit with status 3 unless a candidate is proven to pay off at every batch size, or each one's accuracy is."
 _RUNTIMES = f"{', '.join(RUNTIMES)}.  [default: an export's own; onnx; on a GPU, vllm or else torch]"
-Model = Annotated[str, Argument(metavar="MODEL", help="A Hub id or a folder.")]
+Model = Annotated[str, Argument(metavar="MODEL", help="A folder, a Hub id, or a size such as large-v3-turbo.")]
 BaseModel = Annotated[str | None, Option(metavar="MODEL", help="What a Trainer checkpoint or adapter came from.")]
 Out = Annotated[Path, Option(metavar="DIR", help="The folder to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what whisperq wrote there before.")]
@@ -54,8 +54,9 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def numbers(text: str | None, flag: str) -> list[int] | None:
+def numbers(text: str | None, flag: str, kind: type = int) -> list[Any] | None:
     try:
-        return None if text is None else [int(part) for part in text.split(",")]
+        return None if text is None else [kind(part) for part in text.split(",")]
     except ValueError:
-        raise BadParameter(f"'{text}' is not a list of whole numbers, such as 1,8.", param_hint=flag) from None
+        example = "whole numbers, such as 1,8" if kind is int else "numbers, such as 1.8,3.2"
+        raise BadParameter(f"'{text}' is not a list of {example}.", param_hint=flag) from None

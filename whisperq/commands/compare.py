@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from whisperq import options as groups
@@ -87,6 +88,8 @@ def compare(
         given.remove("fp8")
         log.info("fp8 is left out, since a CPU only emulates it. To see its accuracy, name it with --recipe.")
     plans = _recipes_to_build(given, base.shape, runtimes, by_default=recipes is DEFAULT_RECIPES)
+    for variant, plan in product(floats, plans):
+        runtime_of(variant).check_schemes(plan.schemes, variant.device)
     auto = AutoRecipe(floats[0], search, budget) if any(map(is_auto, given)) else None
     if not auto:
         refuse_without_auto(**vars(search))

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from whisperq.checkpoint.locate import full_name
 from whisperq.errors import InputError, check_positive
 from whisperq.options import AudioOptions, PathLike, Placement, listed
 from whisperq.profiling.summary import Profile, compare_profiles, profile_in_turns
-from whisperq.system.machine import check_torch_device, cpu_name, default_threads, gpu_name, torch_device
+from whisperq.system.gpu import check_torch_device, default_device, gpu_name
+from whisperq.system.machine import cpu_name, default_threads
 
 
 def profile(
@@ -22,7 +24,7 @@ def profile(
     """Profiles any transformers encoder-decoders on one input. They take turns, and each time is a median."""
     check_positive(max_tokens=max_tokens)
     Placement(threads=threads)  # for its refusals
-    named, heard = listed(models), AudioOptions(channel=channel, track=track)
+    named, heard = [full_name(model) for model in listed(models)], AudioOptions(channel=channel, track=track)
     if not named or (text is not None and audio is not None):
         raise InputError("Give at least one model, and either --text or --audio.")
     if audio is None and (channel, track) != (None, None):
@@ -36,7 +38,7 @@ def profile(
         if (text if hears_audio(model) else audio) is not None:
             wanted, given = ("--text", "--audio") if text is None else ("--audio", "--text")
             raise InputError(f"{model} takes {wanted}, not {given}.")
-    device, threads = device or torch_device(), threads or default_threads()
+    device, threads = device or default_device(timed=True), threads or default_threads()
     check_torch_device(device)
     torch.set_num_threads(threads)
     generators = [Generator(model, text, audio, language, device, heard) for model in named]

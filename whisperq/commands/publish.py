@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from huggingface_hub.utils import validate_repo_id
@@ -10,6 +10,7 @@ from huggingface_hub.utils import validate_repo_id
 from whisperq.audio.containers import check_not_media
 from whisperq.checkpoint import RECORD, Checkpoint, Record, open_checkpoint
 from whisperq.checkpoint.integrity import check_intact
+from whisperq.checkpoint.locate import full_name
 from whisperq.checkpoint.record import EVALUATION
 from whisperq.errors import InputError
 from whisperq.evaluation.journal import REPORT
@@ -43,6 +44,7 @@ def publish(checkpoint: PathLike, repo_id: str, *, options: PublishOptions) -> P
     A `best` folder brings its own results. Its prompt, terms and slice values are left out.
     The token is huggingface_hub's: HF_TOKEN, or the one that `hf auth login` saved.
     """
+    options = replace(options, base_model=options.base_model and full_name(options.base_model))
     _check_names(repo_id, options)
     private = _open_ours(Path(checkpoint).expanduser())
     model = public_model(private)

@@ -25,7 +25,7 @@ from whisperq.quantization.check import CANDIDATES
 from whisperq.quantization.recipes import MOST_SAMPLES, is_auto, load_recipe
 from whisperq.quantization.search.auto import CONFIRMING_CLIPS, AutoRecipe, refuse_without_auto
 from whisperq.runtimes import Variant, place, runtime_of
-from whisperq.system.machine import check_card, check_torch_device
+from whisperq.system.gpu import check_torch_device
 from whisperq.system.progress import log
 
 
@@ -84,7 +84,6 @@ def quantize(
         refuse_without_auto(**vars(search), data=data, limit=reading.limit, **vars(budget), runtime=runtime)
         refuse_without_auto(runtime_python=placement.runtime_python)
         if device:
-            check_card(device)
             check_torch_device(device)
         plan = replace(load_recipe(recipe, base.shape), pruned=bool(tuning.prune))
         if not plan.drawn_samples:

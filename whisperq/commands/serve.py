@@ -65,6 +65,7 @@ def serve(
         metrics = Metrics(about | {"status": evidence.status if evidence else "unmeasured"})
         batcher = Batcher(loaded, size, metrics)
         desk = Desk(loaded, batcher, decoding, serving, metrics)
+        loaded.engine.warm_up(size)
         batcher.check()
         log.info(
             "%s in %s on %s, in batches of up to %d. Limits: %g MB and %g s for a request, and %d requests at once.",

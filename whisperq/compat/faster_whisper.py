@@ -17,17 +17,10 @@ from whisperq.audio.decode import Reading, Span, channels_of
 from whisperq.audio.source import source_of
 from whisperq.audio.speech import Sensitivity, Speech
 from whisperq.audio.waveform import SAMPLE_RATE, WINDOW_SECONDS, Floats
-from whisperq.checkpoint.locate import locate
+from whisperq.checkpoint.locate import HUB_IDS, full_name, locate
 from whisperq.errors import InputError
 from whisperq.system.progress import log
 
-_SIZES = "tiny.en tiny base.en base small.en small medium.en medium large-v1 large-v2 large-v3 large-v3-turbo".split()
-_HUB_IDS = {size: f"openai/whisper-{size.removesuffix('-v1')}" for size in _SIZES}
-_HUB_IDS |= {"large": _HUB_IDS["large-v3"], "turbo": _HUB_IDS["large-v3-turbo"]}
-_HUB_IDS |= {
-    name: f"distil-whisper/{name}"
-    for name in "distil-small.en distil-medium.en distil-large-v2 distil-large-v3 distil-large-v3.5".split()
-}
 # Arguments that whisperq has no counterpart for, with the only value that each may have
 _FIXED: dict[str, Any] = {
     "log_progress": False,
@@ -107,7 +100,7 @@ class TranscriptionInfo:
 
 
 def available_models() -> list[str]:
-    return list(_HUB_IDS)
+    return list(HUB_IDS)
 
 
 def decode_audio(input_file: Any, sampling_rate: int = SAMPLE_RATE, split_stereo: bool = False) -> Any:
@@ -146,7 +139,7 @@ class WhisperModel:
             raise InputError(f"whisperq cannot honour device_index={device_index!r}. Load one model for each card.")
         name = str(model_size_or_path)
         if not Path(name).expanduser().exists():
-            name = _HUB_IDS.get(re.sub("^Systran/faster-(whisper-)?", "", name).replace("-whisper", ""), name)
+            name = full_name(re.sub("^Systran/faster-(distil-)?whisper-", r"\1", name))
             hub: dict[str, Any] = {
                 "cache_dir": download_root,
                 "local_files_only": local_files_only,

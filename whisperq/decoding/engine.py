@@ -36,6 +36,10 @@ class Engine(ABC):
     def decode(self, windows: Sequence[Window], options: Options, watch: Stopwatch) -> list[Decoded]:
         """Decodes the windows as one batch."""
 
+    def warm_up(self, batch_size: int) -> None:
+        """Does now whatever a later call of up to so many windows would otherwise wait long for."""
+        return
+
     @property
     def refusals(self) -> Mapping[str, str]:
         """A message for each field of `Options` that its runtime can honour, but not with these files."""

@@ -19,7 +19,8 @@ from whisperq.runtimes.placing import choose_runtime
 from whisperq.runtimes.process.parent import WorkerProcess
 from whisperq.runtimes.stock import StockRuntime
 from whisperq.system.files import shipped
-from whisperq.system.machine import check_card, default_threads, gpu_name
+from whisperq.system.gpu import check_card, gpu_name
+from whisperq.system.machine import default_threads
 from whisperq.techniques.table import TECHNIQUES
 
 CURRENT = "current"

@@ -34,7 +34,8 @@ from whisperq.runtimes.bundles import Exporter
 from whisperq.scoring.rows import Line, Row
 from whisperq.scoring.verdict import default_budget
 from whisperq.system.cache import digest_of
-from whisperq.system.machine import cpu_features, cpu_name, gpu_name, package_versions
+from whisperq.system.gpu import gpu_name
+from whisperq.system.machine import cpu_features, cpu_name, package_versions
 from whisperq.system.progress import log
 
 

@@ -25,7 +25,8 @@ from whisperq.quantization.recipes import PRUNING_SAMPLES, Recipe
 from whisperq.roofline.work import share_pruned
 from whisperq.runtimes import find_model
 from whisperq.scoring.verdict import default_budget
-from whisperq.system.machine import default_threads, package_versions, torch_device
+from whisperq.system.gpu import default_device, torch_obstacle
+from whisperq.system.machine import default_threads, package_versions
 from whisperq.system.progress import log
 
 if TYPE_CHECKING:
@@ -96,10 +97,11 @@ class Quantizer:
     @cached_property
     def device(self) -> str:
         """A runtime may use a device that quantizing cannot: MPS, or a card through another environment's torch."""
-        device = torch_device(self.asked_device)
-        if self.asked_device not in (None, device):
-            log.info("Quantizing on the CPU, since here it cannot be done on %s.", self.asked_device)
-        return device
+        device = self.asked_device or default_device(timed=False)
+        if device == "cpu" or (device != "mps" and not torch_obstacle(device)):
+            return device
+        log.info("Quantizing on the CPU, since here it cannot be done on %s.", device)
+        return "cpu"
 
     @cached_property
     def _checker(self) -> Checker:

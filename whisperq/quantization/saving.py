@@ -16,6 +16,10 @@ _DROPPED = ("_name_or_path", "forced_decoder_ids")  # a local path, and what the
 
 
 def save_checkpoint(model: Any, base: Checkpoint, folder: Path) -> None:
+    for scheme in filter(None, (getattr(module, "quantization_scheme", None) for module in model.modules())):
+        # With rounded activations, compressed-tensors would choose a byte for each weight, which vLLM cannot load.
+        if scheme.weights and scheme.weights.num_bits == 4 and not scheme.format:
+            scheme.format = "pack-quantized"
     # The integers are extracted in float32, where weight / scale is exact. Only then is the rest narrowed.
     wide = folder / "float32"
     with quiet_libraries():

@@ -8,11 +8,15 @@ from whisperq.roofline.floor import OVERHEAD_FACTOR, Stage, stages, value_bytes,
 from whisperq.roofline.hardware import Hardware
 from whisperq.roofline.work import decoder_step, encoder_pass
 
+TOKENS_A_SECOND = 3  # of conversation
+WINDOW_TOKENS = 100  # for 30 s of it, with the timestamps
+
 
 @dataclass(frozen=True)
 class Estimate:
-    """For one batch."""
+    """For one batch on one card, with no folding or merging."""
 
+    card: str
     scheme: str
     batch_size: int
     kernels: str  # native, weight-only or emulated
@@ -20,6 +24,9 @@ class Estimate:
     decoder: Stage
     floor_ms: float
     max_saving_ms: float  # float's floor less this one
+    max_speedup: float  # float's floor over this one
+    max_rtfx: float  # hours of audio an hour
+    min_cost: float | None  # of 1,000 hours of audio, where the card has a price
     weight_bytes: int
     cache_bytes: int
     fits: bool | None
@@ -40,13 +47,15 @@ class Explanation:
     format_version: int = 1
     estimate: bool = True  # nothing here was measured on the model
     model: str
-    card: Hardware
+    card: Hardware  # the first, which `diagnosis` is about
+    cards: tuple[Hardware, ...]
     tokens: int
-    schemes: tuple[Estimate, ...]
+    schemes: tuple[Estimate, ...]  # for short clips, of `tokens` each
+    full_windows: tuple[Estimate, ...]  # the same for the windows of a long recording
     diagnosis: Diagnosis | None
 
 
-def estimate(shape: Shape, scheme: str, hardware: Hardware, size: int, tokens: int) -> Estimate:
+def estimate(shape: Shape, scheme: str, hardware: Hardware, size: int, tokens: int, seconds: float) -> Estimate:
     encoder, decoder = stages(shape, scheme, hardware, size, [tokens] * size)
     floor = encoder.floor_ms + decoder.floor_ms
     float_floor = sum(stage.floor_ms for stage in stages(shape, "float", hardware, size, [tokens] * size))
@@ -55,7 +64,14 @@ def estimate(shape: Shape, scheme: str, hardware: Hardware, size: int, tokens: i
     cache = size * step.cache_values * value_bytes(scheme, hardware)
     kernels = "native" if scheme != "fp8" or hardware.fp8_ops else "emulated" if hardware.cpu else "weight-only"
     fits = weights + cache < hardware.memory_bytes if hardware.memory_bytes else None
-    return Estimate(scheme, size, kernels, encoder, decoder, floor, float_floor - floor, weights, cache, fits)
+    rtfx = 1000 * size * seconds / floor
+    gains = (
+        float_floor - floor,
+        float_floor / floor,
+        rtfx,
+        hardware.price_per_hour and 1000 * hardware.price_per_hour / rtfx,
+    )
+    return Estimate(hardware.name, scheme, size, kernels, encoder, decoder, floor, *gains, weights, cache, fits)
 
 
 def diagnose(estimates: list[Estimate], hardware: Hardware, measured: float) -> Diagnosis:

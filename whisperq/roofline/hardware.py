@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 
 from whisperq.errors import InputError, did_you_mean
-from whisperq.system.machine import check_torch_device, cpu_name, default_threads, gpu_name
+from whisperq.system.gpu import check_torch_device, gpu_name
+from whisperq.system.machine import cpu_name, default_threads
 
 THIS_MACHINE = "this"
 GPU_BATCH_SIZES = (1, 32)
@@ -22,6 +23,7 @@ class Hardware:
     memory_bytes: float | None = None
     cpu: bool = False
     measured: bool = False  # here and now, and not taken from a data sheet
+    price_per_hour: float | None = None
 
 
 def _gpu(name: str, gigabytes: int, float16: int, int8: int, fp8: int | None, bandwidth: int) -> Hardware:

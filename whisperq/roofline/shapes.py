@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from whisperq.checkpoint import Record, Shape, read_whisper_config
-from whisperq.checkpoint.locate import locate
+from whisperq.checkpoint.locate import full_name, locate
 from whisperq.options import PathLike
 
 _ENGLISH, _MULTILINGUAL, _V3 = 51_864, 51_865, 51_866
@@ -35,7 +35,7 @@ STANDARD_SHAPES = {
 
 
 def find_shape(model: PathLike) -> Shape:
-    if not Path(model).is_dir() and str(model) in STANDARD_SHAPES:
+    if not Path(model := full_name(model)).is_dir() and str(model) in STANDARD_SHAPES:
         return STANDARD_SHAPES[str(model)]
     folder, _ = locate(model, config_only=True)
     return Shape.read(read_whisper_config(model, folder), folder).without_zeros(Record.read(folder), folder)

@@ -72,6 +72,10 @@ class Runtime(Protocol):
         """Quick refusals that the declarations do not cover."""
         return
 
+    def check_schemes(self, schemes: Mapping[str, Scheme], device: str) -> None:
+        """Refuses a scheme that it holds, but not on this device."""
+        return
+
     def holds(self, schemes: Mapping[str, Scheme], shape: Shape) -> bool:
         """Whether it takes layers with these schemes, with no second rounding."""
         return True

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from whisperq.checkpoint import Checkpoint, Record, open_checkpoint
-from whisperq.checkpoint.locate import locate
+from whisperq.checkpoint.locate import full_name, locate
 from whisperq.decoding import GreedyEngine, Model
 from whisperq.errors import InputError, first_line
 from whisperq.options import PathLike
@@ -22,6 +22,7 @@ def find_model(model: PathLike, base_model: PathLike | None = None) -> Checkpoin
 
 def find_stock(model: PathLike) -> tuple[StockRuntime, Path] | None:
     """(the program, what it opens), for a file, a folder or a Hub id that such a program runs."""
+    model = full_name(model)
     path = Path(os.path.expanduser(model))  # noqa: PTH111 (pathlib raises for an unknown user)
     if not path.exists():
         if not (isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model)) or path.suffix == ".bin":

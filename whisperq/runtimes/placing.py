@@ -12,7 +12,8 @@ from whisperq.runtimes.base import Runtime
 from whisperq.runtimes.stored import as_flags, with_stored
 from whisperq.runtimes.table import EXPORTERS, RUNTIMES, SERVER, runtime_named, those_that
 from whisperq.runtimes.variant import Variant
-from whisperq.system.machine import check_card, check_device_name, default_threads, gpu_name
+from whisperq.system.gpu import check_card, check_device_name, default_device, gpu_name
+from whisperq.system.machine import default_threads
 from whisperq.system.progress import log
 
 
@@ -45,6 +46,9 @@ def _place(variant: Variant, placement: Placement, timed: bool) -> Variant:
             raise InputError(f"A server {techniques[0].lacking}. Drop --{techniques[0].name.replace('_', '-')}.")
         return replace(variant, runtime=SERVER.name, device=SERVER.devices[0])
     runtime = choose_runtime(variant, placement)
+    # Another environment has a torch of its own.
+    if not placement.device and "cuda" in runtime.devices and not (placement.runtime_python and runtime.takes_python):
+        runtime = choose_runtime(variant, placement := replace(placement, device=default_device(timed)))
     _check_runs(runtime, variant)
     if lacked := next((technique for technique in techniques if not runtime.supports(technique)), None):
         able, flag = those_that(lambda other: other.supports(lacked)), lacked.name.replace("_", "-")

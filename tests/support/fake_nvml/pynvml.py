@@ -24,3 +24,11 @@ def nvmlDeviceGetName(card):
 
 def nvmlDeviceGetMemoryInfo(card):
     return SimpleNamespace(free=80_000 << 20, total=81_920 << 20)
+
+
+def nvmlDeviceGetCudaComputeCapability(card):
+    return tuple(map(int, os.environ["FAKE_CAPABILITY"].split(".")))
+
+
+def nvmlSystemGetDriverVersion():
+    return os.environ["FAKE_DRIVER"]

@@ -29,7 +29,7 @@ from whisperq.system.progress import progress
 WORTH_IT = 0.1  # of the encoder's work
 _APART, _APART_SECONDS, _APART_DECIBELS = 6, 12, 10  # clips, of which every other is in babble
 # The error that a block may add, as a share of the states' spread, at an allowance of 10 millinats.
-_TOLERANCES, _ALLOWANCE = {OUT: 0.018, FC2: 0.035}, 10
+_TOLERANCES, _ALLOWANCE = {OUT: 0.011, FC2: 0.035}, 10
 _READERS = {OUT: ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"), FC2: ("fc1",)}
 _GROUP, _STEPS = 128, 20  # inputs go in whole groups of any built-in recipe, in at most about so many steps
 _FRAMES_A_NEURON = 2

@@ -3,7 +3,7 @@
 from whisperq.decoding import Engine
 from whisperq.runtimes.base import Runtime
 from whisperq.runtimes.variant import Variant
-from whisperq.system.machine import check_torch_device
+from whisperq.system.gpu import check_torch_device
 
 
 class TorchRuntime(Runtime):

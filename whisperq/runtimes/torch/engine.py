@@ -1,6 +1,5 @@
 """Putting a checkpoint's network, its kernels and the right loop together."""
 
-import os
 from dataclasses import replace
 from operator import call
 
@@ -12,15 +11,19 @@ from whisperq.runtimes.torch.linear import EightBit, Int8Weights, Product, Targe
 from whisperq.runtimes.torch.loop import DeviceEngine
 from whisperq.runtimes.torch.network import Network
 from whisperq.runtimes.torch.racing import choose_kernels
-from whisperq.runtimes.torch.replay import Compiler
+from whisperq.runtimes.torch.replay import Compiler, compiler_obstacle
 from whisperq.runtimes.torch.steps import TorchSteps
+from whisperq.system.progress import log
 
 
 def build_engine(weights: Weights, vocabulary: Vocabulary, target: Target, borrows: bool = False) -> GreedyEngine:
     network, execution = Network(weights, target, borrows), describe(weights, target)
     if target.device.type != "cuda":
         return GreedyEngine(TorchSteps(network, execution), weights.shape, vocabulary)
-    compiles = execution.kernels != "emulated" and os.environ.get("WHISPERQ_COMPILE") != "0"
+    compiles = execution.kernels != "emulated"
+    if compiles and (obstacle := compiler_obstacle(target.device)):
+        log.warning("The model is not compiled, and so is slower, since %s.", obstacle)
+        compiles, execution = False, replace(execution, deviations=(*execution.deviations, f"not compiled: {obstacle}"))
     if compiles:
         choose_kernels(network, weights)
         torch.cuda.empty_cache()  # what the races took is no part of the model's peak memory

@@ -3,8 +3,9 @@
 A graph has one shape, so every size here is rounded up to one of a few.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -17,15 +18,17 @@ from whisperq.decoding.transcript import SETUP, Decoded, Options, StopReason, St
 from whisperq.runtimes.torch.network import Run
 from whisperq.runtimes.torch.picking import Picker
 from whisperq.runtimes.torch.program import DETECT, Program, Store
-from whisperq.runtimes.torch.replay import Recorder, Work
+from whisperq.runtimes.torch.replay import Compiler, Recorder, Work
 from whisperq.runtimes.torch.steps import TorchSteps, wait_for
+from whisperq.system.progress import progress
 
 _BUCKET_SAMPLES = 5 * SAMPLE_RATE // 2  # a folded or merged window counts as speech up to a multiple of this
-_PREFIX_MULTIPLE = 4
+_PLAIN_PREFIX = 4  # tokens, where there is no prompt
 _SHORTEST_SPAN = 64  # of the positions that self-attention reads; it doubles as the text grows
 _STEPS_BETWEEN_CHECKS = 8
 
 Piece = tuple[Any, ...]  # a method of Program, and its arguments
+Text = tuple[tuple[int, ...], StopReason]
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -55,15 +58,14 @@ class DeviceEngine(GreedyEngine):
     def decode_once(
         self, windows: Sequence[Window], thinning: Thinning, options: Options, watch: Stopwatch
     ) -> list[Decoded]:
-        if options.temperature or options.scores or options.words:  # these need the logits or the attention on the host
+        if options.temperature or options.words:  # these need the logits or the attention on the host
             return super().decode_once(windows, thinning, options, watch)
         rules = Rules(self.vocabulary, self.shape.text_positions, options, windows[0])
         prefixes = torch.tensor([self._prefix(rules, window) for window in windows])
         begin, picker = prefixes.shape[1], self._pickers[options.timestamps]
-        count = min(round_up(begin, _PREFIX_MULTIPLE), self.shape.text_positions)
-        detect: list[Piece] = [(Program.detect,)] * any(window.detects for window in windows)
+        detect: list[Piece] = [(Program.detect,)] * (options.scores or any(window.detects for window in windows))
         # One piece for each token that may be written
-        writes: list[Piece] = [(Program.prefill, picker, count, self._span(count))]
+        writes: list[Piece] = [self._prefill(picker, begin)]
         while len(writes) < rules.max_tokens:  # a span at a time, since this is in every call's latency
             span = self._span(begin + len(writes))
             writes += [(Program.step, picker, span)] * (min(span - begin + 1, rules.max_tokens) - len(writes))
@@ -86,7 +88,37 @@ class DeviceEngine(GreedyEngine):
                 allowed = language_tokens(self.vocabulary, options)
                 program.bar_languages([token not in allowed for token in self.vocabulary.languages.values()])
                 recorded[piece]()
-            return self._write(program, [recorded[piece] for piece in writes], windows, rules, begin)
+            texts = self._write(program, [recorded[piece] for piece in writes], len(windows), rules, begin)
+            return list(self._results(program, windows, texts, options, begin))
+
+    @torch.no_grad()
+    def warm_up(self, batch_size: int) -> None:
+        """Records one clip of any length, and full windows in any number. Other shapes are recorded as they come."""
+        lengths = range(_BUCKET_SAMPLES, WINDOW_SAMPLES + 1, _BUCKET_SAMPLES) if self.thinning else [WINDOW_SAMPLES]
+        sizes = sorted({bucket_rows(count) for count in range(1, batch_size + 1)}, reverse=True)
+        keys = [
+            (sizes[0], lengths[0], self.thinning),  # first, so that the store never has to grow
+            *((rows, WINDOW_SAMPLES, self.thinning) for rows in sizes),
+            *((1, samples, self.thinning) for samples in lengths),
+            (1, WINDOW_SAMPLES, Thinning()),  # for a second try
+        ]
+        pieces: list[Piece] = [(Program.encode,), (Program.detect,)]
+        for picker, length in product(self._pickers.values(), range(1, self.shape.text_positions + 1)):
+            pieces += self._prefill(picker, length), (Program.step, picker, self._span(length))
+        with progress("Preparing the GPU", len(keys)) as advance:
+            for key in keys:
+                self._set_up(*key, list(dict.fromkeys(pieces)))
+                advance(1)
+        if isinstance(self.run, Compiler):
+            self.run.frozen = True
+
+    def _prefill(self, picker: Picker, length: int) -> Piece:
+        return (
+            Program.prefill,
+            picker,
+            _PLAIN_PREFIX if length <= _PLAIN_PREFIX else self._span(length),
+            self._span(length),
+        )
 
     def _prefix(self, rules: Rules, window: Window) -> list[int]:
         prefix = rules.prefix(window, window.language or next(iter(self.vocabulary.languages)))
@@ -123,30 +155,35 @@ class DeviceEngine(GreedyEngine):
             row[: len(window.audio)].copy_(torch.tensor(window.audio))
         program.features.copy_(self._network.features(audio)[:, :, : program.features.shape[2]])
 
-    def _write(
-        self, program: Program, writes: Sequence[Work], windows: Sequence[Window], rules: Rules, begin: int
-    ) -> list[Decoded]:
-        results: dict[int, tuple[tuple[int, ...], StopReason]] = {}
+    def _write(self, program: Program, writes: Sequence[Work], rows: int, rules: Rules, begin: int) -> list[Text]:
+        texts: dict[int, Text] = {}
         written = 0
-        while len(results) < len(windows):
+        while len(texts) < rows:
             checked, written = written, min(written + _STEPS_BETWEEN_CHECKS, len(writes))
             for write in writes[checked:written]:
                 write()
-            sequences = program.tokens[: len(windows), : begin + written].tolist()
-            for row, sequence in enumerate(sequences):
-                if row not in results and (end := rules.ending(sequence[begin:], checked)):
-                    results[row] = end
-        detected = self._detected(program, windows)
-        return [
-            Decoded(results[row][0], window.language_given(detected[row]), results[row][1], detected=detected[row])
-            for row, window in enumerate(windows)
-        ]
+            for row, sequence in enumerate(program.tokens[:rows, : begin + written].tolist()):
+                if row not in texts and (end := rules.ending(sequence[begin:], checked)):
+                    texts[row] = end
+        return [texts[row] for row in range(rows)]
 
-    def _detected(self, program: Program, windows: Sequence[Window]) -> list[tuple[str, float] | None]:
-        if not any(window.detects for window in windows):
-            return [None] * len(windows)
-        chances = (
-            dict(zip(self.vocabulary.languages, row, strict=True))
-            for row in program.language_logits.softmax(1).tolist()
-        )
-        return [likeliest_among(own) if window.detects else None for window, own in zip(windows, chances, strict=False)]
+    def _results(
+        self, program: Program, windows: Sequence[Window], texts: Sequence[Text], options: Options, begin: int
+    ) -> Iterator[Decoded]:
+        """Each copy from the card is a wait, so only what was asked for is fetched."""
+        codes, detects = list(self.vocabulary.languages), any(window.detects for window in windows)
+        languages = program.language_logits.softmax(1).tolist() if detects else []
+        logprobs, no_speech = (program.logprobs.cpu(), program.no_speech.tolist()) if options.scores else ([], [])
+        for row, (window, (tokens, reason)) in enumerate(zip(windows, texts, strict=True)):
+            chances = dict(zip(codes, languages[row], strict=True)) if window.detects else {}
+            chances = {code: chances[code] for code in options.languages or codes if chances}
+            detected = likeliest_among(chances) if chances else None
+            yield Decoded(
+                tokens,
+                window.language_given(detected),
+                reason,
+                logprobs=tuple(logprobs[row][begin : begin + len(tokens)].tolist()) if options.scores else (),
+                no_speech=no_speech[row] if options.scores and self.vocabulary.no_speech is not None else None,
+                detected=detected,
+                chances=chances,
+            )

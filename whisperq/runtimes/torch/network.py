@@ -91,7 +91,7 @@ def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Te
 
 
 def without_cudnn_attention() -> AbstractContextManager[None]:
-    """cuDNN plans anew for each length, and is built for long queries."""
+    """On an H100 torch prefers cuDNN, which plans anew for each length. Without it, Flash comes first."""
     return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
@@ -223,7 +223,8 @@ class Network(_Part):
                 update, log_weights, speech = torch.zeros_like(x), sizes.log().to(x.dtype), speech - count
             if block:
                 mask = None if widens or log_weights is None else log_weights[:, None, None]
-                x, update = run(EncoderBlock.forward, block, x, update, mask, log_weights if widens else None)
+                with without_cudnn_attention():
+                    x, update = run(EncoderBlock.forward, block, x, update, mask, log_weights if widens else None)
         return self.encoder_norm(_clamped_sum(x, update)), log_weights
 
     def project(self, hidden: Tensor, cross: Cache, log_weights: Tensor | None = None, run: Run = call) -> None:

@@ -25,27 +25,33 @@ class Picker(nn.Module):
     def is_time(self, tokens: Tensor) -> Tensor:
         return (tokens >= self.first_time) & (tokens < self.first_added)
 
-    def forward(self, logits: Tensor, written: Tensor, last: Tensor, before: Tensor, latest: Tensor) -> Tensor:
-        """[rows, 1], from `logits` [rows, vocabulary], after `written` [1] tokens.
+    def forward(
+        self, logits: Tensor, written: Tensor, last: Tensor, before: Tensor, latest: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The token, and its log probability among those that are allowed, after `written` [1] tokens.
 
-        The rest are [rows, 1]: the last two tokens, and the latest timestamp.
+        `logits` is [rows, vocabulary]. The rest are [rows, 1]: the last two tokens, and the latest timestamp.
         """
         scores = logits + torch.where(written == 0, self.masks[1], self.masks[0])
         if not self.timestamps:
-            return _best(scores)[1]
+            score, token, total = _best(scores)
+            return token, score - total
         zero, added, ids = self.first_time, self.first_added, torch.arange(scores.shape[1], device=scores.device)
         after_time = (written > 0) & self.is_time(last)
         ended = after_time & (written > 1) & ~self.is_time(before)
         earliest = torch.where(ended, latest, torch.where(after_time, len(ids), latest + 1))
         barred = self.is_time(ids) | ended & ((ids < self.end) | (ids >= added))
-        text_score, text = _best(scores.masked_fill(barred, -torch.inf))
+        text_score, text, text_total = _best(scores.masked_fill(barred, -torch.inf))
         times = scores[:, zero:added].masked_fill(ids[zero:added] < earliest, -torch.inf)
-        return torch.where(times.logsumexp(1, keepdim=True) > text_score, zero + times.argmax(1, keepdim=True), text)
+        (time_score, time), time_total = times.max(1, keepdim=True), times.logsumexp(1, keepdim=True)
+        timed = time_total > text_score  # which rules all text out
+        logprob = torch.where(timed, time_score - time_total, text_score - text_total.logaddexp(time_total))
+        return torch.where(timed, zero + time, text), logprob
 
 
-def _best(scores: Tensor) -> tuple[Tensor, Tensor]:
-    """(score, token), each [rows, 1]"""
+def _best(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """(score, token, the log of the sum of all exp(score)), each [rows, 1]"""
     parts = functional.pad(scores, (0, -scores.shape[1] % _PART), value=-torch.inf).unflatten(1, (-1, _PART))
     leaders, places = parts.max(dim=2)
     score, part = leaders.max(dim=1, keepdim=True)
-    return score, part * _PART + places.gather(1, part)
+    return score, part * _PART + places.gather(1, part), parts.logsumexp(2).logsumexp(1, keepdim=True)

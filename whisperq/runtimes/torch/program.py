@@ -48,10 +48,13 @@ class Program:
     ) -> None:
         shape, device = network.shape, network.target.device
         self._network, self._run, self._start = network, run, vocabulary.start
+        self._no_speech = vocabulary.no_speech
         self._frames = Frames.of(layout, network.target)
         self._languages = torch.tensor(list(vocabulary.languages.values()), dtype=torch.int64, device=device)
         self._barred = torch.zeros(len(vocabulary.languages), dtype=torch.bool, device=device)  # of those
         self.language_logits = torch.zeros(rows, len(vocabulary.languages), device=device)  # as `detect` leaves them
+        self.no_speech = torch.zeros(rows, device=device)  # its probability, from `detect` too
+        self.logprobs = torch.zeros(rows, shape.text_positions, device=device)  # of `tokens`
         self._past = [_view(memory, network.cache_shape(rows, shape.text_positions)) for memory in store.past]
         cross = network.cache_shape(rows, len(layout.positions) - sum(layout.merges), layout.thinned)
         self._cross = [_view(memory, cross) for memory in store.cross]
@@ -85,6 +88,10 @@ class Program:
         inputs = network.embed(torch.full_like(self._latest_time, self._start), self._span(1), self._span(16))
         logits = network.logits(*network.decode(inputs, self._past, self._cross, None, self._run))
         self.language_logits.copy_(logits[:, 0, self._languages].masked_fill(self._barred, -torch.inf))
+        if self._no_speech is not None:
+            self.no_speech.copy_(logits[:, 0].softmax(1)[:, self._no_speech])
+        if not len(self._languages):
+            return
         languages = self._languages[self.language_logits.argmax(dim=1, keepdim=True)]
         self.tokens.copy_(torch.where(self.tokens == DETECT, languages, self.tokens))
 
@@ -103,7 +110,7 @@ class Program:
         return self._places[:length].detach()
 
     def _write(self, picker: Picker, x: Tensor, update: Tensor) -> None:
-        state = self.tokens, self._position, self._begin, self._latest_time
+        state = self.tokens, self.logprobs, self._position, self._begin, self._latest_time
         self._run(_write_next, self._network, picker, x, update, *state)
 
 
@@ -117,13 +124,15 @@ def _write_next(
     x: Tensor,
     update: Tensor,
     tokens: Tensor,
+    logprobs: Tensor,
     position: Tensor,
     begin: Tensor,
     latest_time: Tensor,
 ) -> None:
     last, before = tokens.index_select(1, position), tokens.index_select(1, (position - 1).clamp_min(0))
-    token = picker(network.logits(x, update)[:, 0], position + 1 - begin, last, before, latest_time)
+    token, logprob = picker(network.logits(x, update)[:, 0], position + 1 - begin, last, before, latest_time)
     if picker.timestamps:
         latest_time.copy_(torch.where(picker.is_time(token), token, latest_time))
     tokens.index_copy_(1, position + 1, token)
+    logprobs.index_copy_(1, position + 1, logprob)
     position.add_(1)

@@ -40,13 +40,14 @@ def choose_kernels(network: Network, weights: Weights) -> dict[str, Race]:
     float_head = weights.schemes and HEAD not in weights.schemes
     head = Int8Weights(round_rows(weights.head()), network.target) if float_head else None
     races: dict[str, Race] = {}
-    for layer in (*network.modules(), head):
-        if isinstance(layer, EightBit):
-            name = (
-                f"{type(layer).__name__} {layer.outputs}x{layer.inputs}, {'windows' if layer.many_rows else 'tokens'}"
-            )
-            races[name] = races.get(name) or _remembered(name, layer)
-            layer.fused = races[name].won
+    for layer in (each for each in (*network.modules(), head) if isinstance(each, EightBit)):
+        name = f"{type(layer).__name__} {layer.outputs}x{layer.inputs}, {'windows' if layer.many_rows else 'tokens'}"
+        if name not in races:
+            with torch.cuda.device_of(layer.weight):  # Triton times, and empties the cache of, the current card
+                races[name] = _remembered(name, layer)
+                for rows in _CHECKED_ROWS if races[name].won else ():  # so that no tile is built during a call
+                    layer.in_triton(*layer.round(_noise(layer, rows)))
+        layer.fused = races[name].won
     if head and head.fused:
         network.head = head
     return races

@@ -1,10 +1,16 @@
 """Compiling the network's parts, and recording work as CUDA graphs. Both happen only while a shape is set up."""
 
+import os
+import shutil
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any
 
 import torch
+
+from whisperq.errors import first_line
+from whisperq.system.progress import log
 
 Work = Callable[[], None]
 
@@ -18,12 +24,31 @@ class Compiler:
 
     def __init__(self, backend: str) -> None:
         self._compiled = cache(partial(torch.compile, backend=backend, fullgraph=True, dynamic=False))
+        self.frozen = False  # what has not been compiled by then runs as it is
 
     def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
         for tensor in filter(torch.is_tensor, arguments):
             # Sizes of 1, and those that the weights fix, are compiled in all the same.
             torch._dynamo.maybe_mark_dynamic(tensor, list(range(tensor.ndim)))
-        return self._compiled(function)(*arguments)
+        with torch.compiler.set_stance("eager_on_recompile") if self.frozen else nullcontext():
+            return self._compiled(function)(*arguments)
+
+
+def compiler_obstacle(device: torch.device) -> str | None:
+    """Why Inductor cannot be used. Its kernels are Triton's, which builds a C extension to launch them."""
+    if os.environ.get("WHISPERQ_COMPILE") == "0":
+        return "WHISPERQ_COMPILE is 0"
+    if not any(map(shutil.which, filter(None, (os.environ.get("CC"), "gcc", "clang")))):
+        return "there is no C compiler"
+    try:
+        from triton.runtime import driver
+
+        with torch.cuda.device(device):
+            driver.active.get_current_target()
+    except Exception as error:  # Triton, Python's headers or the driver's library may be missing
+        log.debug("Triton does not start: %s", first_line(error))
+        return "Triton does not start, as happens without Python's headers"
+    return None
 
 
 class Recorder:

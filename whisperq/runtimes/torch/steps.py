@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from whisperq.audio.waveform import Floats
 from whisperq.decoding import Execution, Heads, Layout, Steps
-from whisperq.runtimes.torch.network import Frames, Network, without_cudnn_attention
+from whisperq.runtimes.torch.network import Frames, Network
 from whisperq.system.machine import peak_memory_bytes
 
 
@@ -35,7 +35,7 @@ class TorchSteps(Steps):
         network = self.network
         given = network.target.put(features[None])
         # Each folded window has a length of its own, and cuDNN would plan for each.
-        with without_cudnn_attention(), torch.backends.cudnn.flags(enabled=False):
+        with torch.backends.cudnn.flags(enabled=False):
             hidden, log_weights = network.encode(given, Frames.of(layout, network.target))
         bias = hidden.new_zeros(hidden.shape[:2]) if log_weights is None else log_weights
         return self.borrow(Encoded([], bias[:, None, None], hidden))

@@ -6,7 +6,7 @@ from whisperq.decoding.speculative.pairing import Pairing
 from whisperq.errors import InputError
 from whisperq.runtimes.base import READ_WAV, Runtime, Usage, hub_arguments
 from whisperq.runtimes.variant import Variant
-from whisperq.system.machine import check_torch_device
+from whisperq.system.gpu import check_torch_device
 
 _SNIPPET = f"""\
 import wave

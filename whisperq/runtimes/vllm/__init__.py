@@ -4,18 +4,20 @@ import json
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from whisperq.checkpoint import FLOAT, Checkpoint, Shape
+from whisperq.checkpoint import FLOAT, Checkpoint, Scheme, Shape
 from whisperq.decoding import Engine
 from whisperq.errors import InputError
 from whisperq.runtimes.base import Runtime, Usage
 from whisperq.runtimes.variant import Variant
 from whisperq.runtimes.vllm.engine import VllmEngine
-from whisperq.runtimes.vllm.names import unreachable_in_recipe, unreachable_layers
+from whisperq.runtimes.vllm.names import stores_loose_nibbles, unreachable_in_recipe, unreachable_layers
 from whisperq.runtimes.vllm.settings import Settings, hub_command, paged_cache_bytes
+from whisperq.system.gpu import gpu_capability
 
 _PATTERN = r"'re:.*\.encoder\.layers\.1\.(.*\.)?fc1$'"  # one that matches both its names and transformers'
 
@@ -40,6 +42,15 @@ class VllmRuntime(Runtime):
 
     def check(self, variant: Variant) -> None:
         self.versions(variant)
+        self.check_schemes(variant.checkpoint.weights.schemes, variant.device)
+
+    def check_schemes(self, schemes: Mapping[str, Scheme], device: str) -> None:
+        needs_hopper = any(scheme.name == "w4afp8" for scheme in schemes.values())
+        if needs_hopper and (device == "cpu" or gpu_capability(device) not in (None, (9, 0))):
+            raise InputError(
+                "vLLM runs w4afp8 only on compute capability 9.0, such as an H100's. "
+                "Use w4a16 or fp8, or --runtime torch, which emulates it."
+            )
 
     def prepare(self, variant: Variant) -> bool:
         checkpoint = variant.checkpoint
@@ -49,6 +60,11 @@ class VllmRuntime(Runtime):
             )
         if not checkpoint.weights.tied:
             raise InputError(f"{checkpoint.name} has a head of its own, which vLLM would discard. Use --runtime torch.")
+        if variant.on_gpu and stores_loose_nibbles(checkpoint):
+            raise InputError(
+                f"{checkpoint.name} stores each 4-bit weight in a byte, and vLLM needs them packed. "
+                "Quantize again with `format: pack-quantized`, as the built-in recipes have it, or use --runtime torch."
+            )
         if wrong := unreachable_layers(checkpoint):
             raise InputError(
                 f"vLLM would build {len(wrong)} layer(s) of {checkpoint.name}, such as {wrong[0]}, with the wrong "
@@ -81,7 +97,7 @@ class VllmRuntime(Runtime):
         )
 
     def usage(self, checkpoint: Checkpoint, repo_id: str, revision: str | None) -> Usage:
-        if not checkpoint.weights.tied or unreachable_layers(checkpoint):
+        if not checkpoint.weights.tied or unreachable_layers(checkpoint) or stores_loose_nibbles(checkpoint):
             return Usage(
                 "**Do not load this in vLLM**, which would build some of its layers wrongly, perhaps with no error."
             )

@@ -38,3 +38,9 @@ def _mismatched(config: dict[str, Any], schemes: dict[str, Scheme], shape: Shape
     names = {name: vllm_name(name) for name in shape.linears()}
     theirs = layer_schemes(config, names.values())
     return [name for name, alias in names.items() if theirs.get(alias) != schemes.get(name)]
+
+
+def stores_loose_nibbles(checkpoint: Checkpoint) -> bool:
+    """Whether a 4-bit weight takes a byte. vLLM's kernels for a card read only packed ones."""
+    weights = checkpoint.weights
+    return any(own.weights.bits == 4 and f"{name}.weight" in weights.tensors for name, own in weights.schemes.items())

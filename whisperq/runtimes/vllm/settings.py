@@ -8,7 +8,8 @@ from typing import Any
 
 from whisperq.checkpoint import ENCODER_POSITIONS
 from whisperq.runtimes.variant import Variant
-from whisperq.system.machine import cpu_features, gpu_memory, visible_card
+from whisperq.system.gpu import gpu_memory, visible_card
+from whisperq.system.machine import cpu_features
 
 _PAGE = 128  # positions in a page of the cache on a CPU. A GPU's pages divide it.
 _FEATURE_THREADS = 8  # the most, since in a server each may be a process with its own torch

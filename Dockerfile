@@ -4,7 +4,6 @@
 #   docker run --rm -p 8000:8000 -e WHISPERQ_API_KEY --stop-timeout 600 whisper-server
 
 FROM python:3.11-slim AS build
-RUN apt-get update && apt-get install -y --no-install-recommends g++
 COPY . /source
 RUN pip wheel --no-deps --wheel-dir /wheels /source
 

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 READY := $(VENV)/.ready
-SOURCES := pyproject.toml constraints.txt $(wildcard whisperq/runtimes/onnx/native/source/*)
+SOURCES := pyproject.toml constraints.txt hatch_build.py $(wildcard whisperq/kernels/source/*)
 PYTEST := $(BIN)/pytest --numprocesses logical --maxprocesses 2 --dist loadgroup
 
 # The tests start hundreds of processes, and each would compile whisperq again.

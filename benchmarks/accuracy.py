@@ -21,6 +21,9 @@ from whisperq.data.clip import Clip
 from whisperq.data.selection import selecting
 from whisperq.decoding.folding import DEFAULT_FOLD
 from whisperq.decoding.model import Model
+from whisperq.decoding.techniques import (
+    just,
+)
 from whisperq.decoding.transcript import RUNAWAYS, Transcript
 from whisperq.options import Placement
 from whisperq.reporting.markdown import table
@@ -30,15 +33,13 @@ from whisperq.runtimes.variant import Variant
 from whisperq.scoring.error_counts import count_errors
 from whisperq.scoring.intervals import choose_groups, error_interval
 from whisperq.system.tables import Table, with_interval
-from whisperq.techniques.fold import Fold
-from whisperq.techniques.merge import Merge
 
 BATCH = 8
 
 
 def load_bare(model: str, fold: int | None, threads: int | None = None, merge: int | None = None) -> Model:
     """As `evaluate` runs it: no clip is skipped or tried again."""
-    variant = Variant(open_checkpoint(model), "onnx", techniques=(Fold(fold), Merge(merge)))
+    variant = Variant(open_checkpoint(model), "onnx", techniques=just(fold=fold or 0, merge=merge or 0))
     return open_model(place(variant, Placement("cpu", threads)), levelled=True)
 
 

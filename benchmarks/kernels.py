@@ -13,8 +13,8 @@ from benchmarks.accuracy import BATCH, compared, load_bare
 from whisperq.data.selection import selecting
 from whisperq.decoding import Model
 from whisperq.decoding.teacher_forcing import Divergence, ForcedTranscript
+from whisperq.kernels.library import KERNELS_VARIABLE, ORT
 from whisperq.reporting.markdown import table
-from whisperq.runtimes.onnx.native.library import KERNELS_VARIABLE, STOCK
 from whisperq.system.tables import Table
 
 
@@ -31,14 +31,14 @@ def main() -> None:
     parser.add_argument("--forced", type=int, default=20, help="clips for the divergence")
     arguments = parser.parse_args()
 
-    rows, teacher = [], load_on(STOCK, arguments.models[0])
+    rows, teacher = [], load_on(ORT, arguments.models[0])
     with selecting() as select:
         clips = select.evaluation(arguments.data, arguments.limit).clips
         audios, languages = [clip.audio() for clip in clips], [clip.language for clip in clips]
         sample = random.Random(0).sample(clips, min(arguments.forced, len(clips)))
         transcripts = [ForcedTranscript.of(teacher, clip.audio(), clip.language) for clip in sample]
     for name in arguments.models:
-        pair = [load_on(kernels, name) for kernels in (STOCK, "")]
+        pair = [load_on(kernels, name) for kernels in (ORT, "")]
         found = [sum((each.divergence(model) for each in transcripts), Divergence()) for model in pair]
         results = (model.transcribe_batch(audios, languages, batch_size=BATCH) for model in pair)
         rows.append(

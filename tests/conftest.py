@@ -6,16 +6,18 @@ import sys
 import pytest
 from command_line import cli
 from helpers import ROOT, TINY, make_whisper, write_recipe
+from in_process import InProcessWorker
 from schemes import LAYERS
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
+from whisperq.runtimes.process.parent import WorkerProcess
 from whisperq.system.machine import default_threads
 
 # torch is imported only where it is used: xdist's controller reads this file too, and the workers wait for it.
 
 # The rooms with long tests go first, so that the workers end together.
-FIRST = ["evaluation", "cli", "commands", "hub", "benchmarks", "runtimes", "quantization", "decoding", "techniques"]
+FIRST = ["evaluation", "cli", "commands", "reporting", "benchmarks", "runtimes", "quantization", "decoding"]
 
 
 def pytest_configure(config):
@@ -68,6 +70,13 @@ def _own_cache(request, tmp_path_factory):
     """One for all workers, so that each model is converted once."""
     base = tmp_path_factory.getbasetemp()
     os.environ["WHISPERQ_CACHE"] = str((base.parent if hasattr(request.config, "workerinput") else base) / "cache")
+
+
+@pytest.fixture(autouse=True)
+def _workers_in_process(request, monkeypatch):
+    """Fixtures of a wider scope, such as `tiny_run`, are made before this, and so start real workers."""
+    if not request.node.get_closest_marker("real_workers"):
+        monkeypatch.setattr(WorkerProcess, "of_module", InProcessWorker)
 
 
 @pytest.fixture(scope="session")
@@ -141,7 +150,7 @@ def load_in(monkeypatch):
 @pytest.fixture
 def short_probe(monkeypatch):
     """`profile` finds causes by counting work, which a few tokens show as well as many."""
-    monkeypatch.setattr("whisperq.profiling.summary._PROBE_TOKENS", 6)
+    monkeypatch.setattr("whisperq.diagnose.profile._PROBE_TOKENS", 6)
 
 
 @pytest.fixture

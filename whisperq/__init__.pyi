@@ -13,36 +13,32 @@ from whisperq.commands.inspect import Inspection as Inspection
 from whisperq.commands.publish import Published as Published
 from whisperq.commands.report import Rendered as Rendered
 from whisperq.decoding.engine import Execution as Execution
-from whisperq.decoding.job import Job as Job
 from whisperq.decoding.model import Model as Model
 from whisperq.decoding.recording import Audio as Audio
 from whisperq.decoding.stream import Stream as Stream
-from whisperq.decoding.transcript import Decoded as Decoded
 from whisperq.decoding.transcript import Drafting as Drafting
 from whisperq.decoding.transcript import Segment as Segment
-from whisperq.decoding.transcript import Stopwatch as Stopwatch
 from whisperq.decoding.transcript import Transcript as Transcript
 from whisperq.decoding.transcript import Word as Word
+from whisperq.diagnose.estimates import Diagnosis as Diagnosis
+from whisperq.diagnose.estimates import Estimate as Estimate
+from whisperq.diagnose.estimates import Explanation as Explanation
+from whisperq.diagnose.floor import Stage as Stage
+from whisperq.diagnose.hardware import Hardware as Hardware
+from whisperq.diagnose.profile import Comparison as Comparison
+from whisperq.diagnose.profile import ModelProfile as ModelProfile
+from whisperq.diagnose.profile import Profile as Profile
 from whisperq.errors import InputError as InputError
 from whisperq.errors import WhisperqError as WhisperqError
-from whisperq.evaluation.invocation import Invocation as Invocation
-from whisperq.evaluation.report import Best as Best
-from whisperq.evaluation.report import Choice as Choice
-from whisperq.evaluation.report import Data as Data
-from whisperq.evaluation.report import Report as Report
-from whisperq.evaluation.report import Trial as Trial
-from whisperq.options import DecodingOptions as DecodingOptions
+from whisperq.evaluation.results import Data as Data
+from whisperq.evaluation.results import Trial as Trial
 from whisperq.options import PathLike as PathLike
-from whisperq.profiling.summary import Comparison as Comparison
-from whisperq.profiling.summary import ModelProfile as ModelProfile
-from whisperq.profiling.summary import Profile as Profile
 from whisperq.quantization.build import Quantized as Quantized
 from whisperq.quantization.build import Search as Search
-from whisperq.roofline.estimates import Diagnosis as Diagnosis
-from whisperq.roofline.estimates import Estimate as Estimate
-from whisperq.roofline.estimates import Explanation as Explanation
-from whisperq.roofline.floor import Stage as Stage
-from whisperq.roofline.hardware import Hardware as Hardware
+from whisperq.reporting.invocation import Invocation as Invocation
+from whisperq.reporting.report import Best as Best
+from whisperq.reporting.report import Choice as Choice
+from whisperq.reporting.report import Report as Report
 from whisperq.scoring.metric import ErrorRate as ErrorRate
 from whisperq.scoring.rows import Against as Against
 from whisperq.scoring.rows import Failures as Failures
@@ -57,7 +53,7 @@ from whisperq.scoring.rows import Spread as Spread
 from whisperq.scoring.rows import WorseClip as WorseClip
 
 __version__: str
-__all__ = ['Against', 'Audio', 'Best', 'CheckRecord', 'Choice', 'Comparison', 'Data', 'Decoded', 'DecodingOptions', 'Diagnosis', 'Drafting', 'ErrorRate', 'Estimate', 'Execution', 'Explanation', 'Export', 'Failures', 'Floats', 'Hardware', 'InputError', 'Inspected', 'Inspection', 'Invocation', 'Job', 'JudgedSlice', 'Line', 'Model', 'ModelProfile', 'PathLike', 'Profile', 'PruningRecord', 'Published', 'Quantized', 'Recall', 'Rendered', 'Report', 'Row', 'Scoring', 'Search', 'Segment', 'Sensitivity', 'Settings', 'Slice', 'Speculation', 'Spread', 'Stage', 'Stopwatch', 'Stream', 'Transcript', 'Trial', 'WhisperqError', 'Word', 'WorseClip', 'compare', 'evaluate', 'explain', 'export', 'inspect', 'load', 'profile', 'publish', 'quantize', 'report', 'serve', 'transcribe']
+__all__ = ['Against', 'Audio', 'Best', 'CheckRecord', 'Choice', 'Comparison', 'Data', 'Diagnosis', 'Drafting', 'ErrorRate', 'Estimate', 'Execution', 'Explanation', 'Export', 'Failures', 'Floats', 'Hardware', 'InputError', 'Inspected', 'Inspection', 'Invocation', 'JudgedSlice', 'Line', 'Model', 'ModelProfile', 'PathLike', 'Profile', 'PruningRecord', 'Published', 'Quantized', 'Recall', 'Rendered', 'Report', 'Row', 'Scoring', 'Search', 'Segment', 'Sensitivity', 'Settings', 'Slice', 'Speculation', 'Spread', 'Stage', 'Stream', 'Transcript', 'Trial', 'WhisperqError', 'Word', 'WorseClip', 'compare', 'evaluate', 'explain', 'export', 'inspect', 'load', 'profile', 'publish', 'quantize', 'report', 'serve', 'transcribe']
 
 def compare(model: PathLike, *, data: PathLike, out: PathLike,
     recipes: PathLike | Sequence[PathLike] = ("w8a8", "w4a16", "fp8"), calibration: PathLike | None = None,

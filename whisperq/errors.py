@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class WhisperqError(Exception):
@@ -21,6 +22,10 @@ class InputError(WhisperqError, ValueError):
 
 class BrokenCheckpointError(WhisperqError):
     """A recipe gave a model that does not work, so it was not kept. Other recipes may still do."""
+
+
+def unloadable(path: Path, cause: str) -> InputError:
+    return InputError(f"{path} cannot be loaded ({cause}). Export it again.")
 
 
 def missing_extra(extra: str, purpose: str, package: str | None) -> InputError:

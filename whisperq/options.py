@@ -225,22 +225,20 @@ class PublishOptions(Group):
 
 
 def takes_keywords(job: Callable[..., T]) -> Callable[..., T]:
-    """Replaces each parameter that is a group, or `Annotated[tuple[...], groups]`, by the groups' own options."""
-    shown: list[inspect.Parameter] = []
-    grouped: dict[str, list[type[Group]]] = {}
-    for name, own in (declared := inspect.signature(job)).parameters.items():
-        kinds = getattr(own.annotation, "__metadata__", [[own.annotation]])[0]
-        if groups := [kind for kind in kinds if type(kind) is type and issubclass(kind, Group)]:
-            grouped[name] = groups
-        shown += [keyword(each, each.type) for group in groups for each in group.options()] or [own]
+    """Replaces each parameter that is a group by the group's options, less those that the job takes itself."""
+    declared, shown = inspect.signature(job), list[inspect.Parameter]()
+    groups: dict[str, list[Field[Any]]] = {}
+    for name, own in declared.parameters.items():
+        if type(own.annotation) is type and issubclass(own.annotation, Group):
+            groups[name] = [each for each in own.annotation.options() if each.name not in declared.parameters]
+        shown += [keyword(each, each.type) for each in groups.get(name, ())] or [own]
 
     @wraps(job)
     def call(*arguments: Any, **keywords: Any) -> T:
         signature.bind(*arguments, **keywords)  # an unknown keyword is a TypeError, as in any call
-        for name, groups in grouped.items():
-            given = ({each.name: keywords.pop(each.name, each.default) for each in group.options()} for group in groups)
-            built = tuple(group(**own) for group, own in zip(groups, given, strict=True))
-            keywords[name] = built[0] if declared.parameters[name].annotation in groups else built
+        for name, options in groups.items():
+            given = {each.name: keywords.pop(each.name) for each in options if each.name in keywords}
+            keywords[name] = declared.parameters[name].annotation(**given)
         return job(*arguments, **keywords)
 
     signature = declared.replace(parameters=shown)

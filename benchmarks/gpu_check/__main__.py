@@ -24,9 +24,9 @@ import numpy as np
 from whisperq.audio.waveform import SAMPLE_RATE, Floats
 from whisperq.checkpoint import Shape, open_checkpoint
 from whisperq.checkpoint.locate import full_name
+from whisperq.diagnose.hardware import GPUS, known_gpu, measure_gpu
+from whisperq.diagnose.work import STANDARD_SHAPES
 from whisperq.errors import InputError, first_line
-from whisperq.roofline.hardware import GPUS, known_gpu, measure_gpu
-from whisperq.roofline.shapes import STANDARD_SHAPES
 from whisperq.system.files import check_writable, write_json, write_text
 from whisperq.system.gpu import gpu_name, torch_obstacle
 from whisperq.system.machine import cpu_name, default_threads
@@ -40,8 +40,8 @@ def main() -> int:
     import torch
 
     from benchmarks.gpu_check.cases import CASES, run_case
-    from benchmarks.gpu_check.crew import Crew
     from benchmarks.gpu_check.models import SCHEMES
+    from benchmarks.gpu_check.pool import WorkerPool
     from benchmarks.gpu_check.summary import render
     from benchmarks.gpu_check.timing import SECONDS, TOKENS
 
@@ -84,24 +84,24 @@ def main() -> int:
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(max(1, (os.cpu_count() or 1) // len(schemes))))
     card = GPUS["h100"] if rehearsal else known_gpu(gpu_name() or "") or measure_gpu()
     settings = {"folder": folder, "shape": asdict(shape), "device": asked.device, "backend": asked.backend}
-    crew = Crew(settings | {"threads": threads}, audio, STARTED + asked.seconds)
+    pool = WorkerPool(settings | {"threads": threads}, audio, STARTED + asked.seconds)
     cases: dict[str, Any] = {case: {} for case in CASES if case in asked.cases}
     hardware = cpu_name() if rehearsal else gpu_name()
     report = {"model": model, "hardware": hardware, "torch": torch.__version__, "rehearsal": rehearsal}
     report |= {"floor_of": card.name, "clip_seconds": SECONDS, "tokens": TOKENS, "schemes": schemes}
-    report |= {"executions": crew.executions, "cases": cases, "case_seconds": {}}
+    report |= {"executions": pool.executions, "cases": cases, "case_seconds": {}}
 
     def save(outcome: str) -> None:
         report.update(outcome=outcome, seconds=time.monotonic() - STARTED)
         write_json(asked.out / "gpu_check.json", report)
         write_text(asked.out / "gpu_check.md", render(report))
 
-    with closing(crew):
+    with closing(pool):
         for case in cases:
             save("unfinished")
             if (began := time.monotonic()) > STARTED + asked.seconds:
                 break
-            cases[case] = run_case(case, crew, schemes, shape, card, rehearsal)
+            cases[case] = run_case(case, pool, schemes, shape, card, rehearsal)
             report["case_seconds"][case] = seconds = time.monotonic() - began
             failed = [scheme for scheme, result in cases[case].items() if not result["passed"]]
             print(

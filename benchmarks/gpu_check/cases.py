@@ -4,11 +4,11 @@ import random
 from collections.abc import Sequence
 from statistics import median
 
-from benchmarks.gpu_check.crew import Crew
+from benchmarks.gpu_check.pool import WorkerPool
 from benchmarks.gpu_check.timing import TOKENS
 from whisperq.checkpoint import Shape
-from whisperq.roofline.floor import KNOWN_SCHEMES, stages
-from whisperq.roofline.hardware import Hardware
+from whisperq.diagnose.floor import KNOWN_SCHEMES, stages
+from whisperq.diagnose.hardware import Hardware
 from whisperq.runtimes.process.messages import Message
 
 # The most valuable come first. Profiles follow all the timing, as a profiler leaves a process slower.
@@ -21,24 +21,26 @@ _TURNS = {"1": 20, "8": 10, "32": 6, "64": 5}  # by batch size
 _REHEARSED_ROWS = {"1": 1, "8": 2, "32": 3, "64": 4}
 
 
-def run_case(case: str, crew: Crew, schemes: Sequence[str], shape: Shape, card: Hardware, rehearsal: bool) -> Message:
+def run_case(
+    case: str, pool: WorkerPool, schemes: Sequence[str], shape: Shape, card: Hardware, rehearsal: bool
+) -> Message:
     """Scheme -> result"""
     job, _, detail = case.partition("-")
-    crew.start(schemes)
+    pool.start(schemes)
     if job in ("kernels", "tokens"):
-        return crew.ask(schemes, job, detail)
+        return pool.ask(schemes, job, detail)
     rows, turns = (_REHEARSED_ROWS[detail], 1) if rehearsal else (int(detail), _TURNS[detail])
-    emulated = [name for name, own in crew.executions.items() if own["kernels"] == "emulated"]
-    results = crew.ask([name for name in schemes if name not in emulated], "warm", rows)
+    emulated = [name for name, own in pool.executions.items() if own["kernels"] == "emulated"]
+    results = pool.ask([name for name in schemes if name not in emulated], "warm", rows)
     warm = {name: reply["total"] / 1000 for name, reply in results.items() if "failure" not in reply}
     results |= {name: {"passed": True, "skipped": "emulated, so not timed"} for name in emulated}
     if job == "profile":
-        return results | {name: crew.ask([name], job, rows)[name] for name in warm}
+        return results | {name: pool.ask([name], job, rows)[name] for name in warm}
 
     calls: dict[str, list[Message]] = {name: [] for name in warm}
     for turn in range(turns):
         for name in random.Random(turn).sample(list(calls), len(calls)):
-            calls[name].append(reply := crew.ask([name], job, rows)[name])
+            calls[name].append(reply := pool.ask([name], job, rows)[name])
             if "failure" in reply:
                 results[name] = calls.pop(name)[-1]
     for name, own in calls.items():

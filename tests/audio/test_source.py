@@ -54,17 +54,6 @@ def test_a_shortage_is_not_blamed_on_the_audio(tmp_path, monkeypatch):
         Reading(path).whole()
 
 
-@pytest.mark.parametrize("audio", [babble(0, 2.3), babble(1, 0.02), babble(2, 20) / 200])
-def test_a_plain_wav_is_read_without_ffmpeg_to_the_same_samples(tmp_path, monkeypatch, audio):
-    expected = load_audio(path := write_wav(tmp_path / "a.wav", audio))
-    monkeypatch.delattr("av.open")
-    found = Reading(path.read_bytes()).whole()
-    assert found.dtype == np.float32 and np.array_equal(found, expected)
-    monkeypatch.undo()
-    list(cut := Reading(path.read_bytes()[:-100]))
-    assert any("cut short" in caution.text for caution in cut.cautions)
-
-
 def test_a_pipe_is_read(tmp_path):
     out, into = os.pipe()
     os.write(into, write_wav(tmp_path / "a.wav", tone(0.1)).read_bytes())

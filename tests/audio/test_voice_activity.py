@@ -1,7 +1,7 @@
 import numpy as np
 from helpers import demo_audio
 
-from whisperq.audio.vad import voice_activity
+from whisperq.audio.windows import voice_activity
 
 
 def test_speech_is_found_when_it_is_faint_or_under_noise():

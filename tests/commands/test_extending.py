@@ -1,4 +1,4 @@
-"""A runtime and a technique, each added to a copy of the package as one module and one line in a table."""
+"""A runtime, added to a copy of the package as one module and one line in a table."""
 
 import json
 import os
@@ -26,7 +26,6 @@ def extended(tmp_path_factory):
     for name in ("whisperq", "recipes", "calibration"):
         shutil.copytree(ROOT / name, copy / name)
     add(copy, "echo_runtime.py", "runtimes/echo", "runtimes/table.py", "    ExecuTorchRuntime(),\n", "EchoRuntime()")
-    add(copy, "brief_technique.py", "techniques/brief", "techniques/table.py", "    Draft,\n", "Brief")
 
     def run(*arguments):
         command = [sys.executable, "-m", "whisperq", *map(str, arguments)]
@@ -38,10 +37,10 @@ def extended(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(extended, small_model, small_w8a8, tmp_path_factory):
-    """(folder, report, rows by name, lines) of one evaluation with both toys."""
+    """(folder, report, rows by name, lines) of one evaluation with the toy."""
     out = tmp_path_factory.mktemp("toys")
     clips = write_clips(out / "clips", 2)
-    toys = ["--runtime", "onnx,echo", "--fold", 16, "--brief", 3]
+    toys = ["--runtime", "onnx,echo"]
     done = extended("evaluate", small_model, small_w8a8, *toys, "--data", clips, "--out", out / "run")
     assert done.returncode == 0, done.stderr
     report = json.loads((out / "run/report.json").read_text())
@@ -59,30 +58,10 @@ def test_a_toy_runtime_gets_its_rows_and_its_own_baseline(run):
         assert "it does not listen" in (out / view).read_text()
 
 
-def test_a_toy_technique_gets_its_rows_and_baselines(run):
-    _, _, rows, lines = run
-    suffixes = ["", "+fold16", "+brief3", "+fold16+brief3"]
-    expected = [f"{name}{suffix}" for suffix in suffixes for name in ("float", "w8a8")]
-    assert [name for name, row in rows.items() if row["runtime"] == "onnx"] == expected
-    tokens = {name: {line["generated_tokens"] for line in lines if line["variant"] == name} for name in expected}
-    assert tokens["w8a8+brief3"] == tokens["float+fold16+brief3"] == {3} and min(tokens["float"]) > 3
-
-    row = rows["w8a8+fold16+brief3"]
-    assert (row["baseline"], row["techniques"]) == ("float+fold16+brief3", {"fold": 16, "brief": 3})
-    assert row["estimated_floor_ms"] is None
-
-
-def test_a_toy_technique_is_on_the_card(extended, run, small_w8a8, tmp_path):
-    card = tmp_path / "card.md"
-    done = extended("publish", small_w8a8, "me/toy", "--report", run[0], "--dry-run", "--out", card)
-    assert done.returncode == 0, done.stderr
-    assert "w8a8+fold16+brief3" in card.read_text() and "padding folded by 16; cut to 3 tokens" in card.read_text()
-
-
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--brief", 3], "The echo runtime cannot be brief. Drop --brief, or pass --runtime onnx or torch."),
+        (["--fold", 3], "The echo runtime cannot fold the padding. Drop --fold, or pass --runtime onnx or torch."),
         (["--timestamps"], "The echo runtime has no timestamp rules."),
     ],
 )

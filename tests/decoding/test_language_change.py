@@ -9,7 +9,7 @@ import pytest
 from helpers import SPEECH, TINY, with_pauses
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from listener import Listener, spoken, words_of
+from listener import DecoderProbe, spoken, words_of
 
 import whisperq
 from whisperq.audio.decode import load_audio
@@ -21,7 +21,7 @@ from whisperq.scoring.error_counts import count_errors
 FIRST_CHINESE, INVENTED = 100, 63
 
 
-class Bilingual(Listener):
+class Bilingual(DecoderProbe):
     """Low words are German, and high ones Chinese. It garbles those that are not in the language that it is given."""
 
     def __init__(self, vocabulary, accent=False):

@@ -8,7 +8,7 @@ from command_line import cli
 from helpers import TINY, demo_audio, demo_rows, slow, with_pauses, write_call, write_wav
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from listener import Listener, listener, spoken, words_of
+from listener import DecoderProbe, listener, spoken, words_of
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
@@ -65,8 +65,10 @@ def test_quiet_is_never_decoded_and_the_language_comes_from_speech(small_model, 
 
 def test_a_window_is_shown_the_prompt_and_the_latest_text():
     checkpoint, prompts = open_checkpoint(TINY), []
-    vocabulary, engine = checkpoint.vocabulary, Listener(checkpoint.vocabulary, "none")
-    engine.decode = lambda windows, *rest: prompts.append(windows[0].prompt) or Listener.decode(engine, windows, *rest)
+    vocabulary, engine = checkpoint.vocabulary, DecoderProbe(checkpoint.vocabulary, "none")
+    engine.decode = lambda windows, *rest: (
+        prompts.append(windows[0].prompt) or DecoderProbe.decode(engine, windows, *rest)
+    )
     words = [*range(64, 90)] * 5
     Model(engine, checkpoint).transcribe(spoken(words, [6000] * len(words)), "en", prompt="Ada")
     given = vocabulary.prompt("Ada", 9)
@@ -93,10 +95,10 @@ def test_one_recording_fills_a_batch_once_its_language_is_known(small_model):
 
 def test_no_batch_size_changes_a_window_or_its_context():
     def shown(batch_size):
-        engine, seen = Listener(checkpoint.vocabulary, "none"), set()
+        engine, seen = DecoderProbe(checkpoint.vocabulary, "none"), set()
         engine.decode = lambda windows, *rest: (
             seen.update((each.audio.tobytes(), each.prompt) for each in windows)
-            or Listener.decode(engine, windows, *rest)
+            or DecoderProbe.decode(engine, windows, *rest)
         )
         return Model(engine, checkpoint).transcribe(audio, "en", batch_size=batch_size).segments, seen
 

@@ -8,7 +8,7 @@ from listener import listener
 import whisperq
 from benchmarks.voice import knock, tone
 from whisperq.audio.decode import load_audio
-from whisperq.decoding import stretch
+from whisperq.decoding import sections as stretch
 from whisperq.decoding.transcript import Decoded
 from whisperq.scoring.error_counts import count_errors
 

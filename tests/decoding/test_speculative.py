@@ -16,11 +16,10 @@ from hypothesis import strategies as st
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
+from whisperq.decoding import speculative
 from whisperq.decoding.engine import Execution
 from whisperq.decoding.greedy import GreedyEngine
-from whisperq.decoding.speculative import engine as speculative
-from whisperq.decoding.speculative.pairing import Pairing
-from whisperq.decoding.speculative.scheduler import DraftScheduler
+from whisperq.decoding.speculative import DraftScheduler, Pairing
 from whisperq.decoding.transcript import Drafting, Options, Stopwatch, Window
 
 

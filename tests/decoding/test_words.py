@@ -8,7 +8,7 @@ from command_line import cli
 from helpers import SPEECH, TINY, demo_audio, demo_rows, needs_speech, slow, with_pauses
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from listener import Listener
+from listener import DecoderProbe
 
 import whisperq
 from whisperq.audio.decode import load_audio
@@ -66,7 +66,7 @@ def test_whatever_the_model_says_times_are_in_order_and_within_the_audio(tiny, s
         times, logprobs = tuple(zip(edges, edges[1:], strict=False)), (-0.5,) * len(tokens) * scored  # noqa: RUF007
         return Decoded(tokens, "en", "eos", logprobs=logprobs, times=times)
 
-    (engine := Listener(vocabulary, "none")).listen = listen
+    (engine := DecoderProbe(vocabulary, "none")).listen = listen
     audio = np.resize(demo_audio(1)[0][8_000:56_000], samples)
     result = Model(engine, tiny).transcribe(audio, "en", word_timestamps=True, batch_size=batch_size)
     cues = [(cue.start.total_seconds(), cue.end.total_seconds()) for cue in srt.parse(result.to_srt())]

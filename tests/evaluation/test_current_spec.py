@@ -17,10 +17,10 @@ from whisperq import InputError
 from whisperq.checkpoint import open_checkpoint
 from whisperq.evaluation import worker
 from whisperq.evaluation.current import check_runs, place_current
-from whisperq.evaluation.naming import parse_variant
+from whisperq.evaluation.plan import parse_variant
 from whisperq.options import Placement
 from whisperq.runtimes import ALL_RUNTIMES, RUNTIMES, base, runtime_of
-from whisperq.runtimes.faster_whisper.files import with_tokenizer
+from whisperq.runtimes.ctranslate2.files import with_tokenizer
 
 PROMPT = "The Library will lend you a Telescope."  # the first demo clip then gets these capitals
 

@@ -7,14 +7,13 @@ from dataclasses import replace
 import pytest
 from made_up import TEXT, WORDS, baseline, errors_every, judged, lead, variant, wrong
 
-from whisperq.evaluation.invocation import Invocation
-from whisperq.evaluation.judge import give_verdicts
-from whisperq.evaluation.standing import undecided
-from whisperq.evaluation.to_transcribe import worth_transcribing
+from whisperq.evaluation.decide import undecided, worth_transcribing
 from whisperq.options import Budget
 from whisperq.reporting.html import render_html
+from whisperq.reporting.invocation import Invocation
 from whisperq.reporting.markdown import render_markdown
-from whisperq.reporting.notes import notes_for
+from whisperq.reporting.next_steps import judged_again
+from whisperq.reporting.reasons import notes_for
 from whisperq.reporting.terminal import render_terminal
 from whisperq.scoring.terms import Terms
 
@@ -55,7 +54,7 @@ def test_with_too_little_audio_it_says_how_much_more_and_nothing_pays_off():
     assert lead(report).endswith("13 minutes of audio cannot prove it: about 28 minutes more would.")
     assert report["q"].worst_case_points > 4 and not re.search("proven|Use |lose", lead(report))
     assert "--until-decided" in report.choices[0].command and "q <em>best trade-off" not in render_html([report])
-    assert give_verdicts(report, Budget(max_wer_increase=5)).pays_off
+    assert judged_again(report, Budget(max_wer_increase=5)).pays_off
 
 
 def test_a_faster_likely_row_is_named_beside_the_proven_one():
@@ -160,7 +159,7 @@ def test_a_hard_language_does_not_lend_its_budget_to_an_easy_one():
     assert (german.budget, german.accuracy, english.budget, english.accuracy) == (6, "holds", 0.5, "hurts")
     assert (report.choices[0].status, report.holds) == ("keep", False)
     assert "language=en" in lead(report)
-    assert give_verdicts(report, Budget(max_wer_increase=4)).choices[0].status == "proven"
+    assert judged_again(report, Budget(max_wer_increase=4)).choices[0].status == "proven"
 
 
 def test_many_slices_widen_each_ones_interval():
@@ -202,7 +201,7 @@ def test_a_lost_name_or_sign_costs_recall_and_no_wer():
     numbers = report["q"].numbers
     assert (numbers.count, numbers.recall, numbers.recall_delta, numbers.recall_delta_ci[0]) == (200, 0, -100, -100)
     assert "Names and numbers" in render_markdown([report])
-    generous = give_verdicts(report, Budget(max_wer_increase=50))
+    generous = judged_again(report, Budget(max_wer_increase=50))
     assert generous["q"].verdict == "hurts-accuracy" and "the recall of numbers" in lead(generous)
 
 
@@ -245,7 +244,7 @@ def test_transcripts_that_do_not_match_give_no_verdict(reference, cause):
     report = judged(baseline(**heard), variant("q", 100, **heard), clips=320, reference=reference)
     assert (report["q"].accuracy, report["q"].verdict, report.choices[0].status) == ("unknown", "inconclusive", "keep")
     assert report.scoring.budget == 0.5 and cause in lead(report) and cause in report.notes[0]
-    assert give_verdicts(report, Budget(max_wer_increase=50))["q"].accuracy == "unknown"
+    assert judged_again(report, Budget(max_wer_increase=50))["q"].accuracy == "unknown"
 
 
 def test_an_interval_gains_no_more_than_the_baselines_errors():
@@ -273,7 +272,7 @@ def test_the_next_command_keeps_users_text_as_text_and_no_token():
     options = {"data": "my calls", "prompt": "it's $(x) --by", "by": ["a b", "c"], "out": "o", "limit": 100}
     asked = Invocation.of("evaluate", ["-odd", "http://h/v1?key=secret,served-model=m"], [], **options)
     report = judged(baseline(), FAST)
-    report = give_verdicts(replace(report, invocation=asked, data=replace(report.data, more=True)), Budget())
+    report = judged_again(replace(report, invocation=asked, data=replace(report.data, more=True)), Budget())
     expected = ["whisperq", "evaluate", "./-odd", "http://h/v1,served-model=m", "--data", "my calls", "--prompt"]
     expected += ["it's $(x) --by", "--by", "a b", "--by", "c", "--out", "o", "--until-decided", "--overwrite"]
     assert shlex.split(report.choices[0].command) == expected

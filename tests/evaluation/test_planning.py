@@ -4,17 +4,15 @@ from made_up import baseline, judged, lead, variant
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
-from whisperq.evaluation.naming import parse_variant
-from whisperq.evaluation.plan import place_all, plan_rows
-from whisperq.evaluation.report import Trial
+from whisperq.decoding.techniques import just
+from whisperq.evaluation.plan import parse_variant, place_all, plan_rows
+from whisperq.evaluation.results import Trial
 from whisperq.evaluation.screening import chosen
 from whisperq.options import Placement
 from whisperq.runtimes import Variant, placing
-from whisperq.techniques.beam import Beam
-from whisperq.techniques.fold import Fold
-from whisperq.techniques.vad import Vad
 
 
+@pytest.mark.real_workers
 def test_each_batch_size_gets_its_own_rows_and_recommendation(small_model, small_w8a8, tmp_path):
     report = whisperq.evaluate(small_model, [f"q={small_w8a8}"], data="demo", limit=4, batch_size=[1, 2], out=tmp_path)
     found = [(row.name, row.baseline, row.batch_size) for row in report.variants]
@@ -41,6 +39,7 @@ def test_a_candidate_in_another_runtime_meets_float_in_that_runtime(small_model,
 
 
 @pytest.mark.slow
+@pytest.mark.real_workers
 def test_a_worker_is_not_charged_for_anothers_libraries(small_model, small_w8a8, tmp_path):
     report = whisperq.evaluate(small_model, f"q={small_w8a8},runtime=transformers", data="demo", limit=1, out=tmp_path)
     assert [row.kernels for row in report.variants] == ["native", "native", "emulated"]
@@ -55,7 +54,7 @@ def test_the_cpu_is_not_timed_beside_a_gpu_unless_asked(small_model, tmp_path, m
 
 
 def test_beams_and_voice_detection_go_on_top_of_every_row_but_plain_float(small_model, small_w8a8):
-    techniques = Fold(16), Beam(5), Vad(True)
+    techniques = just(fold=16, beam_size=5, vad=True)
     models = [Variant(open_checkpoint(model), techniques=techniques) for model in (small_model, small_w8a8)]
     assert [(row.name, row.baseline) for row in plan_rows(place_all(models, [], Placement()))] == [
         ("float", None),
@@ -75,7 +74,7 @@ def test_what_beams_cost_is_in_no_other_factor():
 
 
 def test_screening_keeps_each_models_fastest_settings_that_stay_near_float(small_model, small_w8a8):
-    models = [Variant(open_checkpoint(model), techniques=(Fold(16),)) for model in (small_model, small_w8a8)]
+    models = [Variant(open_checkpoint(model), techniques=just(fold=16)) for model in (small_model, small_w8a8)]
     rows = plan_rows(place_all(models, [], Placement()))
 
     def places(*trials):

@@ -11,16 +11,15 @@ from schemes import FP8, INT4, ROWS
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
-from whisperq.checkpoint.small_head import SMALL_HEAD, SmallHead
+from whisperq.checkpoint.weights import SMALL_HEAD, SmallHead
 from whisperq.data.selection import selecting
 from whisperq.decoding import lay_out, log_mel
 from whisperq.options import Placement
-from whisperq.quantization.calibration import prepare_calibration, prepare_variations
+from whisperq.quantization.calibration import prepare_calibration, prepare_variations, varied
 from whisperq.quantization.folded import folded_inputs, forward
 from whisperq.quantization.modifiers import CORRECTING
 from whisperq.quantization.oneshot import run_oneshot
 from whisperq.quantization.recipes import load_recipe, shipped_recipes
-from whisperq.quantization.variations import varied
 from whisperq.runtimes.transformers.engine import load_pretrained
 
 GROUPS = INT4 | {"group_size": 64}

@@ -11,11 +11,11 @@ from safetensors.torch import load_file, save_file
 import whisperq
 from whisperq.checkpoint import open_checkpoint
 from whisperq.decoding.features import log_mel
+from whisperq.diagnose.work import share_pruned
 from whisperq.quantization.pruning import search
-from whisperq.quantization.pruning.surgeon import narrow
+from whisperq.quantization.pruning.encoder import narrow
 from whisperq.reporting.answer import answers
 from whisperq.reporting.reasons import explain
-from whisperq.roofline.work import share_pruned
 from whisperq.runtimes.transformers.engine import load_pretrained
 
 pytestmark = pytest.mark.xdist_group("pruning")

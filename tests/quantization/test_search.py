@@ -7,14 +7,21 @@ import torch
 import whisperq
 from whisperq.checkpoint import open_checkpoint
 from whisperq.data.selection import selecting
+from whisperq.diagnose.hardware import GPUS
 from whisperq.options import DataOptions
 from whisperq.quantization.calibration import prepare_calibration
 from whisperq.quantization.search.auto import pick
-from whisperq.quantization.search.blocks import blocks_of, checkpoint_bytes, recipe_text
-from whisperq.quantization.search.plans import Goal, choose, parse_size, trade_offs
+from whisperq.quantization.search.plans import (
+    Goal,
+    blocks_of,
+    checkpoint_bytes,
+    choose,
+    parse_size,
+    recipe_text,
+    trade_offs,
+)
 from whisperq.quantization.search.sensitivity import measure_sensitivity
-from whisperq.roofline.hardware import GPUS
-from whisperq.runtimes.vllm.names import unreachable_layers
+from whisperq.runtimes.vllm import unreachable_layers
 
 
 @pytest.fixture(scope="module")

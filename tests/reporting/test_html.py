@@ -6,11 +6,10 @@ import pytest
 from made_up import ENVIRONMENT, TEXT, a_run, baseline, judged, variant, wrong
 from pages import Page
 
-from whisperq.reporting import charts
+from whisperq.reporting import html as charts
 from whisperq.reporting.answer import answers
-from whisperq.reporting.differences import Piece, differences
 from whisperq.reporting.folder import read_reports
-from whisperq.reporting.html import render_html
+from whisperq.reporting.html import Piece, differences, render_html
 
 
 def test_the_page_of_a_real_run_stands_alone_and_leads_with_the_recommendation(tiny_run):

@@ -11,14 +11,9 @@ from helpers import ROOT, TINY, babble, decoded, demo_audio, slow, write_program
 import whisperq
 from whisperq.checkpoint import open_checkpoint
 from whisperq.decoding import GreedyEngine
+from whisperq.decoding.techniques import TECHNIQUES, just
 from whisperq.options import Placement
 from whisperq.runtimes import EXPORTERS, RUNTIMES, Variant, open_model, place
-from whisperq.techniques.beam import Beam
-from whisperq.techniques.draft import Draft
-from whisperq.techniques.fold import Fold
-from whisperq.techniques.merge import Merge
-from whisperq.techniques.table import TECHNIQUES
-from whisperq.techniques.vad import Vad
 
 
 @pytest.fixture
@@ -64,17 +59,17 @@ def test_a_runtime_does_what_it_declares(runtime, variant, small_model, quantize
             tokens = model.transcribe(demo_audio(1)[0], "en", max_tokens=8, **asked).tokens
             assert model.checkpoint.vocabulary.is_timestamp(tokens[0])
 
-    examples = [Fold(16), Merge(50), Draft(small_model), Beam(3), Vad(True)]
-    assert {type(example) for example in examples} == set(TECHNIQUES)
+    examples = {"fold": 16, "merge": 50, "draft": small_model, "beam_size": 3, "vad": True}
+    assert list(examples) == list(TECHNIQUES)
     assert isinstance(model.engine, GreedyEngine) or not runtime.steps
-    for technique in examples:
+    for technique, setting in examples.items():
         if runtime.supports(technique):
-            changed = open_model(variant(techniques=(technique,))).transcribe(audio, "en", max_tokens=4)
-            assert changed.windows == (0 if technique.name == "vad" else 1)  # the noise is no speech
-            assert technique.lossy or changed.tokens == result.tokens
+            changed = open_model(variant(techniques=just(**{technique: setting}))).transcribe(audio, "en", max_tokens=4)
+            assert changed.windows == (0 if technique == "vad" else 1)  # the noise is no speech
+            assert technique != "draft" or changed.tokens == result.tokens
         else:
-            with pytest.raises(whisperq.InputError, match=f"The {name} runtime {technique.lacking}"):
-                variant(techniques=(technique,))
+            with pytest.raises(whisperq.InputError, match=f"The {name} runtime {TECHNIQUES[technique].lacking}"):
+                variant(techniques=just(**{technique: setting}))
 
     for checkpoint in map(open_checkpoint, quantized.values()):
         if runtime.holds(checkpoint.weights.schemes, checkpoint.shape) and not runtime.obstacle(checkpoint):

@@ -16,10 +16,10 @@ import whisperq
 from whisperq.checkpoint import open_checkpoint
 from whisperq.data.selection import selecting
 from whisperq.evaluation.notes import without_calibration_audio
-from whisperq.hub.privacy import public_files, public_provenance
+from whisperq.quantization.head import round_table
+from whisperq.reporting.privacy import public_files, public_provenance
 from whisperq.runtimes import base
 from whisperq.runtimes.ggml.container import tensor_name
-from whisperq.runtimes.ggml.head import round_table
 from whisperq.runtimes.variant import Variant
 from whisperq.scoring.error_counts import count_errors
 

@@ -14,10 +14,9 @@ from whisperq.checkpoint.schemes import Rounding, Scheme
 from whisperq.checkpoint.weights import Linear
 from whisperq.decoding.features import log_mel
 from whisperq.decoding.folding import Thinning
-from whisperq.runtimes.onnx import deviations, session
+from whisperq.runtimes.onnx import deviations, open_steps, session
 from whisperq.runtimes.onnx.graph import Graph
 from whisperq.runtimes.onnx.linear import Linears, kernel_for
-from whisperq.runtimes.onnx.opening import open_steps
 from whisperq.runtimes.onnx.whisper import build_probe
 from whisperq.runtimes.table import EXPORTERS
 
@@ -149,7 +148,7 @@ def test_the_deviations_are_those_of_this_cpus_kernels(
     bundle = EXPORTERS["onnx"].bundle(checkpoint)
     monkeypatch.setattr(deviations, "platform", SimpleNamespace(machine=lambda: machine, system=lambda: "Linux"))
     monkeypatch.setattr(deviations, "cpu_features", lambda: features)
-    found = deviations.describe_stock(bundle, Record.read(bundle), checkpoint.shape, 8, "asked")
+    found = deviations.describe_ort(bundle, Record.read(bundle), checkpoint.shape, 8, "asked")
     stock = "stock ONNX Runtime kernels (asked)"
     assert (found.kernels, found.deviations) == (kernels, (*expected, "int8 head", "int8 token embedding", stock))
 

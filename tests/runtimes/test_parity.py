@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from helpers import SHAPES, SPEECH, TINY, babble, demo_audio, make_whisper, needs_speech, step_logits
+from helpers import SHAPES, SPEECH, TINY, babble, demo_audio, make_whisper, needs_speech, slow, step_logits
 
 import whisperq
 from whisperq.decoding.features import log_mel
@@ -67,8 +67,7 @@ def test_the_real_model_gives_transformers_tokens(demo_tokens, runtime):
 
 
 @needs_speech
-@pytest.mark.slow
-@pytest.mark.parametrize(("folder", "language"), [("librispeech-other", "en"), ("commonvoice-es/clips", "es")])
+@pytest.mark.parametrize(("folder", "language"), [("librispeech-other", "en"), slow("commonvoice-es/clips", "es")])
 def test_real_speech_gives_transformers_tokens_and_language(folder, language):
     from whisperq.audio.decode import load_audio
 

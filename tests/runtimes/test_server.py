@@ -15,8 +15,7 @@ from helpers import TINY
 from loopback import Handler, serving
 
 import whisperq
-from whisperq.runtimes.server.access import is_this_machine, key_for
-from whisperq.runtimes.server.client import Client, timed_client
+from whisperq.runtimes.server.client import Client, is_this_machine, key_for, timed_client
 from whisperq.runtimes.variant import Endpoint
 from whisperq.system import retries
 

@@ -21,8 +21,7 @@ from whisperq.runtimes import Variant
 from whisperq.runtimes.torch.linear import Target
 from whisperq.runtimes.torch.loop import DeviceEngine, bucket_rows
 from whisperq.runtimes.torch.network import Network
-from whisperq.runtimes.torch.picking import Picker
-from whisperq.runtimes.torch.program import Program, Store
+from whisperq.runtimes.torch.program import Picker, Program, Store
 from whisperq.runtimes.torch.replay import Compiler, compiler_obstacle
 
 # Meta tensors have shapes and no values, and torch checks them by CUDA's rules, also in a build without CUDA.

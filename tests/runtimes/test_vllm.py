@@ -17,16 +17,16 @@ from helpers import ROOT, babble, write_program, write_recipe
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
+from whisperq.decoding.techniques import just
+from whisperq.diagnose.work import STANDARD_SHAPES
 from whisperq.evaluation import runner
 from whisperq.options import Placement
-from whisperq.roofline.shapes import STANDARD_SHAPES
 from whisperq.runtimes import base
 from whisperq.runtimes.placing import place
 from whisperq.runtimes.table import RUNTIMES
 from whisperq.runtimes.variant import Variant
-from whisperq.runtimes.vllm.names import unreachable_layers
+from whisperq.runtimes.vllm import unreachable_layers
 from whisperq.runtimes.vllm.settings import Settings, hub_command, paged_cache_bytes
-from whisperq.techniques.beam import Beam
 
 
 @pytest.fixture
@@ -138,7 +138,9 @@ def test_a_second_cache_is_counted_only_where_one_is_held(small_model, runtime, 
 
 def test_each_beam_is_counted_with_its_own_past_and_not_with_the_audio(small_model):
     model, runtime = open_checkpoint(small_model), RUNTIMES["torch"]
-    one, five = (runtime.memory_needed(Variant(model, "torch", "cuda", techniques=(Beam(size),))) for size in (1, 5))
+    one, five = (
+        runtime.memory_needed(Variant(model, "torch", "cuda", techniques=just(beam_size=size))) for size in (1, 5)
+    )
     assert five - one == 4 * (2 * 2 * 48 * 128 * 2)  # layers, keys and values, positions, width, bytes
 
 

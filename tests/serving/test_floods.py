@@ -9,7 +9,7 @@ import pytest
 from media import write_media
 from served import until
 
-from whisperq.serving.turns import Reader, Turns
+from whisperq.serving.worker import Reader, Turns
 
 resource = pytest.importorskip("resource")
 

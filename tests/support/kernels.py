@@ -1,14 +1,13 @@
 """The CPU kernels, called one at a time."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from whisperq.runtimes.onnx.native.compiler import compile_library, source_digest
-from whisperq.runtimes.onnx.native.library import WIDEST_PANEL, Library, Owned, Settings, Unavailable, open_library
-from whisperq.runtimes.onnx.native.library import runnable_paths as _runnable_paths
+from whisperq.kernels.compiler import compile_library, source_digest, system_compiler
+from whisperq.kernels.library import WIDEST_PANEL, Library, Owned, Settings, open_library
+from whisperq.kernels.library import runnable_paths as _runnable_paths
 
 STORE, ADD, GELU = range(3)
 PLAIN_TILES = "plain-tiles"
@@ -18,16 +17,14 @@ def runnable_paths():
     """With KERNELS_UNDER_TEST, the one library that it names."""
     if named := os.environ.get("KERNELS_UNDER_TEST"):
         return [named]
-    with suppress(Unavailable):
-        return _runnable_paths()
-    return []
+    return _runnable_paths()  # it raises if they were not built
 
 
 def plain_tiles():
     """The AMX path, with plain C++ for its instructions."""
     if not (file := Path(__file__).parents[2] / ".pytest_cache" / f"tiles-{source_digest()[:16]}.so").exists():
         file.parent.mkdir(exist_ok=True)
-        compile_library(file, ("-DPLAIN_TILES", "-Wno-psabi"))
+        compile_library(file, ("-DPLAIN_TILES", "-Wno-psabi"), system_compiler())
     return Library(file, "amx")
 
 

@@ -20,7 +20,7 @@ def spoken(words, gaps, hiss=0.0):
     return np.where(audio, audio, np.random.default_rng(0).uniform(-hiss, hiss, len(audio))).astype(np.float32)
 
 
-class Listener(Engine):
+class DecoderProbe(Engine):
     """Hears `spoken` perfectly, with one of Whisper's habits."""
 
     def __init__(self, vocabulary, habit):
@@ -61,7 +61,7 @@ class Listener(Engine):
 def listener(folder, habit="none"):
     checkpoint = open_checkpoint(folder)
     refusals = {"timestamps": "It has no timestamp rules."} if habit == "no rules" else {}
-    return Model(Listener(checkpoint.vocabulary, habit), checkpoint, refusals=refusals)
+    return Model(DecoderProbe(checkpoint.vocabulary, habit), checkpoint, refusals=refusals)
 
 
 def words_of(result):

@@ -6,11 +6,11 @@ import numpy as np
 
 from whisperq.checkpoint import open_checkpoint
 from whisperq.checkpoint.record import Settings
-from whisperq.evaluation.judge import give_verdicts
-from whisperq.evaluation.report import Data
-from whisperq.evaluation.tally import score_run
+from whisperq.evaluation.results import Data
+from whisperq.evaluation.scores import score_run
 from whisperq.options import Budget
 from whisperq.reporting.folder import finish_run
+from whisperq.reporting.next_steps import judged_again, report_of
 from whisperq.reporting.terminal import render_terminal
 from whisperq.runtimes import Variant
 from whisperq.scoring.rows import Line, Row
@@ -88,8 +88,8 @@ def judged(
             }
             lines.append(Line(**fields | change(index)))
     data = Data("made-up", clips, seconds * clips, "0" * 16, synthetic=False)
-    report = score_run([row for row, *_ in variants], lines, data, environment, seed=0, terms=terms)
-    return give_verdicts(replace(report, created="2026-01-01T00:00:00+00:00"), Budget(**budget), price_per_hour)
+    report = report_of(score_run([row for row, *_ in variants], lines, data, environment, seed=0, terms=terms))
+    return judged_again(replace(report, created="2026-01-01T00:00:00+00:00"), Budget(**budget), price_per_hour)
 
 
 def lead(report):

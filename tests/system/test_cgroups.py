@@ -2,7 +2,8 @@ from math import inf
 
 import pytest
 
-from whisperq.system import cgroups, machine
+from whisperq.system import machine
+from whisperq.system import machine as cgroups
 
 V2 = "30 24 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw"
 V1 = (

@@ -7,7 +7,7 @@ from helpers import edit_json, wav_header
 import whisperq
 from whisperq.audio.decode import load_audio
 from whisperq.checkpoint import open_checkpoint
-from whisperq.checkpoint.model_card import read_card
+from whisperq.checkpoint.record import read_card
 
 ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{at}: &a{at} [*a{at - 1}, *a{at - 1}]\n" for at in range(1, 60))
 

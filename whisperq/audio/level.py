@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from whisperq.audio.cautions import Caution, Kind, warn
-from whisperq.audio.vad import voice_activity
 from whisperq.audio.waveform import FRAME, SAMPLE_RATE, SILENCE_RMS, Floats, is_silent
+from whisperq.audio.windows import voice_activity
 
 _LOUDEST = 16  # a float recorder's overs stay below, and Whisper reads them
 _NEVER_SILENT = SILENCE_RMS * math.sqrt(FRAME)  # as a peak

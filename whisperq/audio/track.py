@@ -3,7 +3,7 @@
 import math
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from itertools import chain
+from itertools import chain, pairwise
 
 import av
 import numpy as np
@@ -13,9 +13,7 @@ from whisperq.audio.cautions import Caution, Kind
 from whisperq.audio.channels import weighted
 from whisperq.audio.containers import format_of, opened
 from whisperq.audio.joined import parts_of
-from whisperq.audio.plain import STEP, plain_pieces, plain_samples
 from whisperq.audio.source import Contents, Source
-from whisperq.audio.timeline import lead_in, time_of, with_gaps
 from whisperq.audio.truncation import has_its_seconds, lacks_bytes
 from whisperq.audio.waveform import SAMPLE_RATE, Floats
 from whisperq.errors import InputError, is_shortage
@@ -26,11 +24,22 @@ _FILTER_SECONDS = 0.01  # longer than the resampler's filter
 _RUN_UPS = (1, 10, 100, math.inf)
 _BROADCAST = frozenset("mpeg mpegts wtv".split())  # a capture starts within a frame, and reception drops some
 _UNBOUNDED = ("pcm_f", "wavpack")  # codecs that store floats as they are given
-_STEPS = {"u8": 2.0**-7, "s16": STEP}
+_STEPS = {"u8": 2.0**-7, "s16": 2.0**-15}
 _SYLLABLE = 0.15  # seconds; a shorter loss costs no word
 
 _Frames = Iterator[av.AudioFrame]
 _Played = Iterator[av.AudioFrame | float]  # with the seconds of each gap
+# Other formats store no times, and FFmpeg's guesses at them can drift.
+_FROM_ZERO = frozenset("asf avi matroska mov mxf nut".split())
+_FROM_ANY_CLOCK = frozenset("flv live_flv mpeg mpegts ogg wtv".split())
+
+# In seconds
+_CODEC_DELAY = 0.3  # at most: AAC's 2,112 samples at 8 kHz
+_SHORTEST_GAP = 0.2  # shorter ones are closed until they add up to this
+_JITTER = 0.015
+_STEP = 1  # the most between two frames that belong together
+_LONGEST_WAIT = 3 * 3600  # a later time is that of a clock, which was started long before
+_LONGEST_DROPOUT = 600  # where a clock may be set anew at any point
 
 
 class TooLong(InputError):
@@ -66,12 +75,6 @@ class Track:
                 yield piece
 
     def _pieces(self, start: float | None) -> Generator[Floats, None, None]:
-        whole = start is None and not (self._number or self._channel)
-        if whole and (seconds := plain_samples(self._source) / SAMPLE_RATE) >= _FILTER_SECONDS:
-            check_length(self._source, seconds, self._most_seconds)
-            self.step = STEP
-            yield from plain_pieces(self._source)
-            return
         part, *later = parts_of(self._source)
         for run_up in (math.inf,) if later else _RUN_UPS:
             with opened(part) as container:
@@ -259,3 +262,50 @@ def _seconds_in(packet: av.Packet, stream: av.AudioStream) -> float:
 def _silence(samples: int) -> Iterator[Floats]:
     for left in range(samples, 0, -SAMPLE_RATE):
         yield np.zeros((min(left, SAMPLE_RATE), 1), np.float32)
+
+
+def lead_in(container: InputContainer, stream: av.AudioStream, first: av.AudioFrame) -> float:
+    """The seconds before the track's first frame."""
+    form, time = format_of(container), time_of(first, stream)
+    if time is None or form not in _FROM_ZERO | _FROM_ANY_CLOCK:
+        return 0
+    start = time if container.start_time is None else container.start_time / av.time_base
+    lead = time if form in _FROM_ZERO and start <= _LONGEST_WAIT else time - start
+    return lead if _CODEC_DELAY < lead <= _longest_gap(form) else 0
+
+
+def with_gaps(
+    frames: Iterator[av.AudioFrame], container: InputContainer, stream: av.AudioStream
+) -> Iterator[av.AudioFrame | float]:
+    """The frames, and between them the seconds for which the track has none."""
+    form = format_of(container)
+    if form not in _FROM_ZERO | _FROM_ANY_CLOCK:
+        yield from frames
+        return
+    due = ended = None  # by the samples so far; by the last frame's own time
+    for frame, following in pairwise(chain(frames, [None])):
+        assert frame is not None
+        time, then = time_of(frame, stream), time_of(following, stream) if following else None
+        seconds = frame.samples / (frame.sample_rate or 1)
+        if due is None or ended is None:
+            due = ended = time
+        elif time is not None and then is not None and abs(then - time - seconds) < _STEP:  # or it is a stray time
+            late = time - due
+            if not -_STEP < late <= _longest_gap(form):
+                due = time
+            elif late > _SHORTEST_GAP and time - ended > _JITTER:  # a clock that only drifts leaves no gap
+                yield late
+                due = time
+            ended = time
+        if due is not None and ended is not None:
+            due, ended = due + seconds, ended + seconds
+        yield frame
+
+
+def time_of(frame: av.AudioFrame, stream: av.AudioStream) -> float | None:
+    base = stream.time_base
+    return None if frame.pts is None or not base else frame.pts * base.numerator / base.denominator
+
+
+def _longest_gap(form: str) -> float:
+    return _LONGEST_WAIT if form in _FROM_ZERO else _LONGEST_DROPOUT

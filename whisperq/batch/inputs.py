@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from whisperq.audio.source import Contents
-from whisperq.data.readers.walking import is_audio, walk
+from whisperq.data.readers.paths import is_audio, walk
 from whisperq.errors import InputError
 
 STANDARD_INPUT = "-"

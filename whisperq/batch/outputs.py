@@ -11,7 +11,7 @@ from whisperq.batch.inputs import Input
 from whisperq.errors import InputError
 from whisperq.system.files import check_output_file, check_writable, keep_access, short_name, write_text
 from whisperq.system.ledger import LEDGER, Written, add_to_ledger, read_ledger, text_digest
-from whisperq.system.printing import say
+from whisperq.system.progress import say
 from whisperq.system.staging import sole_writer_of
 
 _LONGEST_NAME = 255  # bytes

@@ -11,8 +11,7 @@ from typing import Any
 from whisperq.checkpoint.assembly import assemble
 from whisperq.checkpoint.integrity import check_intact
 from whisperq.checkpoint.locate import foreign_format, full_name, locate
-from whisperq.checkpoint.model_card import read_card
-from whisperq.checkpoint.record import RECORD, Record
+from whisperq.checkpoint.record import RECORD, Record, read_card
 from whisperq.checkpoint.schemes import FLOAT, Rounding, Scheme
 from whisperq.checkpoint.shape import EMBEDDING, ENCODER_POSITIONS, HEAD, Shape
 from whisperq.checkpoint.vocabulary import TOKENIZER_FILES, Vocabulary

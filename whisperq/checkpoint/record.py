@@ -1,8 +1,6 @@
-"""`whisperq.json`: how a checkpoint or an export was made, and which files belong to it.
+"""`whisperq.json`: how a checkpoint or an export was made, and what it stores and is known to do."""
 
-It is read with the standard library alone, since running an export needs it.
-"""
-
+import re
 from dataclasses import asdict, dataclass, field, is_dataclass, replace
 from pathlib import Path
 from types import NoneType, UnionType
@@ -10,6 +8,7 @@ from typing import Any, cast, get_args, get_origin, get_type_hints
 
 from whisperq.errors import InputError
 from whisperq.system.files import read_json, write_json
+from whisperq.system.limits import YAML_BYTES, check_yaml
 
 RECORD = "whisperq.json"
 EVALUATION, SERVE_SCRIPT = "evaluation.json", "serve.sh"  # beside the evidence of a record that has some
@@ -213,3 +212,28 @@ def _typed(value: Any, kind: Any, name: str) -> Any:
     known = {key: _typed(item, hints[key], key) for key, item in value.items() if key in hints}
     others = {key: item for key, item in value.items() if key not in hints}
     return cast(Any, kind)(**known | ({"details": others} if kind is Record else {}))
+
+
+def read_card(folder: Path) -> dict[str, Any]:
+    """The licence and languages in the front matter of README.md. A card that cannot be read says nothing.
+
+    huggingface_hub's reader is not used: it takes `language: no`, which is Norwegian, for False, and follows any alias.
+    """
+    import yaml
+
+    try:
+        with (folder / "README.md").open(encoding="utf-8-sig") as file:
+            block = re.match(r"\s*---[ \t]*\n(.*?)\n---", file.read(YAML_BYTES), re.DOTALL)
+        check_yaml(block[1] if block else "", "README.md")
+        content = yaml.load(block[1], yaml.BaseLoader) if block else None
+    except (OSError, ValueError, yaml.YAMLError, RecursionError):
+        return {}
+    if not isinstance(content, dict):
+        return {}
+
+    def texts(key: str) -> list[str]:
+        values = content.get(key)
+        return [value for value in (values if isinstance(values, list) else [values]) if isinstance(value, str)]
+
+    found = {key: " ".join(texts(key)[:1]) for key in ("license", "license_name", "license_link")}
+    return {key: value for key, value in (*found.items(), ("language", texts("language"))) if value}

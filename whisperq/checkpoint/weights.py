@@ -5,19 +5,20 @@ from dataclasses import dataclass, replace
 from math import ceil
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import NDArray
 
 from whisperq.checkpoint.record import RECORD
-from whisperq.checkpoint.schemes import FLOAT, Rounding, Scheme, layer_schemes
+from whisperq.checkpoint.schemes import FLOAT, Rounding, Scheme, layer_schemes, unsupported
 from whisperq.checkpoint.shape import EMBEDDING, HEAD, Shape
-from whisperq.checkpoint.small_head import SMALL_HEAD
-from whisperq.checkpoint.support import unsupported
 from whisperq.checkpoint.tensors import Tensors
-from whisperq.errors import InputError
+from whisperq.errors import InputError, first_line
 
 Floats = NDArray[np.float32]
+SMALL_HEAD = "head.npz"
+GROUP = 64  # columns that share a scale
 
 
 @dataclass(frozen=True)
@@ -197,3 +198,38 @@ def _unpack(packed: NDArray[np.int32], bits: int, length: int) -> NDArray[np.int
     else:
         raise InputError(f"{bits}-bit weights are not supported. Use 4 or 8 bits.")
     return (unsigned[:, :length].astype(np.int16) - (1 << (bits - 1))).astype(np.int8)
+
+
+@dataclass(frozen=True)
+class SmallHead:
+    """Token `first + i` has the row `mean + spread * integers[i] * scales[i]`.
+
+    It lies beside the checkpoint, and is no safetensors file, since vLLM would load that as part of the model.
+    """
+
+    first: int
+    integers: NDArray[np.int8]  # [tokens, width], from -8 to 7
+    scales: NDArray[np.float16]  # [tokens, groups]
+    mean: NDArray[np.float32]  # [width]
+    spread: NDArray[np.float32]
+
+    def write(self, folder: Path) -> None:
+        np.savez_compressed(folder / SMALL_HEAD, **vars(self))
+
+    @classmethod
+    def read(cls, path: Path, shape: Shape) -> "SmallHead":
+        try:
+            with np.load(path, allow_pickle=False) as file:
+                head = cls(**{**file, "first": int(file["first"])})
+            tokens, width = len(head.integers), shape.width
+            floats = head.scales, head.mean, head.spread
+            shapes = [(tokens, width), (tokens, width / GROUP), (width,), (width,)]
+            if [each.shape for each in (head.integers, *floats)] != shapes:
+                raise ValueError("it does not fit the model")
+            if not 0 < head.first < head.first + tokens < shape.vocabulary:
+                raise ValueError("its tokens are not the model's")
+            if not all(np.isfinite(each).all() for each in floats) or head.spread.min() <= 0:
+                raise ValueError("its scales are out of range")
+        except (OSError, EOFError, ValueError, KeyError, TypeError, BadZipFile) as error:
+            raise InputError(f"{path} cannot be used ({first_line(error)}). Copy the checkpoint again.") from error
+        return head

@@ -11,7 +11,8 @@ from typing import Annotated
 import typer
 
 import whisperq
-from whisperq.cli import diagnose, jobs, serve, share, transcribe
+from whisperq.cli import diagnose, jobs, share, transcribe
+from whisperq.cli import transcribe as serve
 from whisperq.errors import WhisperqError, first_line
 from whisperq.system.progress import log
 

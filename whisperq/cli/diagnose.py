@@ -9,9 +9,9 @@ from typer import Argument, Option
 
 import whisperq
 from whisperq.cli import options as o
+from whisperq.diagnose.hardware import GPUS
 from whisperq.options import SOURCES, Placement, ReadingOptions
-from whisperq.roofline.hardware import GPUS
-from whisperq.system.printing import say
+from whisperq.system.progress import say
 
 _CARDS = f"{', '.join(GPUS)}; or, measured here, this or cpu."
 Style = Annotated[Literal["text", "json"], Option("--format", metavar="text|json", help="For people, or for programs.")]
@@ -33,7 +33,7 @@ def explain(
     **options: Any,
 ) -> None:
     """Estimate which scheme can pay on which card, and by how much at most."""
-    from whisperq.reporting.explanation import render_explanation
+    from whisperq.diagnose.conclusion import render_explanation
 
     sizes = o.numbers(batch_size, "--batch-size") or ()
     options["price_per_hour"] = o.numbers(price_per_hour, "--price-per-hour", float)
@@ -53,7 +53,7 @@ def profile(
     **options: Any,
 ) -> None:
     """Find out why a model is slow in transformers."""
-    from whisperq.reporting.diagnoses import render_profile
+    from whisperq.diagnose.profile import render_profile
 
     result = whisperq.profile(models, text=text, audio=audio, max_tokens=max_tokens, **options)
     say(json.dumps(asdict(result), indent=2) if style == "json" else render_profile(result))

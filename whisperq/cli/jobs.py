@@ -7,7 +7,9 @@ from typer import Argument, Exit, Option
 
 import whisperq
 from whisperq.cli import options as o
-from whisperq.evaluation.report import Report
+from whisperq.decoding.techniques import (
+    Techniques,
+)
 from whisperq.options import (
     Budget,
     CalibrationOptions,
@@ -18,16 +20,15 @@ from whisperq.options import (
     SearchOptions,
     TrafficOptions,
 )
-from whisperq.system.printing import say
-from whisperq.system.progress import log
-from whisperq.techniques.table import TECHNIQUES
+from whisperq.reporting.report import Report
+from whisperq.system.progress import log, say
 
 _RECIPES = "w8a8, w4a16, w8a16, fp8, auto, stock-w4a16, rtn-w4a16 (and -w8a8), or the path of an llm-compressor YAML"
 _VARIANT = "[NAME=]MODEL[,runtime=R][,quantization=fp8], or [NAME=]URL[,served-model=M][,key-env=NAME]"
 _JUDGING = Budget, DecisionOptions, TrafficOptions, RunOptions
 
 
-@o.flags(CalibrationOptions, SearchOptions, DataOptions, Placement, *TECHNIQUES, *_JUDGING)
+@o.flags(CalibrationOptions, SearchOptions, DataOptions, Placement, Techniques, *_JUDGING)
 def compare(
     model: o.Model,
     data: o.Data,
@@ -76,7 +77,7 @@ def quantize(
         raise Exit(3)
 
 
-@o.flags(DataOptions, Placement, *TECHNIQUES, *_JUDGING)
+@o.flags(DataOptions, Placement, Techniques, *_JUDGING)
 def evaluate(
     baseline: Annotated[str, Argument(metavar="BASELINE", help=f"The float model: {_VARIANT}")],
     data: o.Data,

@@ -7,16 +7,16 @@ from typer import Argument, Option
 
 import whisperq
 from whisperq.cli import options as o
+from whisperq.decoding.techniques import (
+    ThinningOptions,
+)
 from whisperq.options import Budget, ExportOptions, PublishOptions
-from whisperq.runtimes.stored import as_flags
+from whisperq.runtimes.placing import as_flags
 from whisperq.runtimes.table import EXPORTERS
-from whisperq.system.printing import say
-from whisperq.system.progress import log
-from whisperq.techniques.fold import Fold
-from whisperq.techniques.merge import Merge
+from whisperq.system.progress import log, say
 
 
-@o.flags(ExportOptions, Fold, Merge)
+@o.flags(ExportOptions, ThinningOptions)
 def export(
     model: o.Model,
     to: Annotated[str, Option(metavar="RUNTIME", help=f"{', '.join(EXPORTERS)}.")],

@@ -1,4 +1,4 @@
-"""The `transcribe` command."""
+"""The commands that run a model: `transcribe` and `serve`."""
 
 import os
 from pathlib import Path
@@ -9,12 +9,16 @@ from typer import Argument, Exit, Option
 import whisperq
 from whisperq.cli import options as o
 from whisperq.decoding import Model
+from whisperq.decoding.techniques import (
+    TECHNIQUES,
+    Techniques,
+)
 from whisperq.errors import InputError, check_positive
 from whisperq.options import DecodingOptions, Placement
+from whisperq.serving.options import ServingOptions
 from whisperq.system.cache import digest_of
 from whisperq.system.files import is_stream
 from whisperq.system.progress import log
-from whisperq.techniques.table import TECHNIQUES
 
 if TYPE_CHECKING:
     from whisperq.batch.inputs import Input
@@ -28,7 +32,7 @@ _TEXT = (".srt", ".vtt", ".jsonl")
 Format = Literal["txt", "json", "srt", "vtt"]
 
 
-@o.flags(DecodingOptions, Placement, *TECHNIQUES)
+@o.flags(DecodingOptions, Placement, Techniques)
 def transcribe(
     model: o.Model,
     audio: Annotated[list[str], Argument(metavar="AUDIO...", help=_AUDIO)],
@@ -58,7 +62,7 @@ def transcribe(
 
     inputs, of_folders = find_inputs(audio), any(map(os.path.isdir, audio))
     # What decides the text. A time limit or a thread may be added without doing it all again.
-    chosen = vars(decoding) | {kind.name: options[kind.name] for kind in TECHNIQUES} | {"timeout": None}
+    chosen = vars(decoding) | {name: options[name] for name in TECHNIQUES} | {"timeout": None}
     settings = digest_of(os.path.realpath(model) if Path(model).exists() else model, style, sorted(chosen.items()))[:16]
     output = _output(inputs, of_folders, out, style, overwrite, settings)
     count = transcribe_all(inputs, output, load, decoding, style, batch_size)
@@ -86,3 +90,9 @@ def _output(
     if several and not is_stream(path):
         return Lines(inputs, lines_up, path, overwrite, settings)
     return Whole(inputs, lines_up, path, overwrite)
+
+
+@o.flags(ServingOptions, DecodingOptions, Placement, Techniques)
+def serve(model: o.Model, base_model: o.BaseModel = None, runtime: o.Runtime = None, **options: Any) -> None:
+    """Serve OpenAI's audio API over HTTP. WHISPERQ_API_KEY turns on a key."""
+    whisperq.serve(model, runtime=runtime, base_model=base_model, **options)

@@ -13,29 +13,31 @@ from whisperq.data.clip import Clip, ClipSet
 from whisperq.data.sampling import clips_across_speakers
 from whisperq.data.selection import selecting
 from whisperq.data.sources import check_sources
+from whisperq.decoding.merging import DEFAULT_MERGE
+from whisperq.decoding.techniques import (
+    Techniques,
+)
+from whisperq.diagnose.hardware import GPU_BATCH_SIZES
 from whisperq.errors import BrokenCheckpointError, InputError
-from whisperq.evaluation.invocation import Invocation, with_commas
-from whisperq.evaluation.job import Job, Traffic, check_workload
 from whisperq.evaluation.loads import plan_loads
 from whisperq.evaluation.notes import check_languages
 from whisperq.evaluation.plan import check_some_holds, place_all, runtimes_named
 from whisperq.evaluation.ray.cluster import Cluster
-from whisperq.evaluation.report import Report
 from whisperq.evaluation.run import run_evaluation
 from whisperq.evaluation.screening import CLIPS
+from whisperq.evaluation.spec import EvaluationSpec, Traffic, check_workload
 from whisperq.options import PathLike, listed, takes_keywords
 from whisperq.quantization.build import FEWEST_TO_PRUNE, Quantizer, open_float
 from whisperq.quantization.forecast import PROBED, Forecast, Probe, may_spare_much, windows_are_full
 from whisperq.quantization.recipes import AUTO, DEFAULT_RECIPES, MOST_SAMPLES, Recipe, is_auto, load_recipe
 from whisperq.quantization.search.auto import AutoRecipe, refuse_without_auto
 from whisperq.reporting.folder import check_report_folder, check_run_folder, finish_run, leave_report_so_far, run_folder
-from whisperq.roofline.hardware import GPU_BATCH_SIZES
-from whisperq.runtimes import Runtime, Technique, Variant, runtime_of
+from whisperq.reporting.invocation import Invocation, with_commas
+from whisperq.reporting.next_steps import report_of
+from whisperq.reporting.report import Report
+from whisperq.runtimes import Runtime, Variant, runtime_of
 from whisperq.runtimes.placing import load_time_schemes
 from whisperq.system.progress import log, whole_job
-from whisperq.techniques.fold import Fold
-from whisperq.techniques.merge import Merge
-from whisperq.techniques.table import Techniques
 
 _PRUNED = "-pruned"
 
@@ -70,8 +72,10 @@ def compare(
     """
     # All that can be refused is refused first.
     out = Path(out)
-    job = Job(out=out, budget=budget, overwrite=overwrite, price_per_hour=run.price_per_hour, decision=decision)
-    job = replace(job.stopping(by_default=True), interrupted=partial(leave_report_so_far, out))
+    spec = EvaluationSpec(
+        out=out, budget=budget, overwrite=overwrite, price_per_hour=run.price_per_hour, decision=decision
+    )
+    spec = replace(spec.stopping(by_default=True), sheet_of=(data, reading.encoding))
     check_sources(reading.encoding, evaluation=data, calibration=tuning.calibration)
     check_report_folder(out, overwrite)
     production = Traffic.read(traffic, reading.encoding)
@@ -94,19 +98,20 @@ def compare(
     if not auto:
         refuse_without_auto(**vars(search))
     _check_names([plan.name for plan in plans + _to_prune(plans, tuning.prune, floats)] + [AUTO] * bool(auto))
-    job = replace(job, cluster=Cluster.of(run)).with_current(placement, base_model, loads, production.prompt)
-    options = tuning, search, reading, placement, *techniques, budget, run, decision, traffic
+    spec = replace(spec, cluster=Cluster.of(run)).with_current(placement, base_model, loads, production.prompt)
+    options = tuning, search, reading, placement, techniques, budget, run, decision, traffic
     settings = {
         "recipe": None if recipes is DEFAULT_RECIPES else given,
         "base_model": base_model,
         "runtime": with_commas(runtime),
     }
     settings |= {"batch_size": with_commas(load.batch_size for load in loads) if batch_size else None}
-    job = replace(job, invocation=Invocation.of("compare", [model], options, data=data, out=out, **settings))
+    invocation = Invocation.of("compare", [model], options, data=data, out=out, **settings)
+    spec = replace(spec, interrupted=partial(leave_report_so_far, out, invocation))
     inputs = [base.folder, model, base_model, data, tuning.calibration, *given]
-    inputs += [job.current.model.name] if job.current else []
-    inputs += [helper.folder for variant in floats for helper in variant.helpers]
-    check_run_folder(out, overwrite, [*floats, *filter(None, [job.current])], *inputs)
+    inputs += [spec.current.model.name] if spec.current else []
+    inputs += [draft.folder for variant in floats for draft in variant.drafts]
+    check_run_folder(out, overwrite, [*floats, *filter(None, [spec.current])], *inputs)
 
     with run_folder(out, overwrite), selecting(reading, traffic.by or ()) as select:
         probe = Probe.of(floats[0], select.spare(data, PROBED, purpose="evaluation"))
@@ -120,13 +125,10 @@ def compare(
         else:
             calibration, clips = None, select.evaluation(data, reading.limit)
             apart = select.spare("demo", CLIPS, clips.clips)
-        check_workload([*floats, *filter(None, [job.current])], workload := production.on(clips, loads, reading.seed))
-        if windows_are_full(clips.clips) and Fold() in techniques and runtime_of(floats[0]).supports(Merge):
-            instead: dict[Technique, Technique] = {
-                Fold(): Fold(0),
-                Merge(): Merge().suggested(),
-            }  # there is no padding to fold
-            asked = replace(asked, techniques=tuple(instead.get(each, each) for each in techniques))
+        check_workload([*floats, *filter(None, [spec.current])], workload := production.on(clips, loads, reading.seed))
+        if windows_are_full(clips.clips) and techniques.fold is None and runtime_of(floats[0]).supports("merge"):
+            merge = DEFAULT_MERGE if techniques.merge is None else techniques.merge
+            asked = replace(asked, techniques=replace(techniques, fold=0, merge=merge))  # there is no padding to fold
         text = tuning.calibration_text
         quantizer = Quantizer(
             base,
@@ -157,7 +159,7 @@ def compare(
         to_build = [*missing, *(plan for plan in expected if plan in unpruned)]
         counts = {plan.name: tuning.samples or plan.samples for plan in to_build}
         names = [*(plan.name for plan in plans + expected), *[AUTO] * bool(auto)]
-        forecast = Forecast.of(probe, names, to_build, counts, workload, job)
+        forecast = Forecast.of(probe, names, to_build, counts, workload, spec)
         log.info("%s", forecast.text)
 
         with whole_job("Comparing", forecast.seconds):
@@ -169,8 +171,8 @@ def compare(
                 unpruned += filter(is_missing, more)
             if not unpruned or quantizer.pruned:
                 plans, missing = plans + twins, missing + unpruned
-            job = replace(job, dropped=_build(quantizer, missing, out))
-            plans = [plan for plan in plans if plan.name not in job.dropped]
+            spec = replace(spec, dropped=_build(quantizer, missing, out))
+            plans = [plan for plan in plans if plan.name not in spec.dropped]
 
             asked = replace(asked, batch_size=loads[-1].batch_size)
             built = (replace(asked, model=open_checkpoint(out / plan.name), label=plan.name) for plan in plans)
@@ -178,8 +180,8 @@ def compare(
             for scheme in runtime_of(floats[0]).load_time_schemes if floats[0].on_gpu else ():
                 models.append(replace(asked, runtime=floats[0].runtime, quantization=scheme, label=""))
             placed = place_all(models, runtimes, placement, suggest=True)
-            report = run_evaluation(placed, workload, replace(job, apart=apart))
-        return finish_run(report, out, placed)
+            results = run_evaluation(placed, workload, replace(spec, apart=apart))
+        return finish_run(report_of(results, invocation), out, placed)
 
 
 def _source(tuning: groups.CalibrationOptions, data: PathLike, probe: Probe) -> PathLike:

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from whisperq.data.selection import selecting
 from whisperq.data.sources import check_sources
-from whisperq.evaluation.invocation import Invocation, with_commas
-from whisperq.evaluation.job import Job, Traffic, check_workload
+from whisperq.decoding.techniques import (
+    Techniques,
+)
 from whisperq.evaluation.loads import load_options, plan_loads
-from whisperq.evaluation.naming import parse_variant
-from whisperq.evaluation.plan import place_all, runtimes_named
+from whisperq.evaluation.plan import parse_variant, place_all, runtimes_named
 from whisperq.evaluation.ray.cluster import Cluster
-from whisperq.evaluation.report import Report
 from whisperq.evaluation.run import run_evaluation
+from whisperq.evaluation.spec import EvaluationSpec, Traffic, check_workload
 from whisperq.evaluation.stored import adopt_stored
 from whisperq.options import (
     Budget,
@@ -28,7 +28,9 @@ from whisperq.options import (
     takes_keywords,
 )
 from whisperq.reporting.folder import check_report_folder, check_run_folder, finish_run, leave_report_so_far, run_folder
-from whisperq.techniques.table import Techniques
+from whisperq.reporting.invocation import Invocation, with_commas
+from whisperq.reporting.next_steps import report_of
+from whisperq.reporting.report import Report
 
 
 @takes_keywords
@@ -55,8 +57,10 @@ def evaluate(
     Candidates may be given one by one, or as a list. The suggested row is left in `out/best`, ready to serve.
     """
     out, given = Path(out), [baseline, *listed(candidates)]
-    job = Job(out=out, budget=budget, overwrite=overwrite, price_per_hour=run.price_per_hour, decision=decision)
-    job = replace(job.stopping(by_default=False), interrupted=partial(leave_report_so_far, out))
+    spec = EvaluationSpec(
+        out=out, budget=budget, overwrite=overwrite, price_per_hour=run.price_per_hour, decision=decision
+    )
+    spec = replace(spec.stopping(by_default=False), sheet_of=(data, reading.encoding))
     check_sources(reading.encoding, evaluation=data)
     check_report_folder(out, overwrite)
     models = [parse_variant(model, base_model) for model in given]
@@ -65,14 +69,15 @@ def evaluate(
     loads = plan_loads(batch_size, concurrency, served=[model.served for model in models])
     models = [replace(model, techniques=techniques, batch_size=loads[-1].batch_size) for model in models]
     models = place_all(models, runtimes_named(runtime), placement)
-    job = replace(job, cluster=Cluster.of(run, any(model.served for model in models)))
-    job = job.with_current(placement, base_model, loads, production.prompt)
-    everyone = [*models, *filter(None, [job.current])]
+    spec = replace(spec, cluster=Cluster.of(run, any(model.served for model in models)))
+    spec = spec.with_current(placement, base_model, loads, production.prompt)
+    everyone = [*models, *filter(None, [spec.current])]
     check_run_folder(out, overwrite, everyone, data)
-    groups = reading, placement, *techniques, budget, run, decision, traffic
+    groups = reading, placement, techniques, budget, run, decision, traffic
     settings = {"base_model": base_model, "runtime": with_commas(runtime), **load_options(loads)}
-    job = replace(job, invocation=Invocation.of("evaluate", given, groups, data=data, out=out, **settings))
+    invocation = Invocation.of("evaluate", given, groups, data=data, out=out, **settings)
+    spec = replace(spec, interrupted=partial(leave_report_so_far, out, invocation))
     with run_folder(out, overwrite), selecting(reading, traffic.by or ()) as select:
         clips = select.evaluation(data, reading.limit)
         check_workload(everyone, workload := production.on(clips, loads, reading.seed))
-        return finish_run(run_evaluation(models, workload, job), out, models)
+        return finish_run(report_of(run_evaluation(models, workload, spec), invocation), out, models)

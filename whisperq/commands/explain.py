@@ -6,13 +6,13 @@ from itertools import product
 
 from whisperq.audio.waveform import WINDOW_SECONDS
 from whisperq.checkpoint.locate import full_name
+from whisperq.diagnose.estimates import TOKENS_A_SECOND, WINDOW_TOKENS, Estimate, Explanation, diagnose, estimate
+from whisperq.diagnose.floor import SCHEMES
+from whisperq.diagnose.hardware import GPU_BATCH_SIZES, THIS_MACHINE, Hardware, find_hardware
+from whisperq.diagnose.work import find_shape
 from whisperq.errors import InputError, check_not_negative, check_positive
 from whisperq.evaluation.loads import plan_loads
 from whisperq.options import PathLike, Placement, RunOptions
-from whisperq.roofline.estimates import TOKENS_A_SECOND, WINDOW_TOKENS, Estimate, Explanation, diagnose, estimate
-from whisperq.roofline.floor import SCHEMES
-from whisperq.roofline.hardware import GPU_BATCH_SIZES, THIS_MACHINE, Hardware, find_hardware
-from whisperq.roofline.shapes import find_shape
 
 
 def explain(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from whisperq.checkpoint import Checkpoint, Record, open_checkpoint
 from whisperq.checkpoint.output import check_output_folder, staged_folder
@@ -11,15 +11,17 @@ from whisperq.checkpoint.record import Settings
 from whisperq.data.readers.manifests import read_manifest
 from whisperq.decoding import Execution
 from whisperq.decoding.sinks import sinks_of
+from whisperq.decoding.techniques import (
+    TECHNIQUES,
+    Techniques,
+    ThinningOptions,
+)
 from whisperq.errors import InputError, WhisperqError, did_you_mean
 from whisperq.options import ExportOptions, PathLike, Placement, takes_keywords
-from whisperq.runtimes import EXPORTERS, Technique, Variant, find_model, open_model, place
-from whisperq.runtimes.stored import as_flags, with_stored
+from whisperq.runtimes import EXPORTERS, Variant, find_model, open_model, place
+from whisperq.runtimes.placing import as_flags, with_stored
 from whisperq.system.files import sample_clip
 from whisperq.system.progress import log
-from whisperq.techniques.fold import Fold
-from whisperq.techniques.merge import Merge
-from whisperq.techniques.table import TECHNIQUES
 
 _UNLIKE, _ALIKE = 0.5, 0.8  # shares of characters in common
 
@@ -41,7 +43,7 @@ def export(
     out: PathLike,
     base_model: PathLike | None = None,
     options: ExportOptions,
-    techniques: Annotated[tuple[Technique, ...], (Fold, Merge)],
+    thinning: ThinningOptions,
     overwrite: bool = False,
 ) -> Export:
     """Saves the model for a runtime, with the checkpoint's own integers, and proves that the result runs.
@@ -55,7 +57,9 @@ def export(
         )
     checkpoint, out = find_model(model, base_model), Path(out)
     checkpoint.weights  # noqa: B018 (it refuses an export)
-    variant = place(Variant(checkpoint, to, techniques=_carried(techniques, checkpoint, to)), Placement("cpu"))
+    variant = place(
+        Variant(checkpoint, to, techniques=_carried(Techniques(**vars(thinning)), checkpoint, to)), Placement("cpu")
+    )
     inherited = checkpoint.record.stored
     settings = Settings(
         techniques=variant.settings, language=inherited.language, languages=inherited.languages, prompt=inherited.prompt
@@ -64,7 +68,7 @@ def export(
     check_output_folder(out, overwrite, [checkpoint.folder, model, base_model, options.calibration])
     with staged_folder(out) as stage:
         EXPORTERS[to].export(checkpoint, stage, options)
-        sinks = list(sinks_of(checkpoint)) if EXPORTERS[to].supports(Fold) else None
+        sinks = list(sinks_of(checkpoint)) if EXPORTERS[to].supports("fold") else None
         replace(Record.read(stage), sinks=sinks, settings=None if settings == Settings() else settings).write(stage)
         try:
             reloaded = open_model(replace(variant, model=open_checkpoint(stage)))
@@ -76,21 +80,19 @@ def export(
     return Export(out, reloaded.execution, size, text, variant.settings)
 
 
-def _carried(asked: tuple[Technique, ...], checkpoint: Checkpoint, to: str) -> tuple[Technique, ...]:
+def _carried(asked: Techniques, checkpoint: Checkpoint, to: str) -> Techniques:
     """One that the target cannot carry is refused if the user asked for it, and left out if the checkpoint did."""
-    target = EXPORTERS[to]
-    if lacked := next((each for each in asked if each.setting and not target.supports(each)), None):
+    carried = [name for name in TECHNIQUES if EXPORTERS[to].supports(name) and name != "draft"]
+    if lacked := next((name for name in asked.settings if name not in carried), None):
         able = " or ".join(name for name, other in EXPORTERS.items() if other.supports(lacked))
         raise InputError(
-            f"A {to} export {lacked.lacking}, so it cannot carry {as_flags({lacked.name: lacked.setting})}. "
-            f"Drop that, or pass --to {able}."
+            f"A {to} export {TECHNIQUES[lacked].lacking}, so it cannot carry "
+            f"{as_flags({lacked: asked.settings[lacked]})}. Drop that, or pass --to {able}."
         )
-    every = tuple(next((each for each in asked if type(each) is kind), kind()) for kind in TECHNIQUES)
-    wanted = [each for each in with_stored(Variant(checkpoint, to, techniques=every)).techniques if each.setting]
-    carried = tuple(each for each in wanted if target.supports(each) and not isinstance(each.setting, str))
-    if lost := {each.name: each.setting for each in wanted if each not in carried}:
+    wanted = with_stored(Variant(checkpoint, to, techniques=asked)).techniques
+    if lost := {name: setting for name, setting in wanted.settings.items() if name not in carried}:
         log.warning("%s stores %s, which this export cannot carry, and runs without.", checkpoint.name, as_flags(lost))
-    return carried
+    return wanted.only(carried)
 
 
 def _check_heard(text: str, source: Checkpoint) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from whisperq.checkpoint.locate import full_name
+from whisperq.diagnose.profile import Profile, compare_profiles, profile_in_turns
 from whisperq.errors import InputError, check_positive
 from whisperq.options import AudioOptions, PathLike, Placement, listed
-from whisperq.profiling.summary import Profile, compare_profiles, profile_in_turns
 from whisperq.system.gpu import check_torch_device, default_device, gpu_name
 from whisperq.system.machine import cpu_name, default_threads
 
@@ -32,7 +32,7 @@ def profile(
 
     import torch
 
-    from whisperq.profiling.generation import Generator, hears_audio
+    from whisperq.diagnose.generation import Generator, hears_audio
 
     for model in named:
         if (text if hears_audio(model) else audio) is not None:

@@ -14,13 +14,13 @@ from whisperq.checkpoint.locate import full_name
 from whisperq.checkpoint.record import EVALUATION
 from whisperq.errors import InputError
 from whisperq.evaluation.journal import REPORT
-from whisperq.evaluation.report import Report
-from whisperq.hub.privacy import check_nothing_private, public_files, public_model, public_provenance
-from whisperq.hub.upload import upload
 from whisperq.options import PathLike, PublishOptions, takes_keywords
 from whisperq.reporting.folder import read_reports
 from whisperq.reporting.model_card import render_card
+from whisperq.reporting.privacy import check_nothing_private, public_files, public_model, public_provenance
 from whisperq.reporting.public import public_report, was_prompted
+from whisperq.reporting.report import Report
+from whisperq.reporting.upload import upload
 from whisperq.scoring.slices import LANGUAGE
 from whisperq.system.files import check_output_file, is_signed, write_text
 from whisperq.system.progress import log

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from whisperq.errors import InputError
 from whisperq.evaluation.journal import JOURNAL, REPORT
-from whisperq.evaluation.judge import give_verdicts
-from whisperq.evaluation.report import Report
 from whisperq.options import Budget, PathLike, RunOptions, listed, takes_keywords
 from whisperq.reporting.best import follow_verdicts, locate_best
 from whisperq.reporting.folder import check_report_folder, read_reports, write_reports
+from whisperq.reporting.next_steps import judged_again
+from whisperq.reporting.report import Report
 from whisperq.reporting.tables import hardware
 from whisperq.system.files import check_writable
 from whisperq.system.progress import log
@@ -41,7 +41,7 @@ def report(
         raise InputError("Give at least one folder that compare or evaluate wrote.")
     saved = [locate_best(run, path.parent if path.is_file() else path) for path in paths for run in read_reports(path)]
     prices = _prices(price_per_hour, saved)
-    runs = tuple(give_verdicts(run, budget, price) for run, price in zip(saved, prices, strict=True))
+    runs = tuple(judged_again(run, budget, price) for run, price in zip(saved, prices, strict=True))
     folder = _destination(paths, out, overwrite)
     if folder:
         with sole_writer(folder):

@@ -7,12 +7,14 @@ from pathlib import Path
 from whisperq.checkpoint import Checkpoint
 from whisperq.checkpoint.record import SERVE_SCRIPT
 from whisperq.commands.transcribe import open_stored
+from whisperq.decoding.techniques import (
+    Techniques,
+)
 from whisperq.errors import InputError
 from whisperq.options import EACH, DecodingOptions, PathLike, Placement, takes_keywords
 from whisperq.runtimes import Variant, find_model
 from whisperq.serving.options import BATCH_SIZE, ServingOptions
 from whisperq.system.progress import log
-from whisperq.techniques.table import Techniques
 
 KEY_VARIABLE = "WHISPERQ_API_KEY"
 PACKAGES = ("starlette", "uvicorn", "python-multipart", "prometheus-client")
@@ -40,8 +42,8 @@ def serve(
     from whisperq.serving import listener
     from whisperq.serving.app import make_app
     from whisperq.serving.batcher import Batcher
-    from whisperq.serving.desk import Desk
     from whisperq.serving.metrics import Metrics
+    from whisperq.serving.routes import AudioRoutes
 
     key = os.environ.get(KEY_VARIABLE, "").strip()
     with listener.bound(serving.host, serving.port) as socket:
@@ -64,7 +66,7 @@ def serve(
         about = {part: getattr(execution, part) for part in ("runtime", "device", "scheme", "kernels")}
         metrics = Metrics(about | {"status": evidence.status if evidence else "unmeasured"})
         batcher = Batcher(loaded, size, metrics)
-        desk = Desk(loaded, batcher, decoding, serving, metrics)
+        routes = AudioRoutes(loaded, batcher, decoding, serving, metrics)
         loaded.engine.warm_up(size)
         batcher.check()
         log.info(
@@ -72,7 +74,7 @@ def serve(
             *(execution.scheme, execution.runtime, execution.device, size),
             *(serving.max_upload_mb, serving.max_seconds, serving.max_queue),
         )
-        listener.run(make_app(desk, name, key, serving.allow_origin or (), metrics), batcher, socket, name)
+        listener.run(make_app(routes, name, key, serving.allow_origin or (), metrics), batcher, socket, name)
 
 
 def _tell_of_evidence(model: Checkpoint) -> None:

@@ -1,12 +1,13 @@
 """Keeping each recording once, under however many names a source lists it. Copies add no evidence."""
 
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
-from whisperq.audio.likeness import sound_alike
+from whisperq.audio.waveform import SAMPLE_RATE, WINDOW_SAMPLES, Floats
+from whisperq.audio.windows import AudioBuffer
 from whisperq.data.clip import ENVELOPE_FRAMES, PADDING_SAMPLES, Recording
 from whisperq.data.scanning import Scan
 from whisperq.errors import InputError
@@ -16,6 +17,10 @@ _CORRELATION = 0.9  # of the envelopes; a copy at 8 kHz has lost the loudness of
 # Envelopes that only just reach it differ in 9 bits of 64 on average, and unrelated ones in 32.
 _FIRST_WORD_BITS, _ALL_BITS = 16, 52
 _NEAREST = 4  # that are decoded again; in a set of single words, many envelopes are alike
+_BLOCK = SAMPLE_RATE // 4  # about a syllable, and long enough to resolve a voice's harmonics
+_BINS = slice(75, 850)  # of 4 Hz: the telephone band, which every codec keeps
+_LOUD = 0.1  # of the mean block's power; codecs invent what is quieter
+_ALIKE = 0.88  # cosine; unrelated white noise has 0.79
 
 
 class Distinct:
@@ -104,3 +109,23 @@ def _are_sides(one: Scan, other: Scan) -> bool:
         and one.channel != other.channel
         and one.entry.path() == other.entry.path()
     )
+
+
+def sound_alike(ours: Iterable[Floats], theirs: Iterable[Floats]) -> bool:
+    """Every loud block must match, so a shared greeting, or all but one word, is not enough."""
+    buffers, compared = (AudioBuffer(ours), AudioBuffer(theirs)), False
+    while samples := min(len(buffer.peek(WINDOW_SAMPLES)) for buffer in buffers):
+        one, other = (_spectra(buffer.peek(samples)) for buffer in buffers)
+        powers = np.square([one, other]).sum(axis=2)  # [2, blocks]
+        loud = (powers > _LOUD * powers.mean(axis=1, keepdims=True)).any(axis=0)
+        if ((one * other).sum(axis=1) <= _ALIKE * np.sqrt(powers.prod(axis=0)))[loud].any():
+            return False
+        compared |= bool(loud.any())
+        for buffer in buffers:
+            buffer.advance(samples)
+    return compared
+
+
+def _spectra(audio: Floats) -> Floats:
+    blocks = np.pad(audio, (0, -len(audio) % _BLOCK)).reshape(-1, _BLOCK)
+    return np.abs(np.fft.rfft(blocks)[:, _BINS])

@@ -14,14 +14,13 @@ from whisperq.audio.waveform import SAMPLE_RATE
 from whisperq.data.clip import Clip, ClipSet
 from whisperq.data.overlay import clip_key
 from whisperq.data.readers.columns import plain_name
+from whisperq.data.readers.paths import SAVED_AUDIO
 from whisperq.data.readers.sheets import CLIP, KEY, SOURCE, TEXT, Row, Sheet, as_text, key_of, read_sheet
-from whisperq.data.readers.walking import SAVED_AUDIO
 from whisperq.data.sources import identity, location_of, sheet_at
 from whisperq.errors import InputError
 from whisperq.options import PathLike
 from whisperq.system.files import hidden_sibling, write_text
-from whisperq.system.printing import harmless
-from whisperq.system.progress import log
+from whisperq.system.progress import harmless, log
 
 _FIRST, _LAST = ("file_name", "offset", "duration", "channel", "track", TEXT, "language"), (CLIP, KEY, SOURCE)
 _PLACES = ("offset", "duration", "channel", "track")

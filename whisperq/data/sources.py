@@ -14,11 +14,11 @@ from whisperq.data.readers.columns import ColumnChoice
 from whisperq.data.readers.folders import Thin, read_folder, with_text_beside
 from whisperq.data.readers.kaldi import KALDI_FILES, read_kaldi
 from whisperq.data.readers.manifests import MANIFEST_SUFFIXES, read_manifest
+from whisperq.data.readers.parquet import read_parquet
 from whisperq.data.readers.parts import settle
 from whisperq.data.readers.sheets import SOURCE, Sheet, read_sheet
 from whisperq.data.readers.streams import stream_dataset
-from whisperq.data.readers.tables import read_parquet
-from whisperq.data.readers.transcripts import transcript
+from whisperq.data.readers.text import transcript
 from whisperq.data.readers.workbooks import is_workbook
 from whisperq.errors import InputError, did_you_mean
 from whisperq.options import PathLike

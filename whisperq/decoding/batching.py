@@ -7,11 +7,11 @@ from itertools import islice
 
 from whisperq.audio.waveform import WINDOW_SECONDS
 from whisperq.decoding.engine import Engine
-from whisperq.decoding.job import Job
-from whisperq.decoding.stretch import Stretch
+from whisperq.decoding.sections import Section
 from whisperq.decoding.transcript import Options, Stopwatch, Window
+from whisperq.decoding.transcription import Transcription
 
-_Batch = list[tuple[Job, Stretch]]
+_Batch = list[tuple[Transcription, Section]]
 _BATCHES_SORTED = 4  # of windows; no more, so that results keep coming and a kill loses little
 
 
@@ -36,26 +36,28 @@ def likeness(window: Window, options: Options) -> tuple[Options, int]:
     return replace(options, deadline=0, cancelled=None), len(window.prompt)
 
 
-def next_batches(jobs: Iterable[Job], size: int) -> list[_Batch]:
-    """Up to `size` windows: one from each of the first jobs, and more of theirs if there is room."""
-    busy = list(islice((job for job in jobs if job.ready(1)), size))
+def next_batches(transcriptions: Iterable[Transcription], size: int) -> list[_Batch]:
+    """Up to `size` windows: one from each of the first transcriptions, and more of theirs if there is room."""
+    busy = list(islice((transcription for transcription in transcriptions if transcription.ready(1)), size))
     batches: dict[tuple[Options, int], _Batch] = defaultdict(list)
     spare = size - len(busy)
-    for job in busy:
-        stretches = job.ready(1 + spare)
-        spare -= len(stretches) - 1
-        for stretch in stretches:
-            batches[likeness(*job.window(stretch))].append((job, stretch))
+    for transcription in busy:
+        sections = transcription.ready(1 + spare)
+        spare -= len(sections) - 1
+        for section in sections:
+            batches[likeness(*transcription.window(section))].append((transcription, section))
     return list(batches.values())
 
 
 def decode(engine: Engine, batch: _Batch, watch: Stopwatch) -> None:
-    """If the engine raises, the jobs are as they were."""
-    if not (batch := [(job, stretch) for job, stretch in batch if not job.finished]):
+    """If the engine raises, the transcriptions are as they were."""
+    if not (batch := [(transcription, section) for transcription, section in batch if not transcription.finished]):
         return
-    windows, asked = zip(*(job.window(stretch) for job, stretch in batch), strict=True)
+    windows, asked = zip(*(transcription.window(section) for transcription, section in batch), strict=True)
     deadline = max(options.deadline for options in asked)
-    options = replace(asked[0], deadline=deadline, cancelled=lambda: all(job.cancelled for job, _ in batch))
+    options = replace(
+        asked[0], deadline=deadline, cancelled=lambda: all(transcription.cancelled for transcription, _ in batch)
+    )
     results = list(zip(batch, engine.decode(list(windows), options, watch), strict=True))
-    for (job, stretch), decoded in results:
-        job.add(stretch, decoded)
+    for (transcription, section), decoded in results:
+        transcription.add(section, decoded)

@@ -15,8 +15,7 @@ import numpy as np
 from whisperq.audio.waveform import Floats
 from whisperq.decoding.engine import Batch
 from whisperq.decoding.greedy import GreedyEngine
-from whisperq.decoding.hypothesis import Hypothesis
-from whisperq.decoding.rules import Rules, log_total
+from whisperq.decoding.rules import Hypothesis, Rules, log_total
 from whisperq.decoding.transcript import Decoded, Options, Stopwatch, Window
 
 MOST_BEAMS = 64

@@ -77,7 +77,7 @@ class Steps(Protocol):
     def encode(self, features: Floats, layout: Layout) -> Any:
         """Runs the encoder on [mels, layout.mel_frames]. The result is for `start`.
 
-        Its `log_weights` [n] tell `frame_spans` which stretch of the window each remaining frame stands for.
+        Its `log_weights` [n] tell `frame_spans` which part of the window each remaining frame stands for.
         """
 
     def borrow(self, encoded: Any) -> Any:

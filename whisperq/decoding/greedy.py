@@ -12,8 +12,14 @@ from whisperq.decoding.alignment import Alignment
 from whisperq.decoding.engine import Batch, Engine, Steps
 from whisperq.decoding.features import log_mel
 from whisperq.decoding.folding import Layout, Thinning
-from whisperq.decoding.hypothesis import Hypothesis
-from whisperq.decoding.rules import Rules, is_cancelled, language_chances, likeliest_among, no_speech_probability
+from whisperq.decoding.rules import (
+    Hypothesis,
+    Rules,
+    is_cancelled,
+    language_chances,
+    likeliest_among,
+    no_speech_probability,
+)
 from whisperq.decoding.transcript import RUNAWAYS, Decoded, Options, Stopwatch, Window
 
 

@@ -8,7 +8,7 @@ from statistics import fmean
 from whisperq.audio.waveform import SAMPLE_RATE, Floats
 from whisperq.audio.windows import quietest
 from whisperq.checkpoint import Checkpoint
-from whisperq.decoding.stretch import Attempt, Hearing, Request, Stretch
+from whisperq.decoding.sections import Activity, Attempt, Section
 from whisperq.decoding.transcript import Decoded, Options, Window
 
 _FIRM, _FIRM_IF_BRIEF = 0.9, 0.99  # probabilities; a few words can give any language 0.98
@@ -33,7 +33,7 @@ def other_language(window: Window, decoded: Decoded) -> str | None:
     return language if firm and language != decoded.language else None
 
 
-class ChangeSearch(Stretch):
+class ChangeSearch(Section):
     """First whether the last piece reads better in the new language, since an accent can deceive the detection.
 
     Then the phrases are bisected, and the model only names each one's language.
@@ -45,15 +45,15 @@ class ChangeSearch(Stretch):
         doubted: Decoded,
         new: str,
         checkpoint: Checkpoint,
-        asked: Request,
-        hearing: Hearing,
+        asked: Options,
+        activity: Activity,
     ) -> None:
         """`doubted` is the last piece's text in the old language."""
-        super().__init__(checkpoint, asked, hearing)
+        super().__init__(checkpoint, asked, activity)
         self.pieces, self.doubted, self.old, self.new = pieces, doubted, doubted.language, new
         self.change: int | None = None  # the new language's first sample, once there is no `attempt`
         phrases = [phrase for piece in pieces for phrase in _phrases(*piece)]
-        self._phrases = [each for each in phrases if hearing.activity(*each).mean() > 0.25] or phrases
+        self._phrases = [each for each in phrases if activity.of(*each).mean() > 0.25] or phrases
         self._odds = {len(self._phrases) - 1: _SETTLED}  # of the new language, by phrase, in nats
         self._likelihoods: list[float] = []  # of the text in each of the two
         self._try(self.old)
@@ -61,8 +61,8 @@ class ChangeSearch(Stretch):
     @property
     def options(self) -> Options:
         if len(self._likelihoods) < 2:
-            return Options(max_tokens=_TRIAL_TOKENS, deadline=self._asked.options.deadline, scores=True)
-        return Options(max_tokens=1, deadline=self._asked.options.deadline, languages=(self.old, self.new))
+            return Options(max_tokens=_TRIAL_TOKENS, deadline=self._asked.deadline, scores=True)
+        return Options(max_tokens=1, deadline=self._asked.deadline, languages=(self.old, self.new))
 
     def keep(self, decoded: Decoded) -> None:
         if len(self._likelihoods) < 2:

@@ -11,8 +11,8 @@ import numpy as np
 from whisperq.audio.waveform import FRAME, SAMPLE_RATE, WINDOW_SAMPLES, Floats
 from whisperq.audio.windows import AHEAD, AudioBuffer, last_pause, quietest
 from whisperq.checkpoint import Checkpoint
-from whisperq.decoding.stretch import MARGIN, Attempt, Hearing, Passage, Request, Stretch
-from whisperq.decoding.transcript import Decoded, Window
+from whisperq.decoding.sections import MARGIN, Activity, Attempt, Passage, Section
+from whisperq.decoding.transcript import Decoded, Options, Window
 
 _SECOND = SAMPLE_RATE
 _LONG_QUIET = 5 * _SECOND  # skipped at the start of a clip, and an early end for a window of a long recording
@@ -26,12 +26,12 @@ _CONTEXT_STEP = 32  # few lengths, so that windows of different recordings can s
 _SNAP = _SECOND * 3 // 10  # how far a timestamp may move to reach a quiet point
 
 
-class TimedStretch(Stretch):
+class TimedSection(Section):
     def __init__(
-        self, start: int, audio: Floats, long: bool, checkpoint: Checkpoint, asked: Request, hearing: Hearing
+        self, start: int, audio: Floats, long: bool, checkpoint: Checkpoint, asked: Options, activity: Activity
     ) -> None:
         """`long` says that the recording, which this may be a part of, is longer than a window."""
-        super().__init__(checkpoint, asked, hearing)
+        super().__init__(checkpoint, asked, activity)
         self.whole = start, audio
         self._buffer, self._long = AudioBuffer([audio], start), long
         self._reach = WINDOW_SAMPLES
@@ -55,9 +55,9 @@ class TimedStretch(Stretch):
         self.attempt = self._next()
 
     def _next(self) -> Attempt | None:
-        buffer, speech_only = self._buffer, self._hearing.speech_only
+        buffer, speech_only = self._buffer, self._activity.speech_only
         while len(ahead := buffer.peek(AHEAD)):
-            self._active = self._hearing.activity(buffer.position, ahead)
+            self._active = self._activity.of(buffer.position, ahead)
             onset = int(self._active.argmax()) * FRAME
             if not self._active.any():
                 buffer.advance(len(ahead) - _QUIET * (len(ahead) == AHEAD))
@@ -67,7 +67,7 @@ class TimedStretch(Stretch):
                 end, self._in_speech = self._window_end(ahead)
                 checked = self._long and self._asked.checks_language
                 window = Window(ahead[:end], self._asked.language, self._prompt(), checked)
-                return Attempt(buffer.position, window, self._long or self._asked.options.timestamps)
+                return Attempt(buffer.position, window, self._long or self._asked.timestamps)
         return None
 
     def _prompt(self) -> tuple[int, ...]:
@@ -94,7 +94,7 @@ class TimedStretch(Stretch):
             if (gaps > _LONG_QUIET).any():
                 return int(sounding[np.argmax(gaps > _LONG_QUIET)]) + MARGIN, False
         if len(ahead) <= reach:
-            trimmed = self._hearing.speech_only and len(sounding)
+            trimmed = self._activity.speech_only and len(sounding)
             return min(len(ahead), int(sounding[-1]) + MARGIN) if trimmed else len(ahead), False
         end, is_pause = last_pause(ahead, reach)
         return end, not is_pause

@@ -10,7 +10,7 @@ and its attention score is raised by the logarithm of their number, as a folded 
 3. The boundaries of a sink cost infinitely much.
 4. The cheapest boundaries go. How many depends on the window's length alone, so that shapes are known beforehand.
 
-docs/merging.md has the measurements.
+A share goes before each layer, since merging all at once diverges five times as much for the same saving.
 """
 
 from collections.abc import Sequence

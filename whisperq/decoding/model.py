@@ -12,17 +12,15 @@ from whisperq.audio.waveform import Floats
 from whisperq.checkpoint import Checkpoint
 from whisperq.decoding import batching
 from whisperq.decoding.beam import MOST_BEAMS, BeamEngine
-from whisperq.decoding.channels import interleaved
 from whisperq.decoding.engine import Engine, Execution
 from whisperq.decoding.greedy import GreedyEngine
-from whisperq.decoding.job import Job
 from whisperq.decoding.recording import Audio, Recording, seconds_of, sides_of
 from whisperq.decoding.requests import Requests
 from whisperq.decoding.stream import Stream
-from whisperq.decoding.stretch import Request
-from whisperq.decoding.transcript import Decoded, Options, Stopwatch, Transcript, Window
+from whisperq.decoding.transcript import Decoded, Options, Segment, Stopwatch, Transcript, Window
+from whisperq.decoding.transcription import Transcription
 from whisperq.errors import InputError, check_at_most, check_positive
-from whisperq.options import EACH, DecodingOptions
+from whisperq.options import EACH, DecodingOptions, takes_keywords
 from whisperq.system.forking import never_free_in_a_child
 
 _Texts = Mapping[str, str]
@@ -50,22 +48,14 @@ class Model:
     def execution(self) -> Execution:
         return self.engine.execution
 
+    @takes_keywords
     def transcribe(
         self,
         audio: Audio,
         language: str | None = None,
         *,
         batch_size: int | None = None,
-        task: str | None = None,
-        prompt: str | None = None,
-        timestamps: bool = False,
-        max_tokens: int | None = None,
-        timeout: float | None = None,
-        channel: int | str | None = None,
-        track: int | None = None,
-        languages: str | Sequence[str] | None = None,
-        word_timestamps: bool = False,
-        temperature: float = 0,
+        decoding: DecodingOptions,
     ) -> Transcript:
         """Transcribes a path, a file's bytes, a binary file object, or a float array at 16 kHz, of any length.
 
@@ -73,78 +63,47 @@ class Model:
         `task`, `language`, `languages` or `prompt`, those that the model was saved with apply. `language="auto"` and
         `prompt=""` turn them off. `batch_size` windows are decoded together, by default as suits the runtime.
         """
-        [result] = self.transcribe_batch(
-            [audio],
-            language,
-            batch_size=batch_size,
-            task=task,
-            prompt=prompt,
-            timestamps=timestamps,
-            max_tokens=max_tokens,
-            timeout=timeout,
-            channel=channel,
-            track=track,
-            languages=languages,
-            word_timestamps=word_timestamps,
-            temperature=temperature,
+        check_positive(batch_size=batch_size)
+        return or_raise(
+            *self._run([audio], [replace(decoding, language=language)], batch_size or self.engine.batch_size)
         )
-        return result
 
+    @takes_keywords
     def transcribe_batch(
         self,
         audios: Sequence[Audio],
         language: str | Sequence[str | None] | None = None,
         *,
         batch_size: int | None = None,
-        task: str | None = None,
-        prompt: str | None = None,
-        timestamps: bool = False,
-        max_tokens: int | None = None,
-        timeout: float | None = None,
-        channel: int | str | None = None,
-        track: int | None = None,
-        languages: str | Sequence[str] | None = None,
-        word_timestamps: bool = False,
-        temperature: float = 0,
+        decoding: DecodingOptions,
     ) -> list[Transcript]:
         """Decodes `batch_size` windows at a time (default: one or more for each recording). Like lengths batch best."""
         check_positive(batch_size=batch_size)
-        options = (task, prompt, timestamps, max_tokens, timeout, languages, word_timestamps, temperature)
         if language is None or isinstance(language, str):
-            asked = [DecodingOptions(language, *options, channel=channel, track=track)] * len(audios)
+            asked = [replace(decoding, language=language)] * len(audios)
         elif len(language) == len(audios):
-            free = DecodingOptions(None, *options, channel=channel, track=track)
-            asked = [replace(free, language=name, languages=None) if name else free for name in language]
+            asked = [replace(decoding, language=name, languages=None) if name else decoding for name in language]
         else:
             raise InputError(f"Got {len(language)} languages for {len(audios)} recordings. Give one, or one for each.")
         return list(map(or_raise, self._run(audios, asked, batch_size or max(len(audios), self.engine.batch_size))))
 
+    @takes_keywords
     def transcribe_many(
         self,
         audios: Sequence[Audio],
         language: str | None = None,
         *,
         batch_size: int | None = None,
-        task: str | None = None,
-        prompt: str | None = None,
-        timestamps: bool = False,
-        max_tokens: int | None = None,
-        timeout: float | None = None,
-        channel: int | str | None = None,
-        track: int | None = None,
-        languages: str | Sequence[str] | None = None,
-        word_timestamps: bool = False,
-        temperature: float = 0,
+        decoding: DecodingOptions,
     ) -> Iterator[Transcript | InputError]:
         """Yields a result for each recording, in order, having batched those of similar length.
 
         A recording that cannot be read yields its error, and the rest go on. `timeout` holds for each batch.
         """
         check_positive(batch_size=batch_size)
-        options = (task, prompt, timestamps, max_tokens, timeout, languages, word_timestamps, temperature)
-        asked = DecodingOptions(language, *options, channel=channel, track=track)
+        asked = replace(decoding, language=language)
         size = batch_size or self.engine.batch_size
-        together = batch_size or (1 if timeout else size)  # or else one's time would count against another
+        together = batch_size or (1 if decoding.timeout else size)  # or else one's time would count against another
         for span in batching.spans(map(seconds_of, audios) if together > 1 else repeat(0, len(audios)), together):
             results: dict[int, Transcript | InputError] = {}
             for batch in span:
@@ -152,22 +111,14 @@ class Model:
                 results.update(zip(batch, found, strict=True))
             yield from (results[index] for index in sorted(results))
 
+    @takes_keywords
     def stream(
         self,
         audio: Audio,
         language: str | None = None,
         *,
         batch_size: int | None = None,
-        task: str | None = None,
-        prompt: str | None = None,
-        timestamps: bool = False,
-        max_tokens: int | None = None,
-        timeout: float | None = None,
-        channel: int | None = None,
-        track: int | None = None,
-        languages: str | Sequence[str] | None = None,
-        word_timestamps: bool = False,
-        temperature: float = 0,
+        decoding: DecodingOptions,
         fallback: Sequence[float] = (),
         context: bool = True,
         one_language: bool = False,
@@ -178,15 +129,14 @@ class Model:
         is shown the text before it. With `one_language`, the first that is detected stays.
         """
         check_positive(batch_size=batch_size)
-        options = (task, prompt, timestamps, max_tokens, timeout, languages, word_timestamps, temperature)
-        decoding = DecodingOptions(language, *options, channel=channel, track=track)
+        decoding = replace(decoding, language=language)
         for warmer in fallback:
             self.requests.of(replace(decoding, temperature=warmer))  # for its refusals
         asked = self.requests.of(decoding, scores=True)
-        job = self._job(
+        transcription = self._transcription(
             audio, decoding, replace(asked, fallback=tuple(fallback), context=context, one_language=one_language)
         )
-        return Stream(job, lambda: self.advance([job], batch_size or self.engine.batch_size))
+        return Stream(transcription, lambda: self.advance([transcription], batch_size or self.engine.batch_size))
 
     def adjusted(self, *, beam_size: int | None = None, vad: bool | Sensitivity | None = None) -> "Model":
         """The same loaded weights, with another beam search or voice detection. None leaves one as it is."""
@@ -212,26 +162,26 @@ class Model:
         options = Options(task=self.checkpoint.vocabulary.default_task)
         return self.engine.decode(list(map(Window, audios, codes)), options, Stopwatch())
 
-    def start(self, audio: Audio, options: DecodingOptions, *, scores: bool = False) -> Job:
-        """A job for `advance`. The options are checked, and no audio is read yet.
+    def start(self, audio: Audio, options: DecodingOptions, *, scores: bool = False) -> Transcription:
+        """A transcription for `advance`. The options are checked, and no audio is read yet.
 
         `scores` fills each segment's `avg_logprob` and `no_speech`.
         """
-        return self._job(audio, options, self.requests.of(options, scores))
+        return self._transcription(audio, options, self.requests.of(options, scores))
 
-    def _job(self, audio: Audio, options: DecodingOptions, asked: Request) -> Job:
+    def _transcription(self, audio: Audio, options: DecodingOptions, asked: Options) -> Transcription:
         speech = Speech(self.detector, self.sensitivity) if self.detector else None
-        return Job(Recording(audio, options, self._levelled), self.checkpoint, asked, speech)
+        return Transcription(Recording(audio, options, self._levelled), self.checkpoint, asked, speech)
 
-    def advance(self, jobs: Sequence[Job], batch_size: int, watch: Stopwatch | None = None) -> None:
-        """Decodes up to `batch_size` windows of the first jobs. An error in reading one becomes its `error`.
+    def advance(self, transcriptions: Sequence[Transcription], batch_size: int, watch: Stopwatch | None = None) -> None:
+        """Decodes up to `batch_size` windows of the first transcriptions. An error in reading one becomes its `error`.
 
-        An error of the engine is raised, and leaves the jobs as they were.
+        An error of the engine is raised, and leaves the transcriptions as they were.
         """
-        for batch in (batches := batching.next_batches(jobs, batch_size)):
+        for batch in (batches := batching.next_batches(transcriptions, batch_size)):
             batching.decode(self.engine, batch, watch or Stopwatch())
-        for job in dict.fromkeys(job for batch in batches for job, _ in batch):
-            job.settle()
+        for transcription in dict.fromkeys(transcription for batch in batches for transcription, _ in batch):
+            transcription.settle()
 
     def _run(
         self, audios: Sequence[Audio], asked: Sequence[DecodingOptions], batch_size: int
@@ -239,19 +189,21 @@ class Model:
         started, watch = time.perf_counter(), Stopwatch()
         timed = "timestamps" not in self.requests.refusals
         sides = [[self.start(*side) for side in sides_of(*pair, timed)] for pair in zip(audios, asked, strict=True)]
-        waiting = [job for own in sides for job in own]
+        waiting = [transcription for own in sides for transcription in own]
         while waiting:
             self.advance(waiting, batch_size, watch)
-            for job in waiting:
-                if job.error and not isinstance(job.error, InputError):
-                    raise job.error
-            waiting = [job for job in waiting if not job.finished]
+            for transcription in waiting:
+                if transcription.error and not isinstance(transcription.error, InputError):
+                    raise transcription.error
+            waiting = [transcription for transcription in waiting if not transcription.finished]
         spent = time.perf_counter() - started - watch.excluded, watch.seconds
 
-        def result(own: list[Job], options: DecodingOptions) -> Transcript | InputError:
-            if error := next((job.error for job in own if isinstance(job.error, InputError)), None):
+        def result(own: list[Transcription], options: DecodingOptions) -> Transcript | InputError:
+            if error := next(
+                (transcription.error for transcription in own if isinstance(transcription.error, InputError)), None
+            ):
                 return error
-            found = [job.transcript(*spent) for job in own]
+            found = [transcription.transcript(*spent) for transcription in own]
             return interleaved(found) if options.channel == EACH else found[0]
 
         return list(map(result, sides, asked))
@@ -261,3 +213,22 @@ def or_raise(result: Transcript | InputError) -> Transcript:
     if isinstance(result, InputError):
         raise result
     return result
+
+
+def interleaved(sides: Sequence[Transcript]) -> Transcript:
+    """In order of time. A channel that only repeats another, as in mono saved as stereo, is left out."""
+    distinct = {side.segments: number for number, side in reversed(list(enumerate(sides)))}
+    found = (replace(segment, channel=number) for segments, number in distinct.items() for segment in segments)
+    segments: list[Segment] = sorted(found, key=lambda segment: (segment.start, segment.channel))
+    longest = max(sides, key=lambda side: len(side.tokens))
+    return replace(
+        longest,
+        text="".join(segment.text for segment in segments).lstrip(),
+        segments=tuple(segments),
+        tokens=tuple(token for segment in segments for token in segment.tokens),
+        stop_reason=next((side.stop_reason for side in sides if side.stop_reason != "eos"), "eos"),
+        words=None if longest.words is None else tuple(word for segment in segments for word in segment.words),
+        windows=sum(side.windows for side in sides),
+        unfolded_windows=sum(side.unfolded_windows for side in sides),
+        retried_windows=sum(side.retried_windows for side in sides),
+    )

@@ -6,7 +6,6 @@ from logging import INFO, WARNING
 
 from whisperq.checkpoint import Checkpoint
 from whisperq.checkpoint.record import Settings
-from whisperq.decoding.stretch import Request
 from whisperq.decoding.transcript import Options
 from whisperq.errors import InputError
 from whisperq.options import DecodingOptions
@@ -22,7 +21,7 @@ class Requests:
         self.refusals = refusals
         self._said: set[str] = set()
 
-    def of(self, asked: DecodingOptions, scores: bool = False) -> Request:
+    def of(self, asked: DecodingOptions, scores: bool = False) -> Options:
         wanted = {
             "timestamps": asked.timestamps,
             "timeout": asked.timeout,
@@ -32,7 +31,7 @@ class Requests:
         if lacked := next((ability for ability in self.refusals if wanted[ability]), None):
             raise InputError(self.refusals[lacked])
         language, among = self._language(asked)
-        options = Options(
+        return Options(
             asked.timestamps,
             asked.max_tokens,
             deadline=time.perf_counter() + (asked.timeout or float("inf")),
@@ -41,9 +40,10 @@ class Requests:
             languages=among,
             words=asked.word_timestamps,
             scores=scores,
+            language=language,
+            prompt=self._prompt(asked),
+            timed="timestamps" not in self.refusals,
         )
-        timed = "timestamps" not in self.refusals
-        return Request(options, language, self._prompt(asked), timed)
 
     def _task(self, asked: DecodingOptions) -> str:
         if (task := asked.task or self._vocabulary.default_task) == "translate" and not self._vocabulary.languages:

@@ -37,6 +37,8 @@ class Window:
 
 @dataclass(frozen=True)
 class Options:
+    """`DecodingOptions`, resolved for one model. Windows whose options are equal can share a batch."""
+
     timestamps: bool = False
     max_tokens: int | None = None  # for each window; None: as many as the decoder has positions for
     deadline: float = float("inf")  # on time.perf_counter's clock
@@ -46,6 +48,17 @@ class Options:
     words: bool = False  # fill `Decoded.times` and `logprobs`
     scores: bool = False  # fill `Decoded.no_speech` and `logprobs`
     cancelled: Callable[[], bool] | None = None  # once it is true, nobody wants the batch; it ends as at the deadline
+    # For the whole recording. An engine finds these in each `Window`, or has no need of them.
+    language: str | None = field(default=None, compare=False)  # None: detect it
+    prompt: tuple[int, ...] = field(default=(), compare=False)
+    timed: bool = field(default=True, compare=False)  # the runtime has timestamp rules
+    context: bool = field(default=True, compare=False)  # a window is shown the text before it
+    one_language: bool = field(default=False, compare=False)  # the first that is detected stays
+    fallback: tuple[float, ...] = field(default=(), compare=False)  # temperatures for a window that loops or guesses
+
+    @property
+    def checks_language(self) -> bool:
+        return not (self.language or self.one_language)
 
 
 @dataclass(frozen=True)

@@ -9,19 +9,21 @@ from typing import Any
 
 from whisperq.audio.decode import load_audio
 from whisperq.audio.waveform import SAMPLE_RATE
+from whisperq.decoding.techniques import (
+    Techniques,
+)
 from whisperq.errors import InputError, WhisperqError, first_line, missing_extra
 from whisperq.evaluation import worker
-from whisperq.evaluation.naming import LOCAL_SETTINGS, SERVER_SETTINGS, check_settings, is_url, split_settings
+from whisperq.evaluation.plan import LOCAL_SETTINGS, SERVER_SETTINGS, check_settings, is_url, split_settings
 from whisperq.options import PathLike, Placement, typed_as
 from whisperq.runtimes import Endpoint, Variant, find_model, place, runtime_of
-from whisperq.runtimes.loading import find_stock
+from whisperq.runtimes.external import ExternalRuntime
+from whisperq.runtimes.loading import find_external
 from whisperq.runtimes.placing import choose_runtime
 from whisperq.runtimes.process.parent import WorkerProcess
-from whisperq.runtimes.stock import StockRuntime
 from whisperq.system.files import shipped
 from whisperq.system.gpu import check_card, gpu_name
 from whisperq.system.machine import default_threads
-from whisperq.techniques.table import TECHNIQUES
 
 CURRENT = "current"
 _SWITCHES = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -39,8 +41,8 @@ def place_current(spec: PathLike, placement: Placement, base_model: PathLike | N
             variant = place(
                 Variant(Endpoint.parse(str(model), given.get("served-model"), given.get("key-env"))), placement
             )
-        elif found := find_stock(model):
-            variant = _place_stock(str(model), *found, settings, placement)
+        elif found := find_external(model):
+            variant = _place_external(str(model), *found, settings, placement)
         else:
             variant = _place_checkpoint(model, base_model, settings, placement, batch_size)
     return replace(variant, batch_size=batch_size, label=CURRENT, candidate=False, current=True)
@@ -56,8 +58,8 @@ def check_runs(variant: Variant, prompt: str | None = None) -> None:
             process.ask({"languages": [None], "batch_size": 1, "concurrency": None, "prompt": prompt}, [speech])
 
 
-def _place_stock(
-    name: str, runtime: StockRuntime, path: Path, settings: Mapping[str, str], placement: Placement
+def _place_external(
+    name: str, runtime: ExternalRuntime, path: Path, settings: Mapping[str, str], placement: Placement
 ) -> Variant:
     given = _typed(runtime.kind, settings, {**runtime.settings, "device": str})
     if not runtime.is_installed():
@@ -76,10 +78,7 @@ def _place_checkpoint(
 ) -> Variant:
     given = _typed("A checkpoint", settings, _checkpoint_settings())
     options = {key.replace("-", "_"): value for key, value in given.items()}
-    techniques = tuple(
-        kind(**{each.name: options[each.name] for each in kind.options() if each.name in options})
-        for kind in TECHNIQUES
-    )
+    techniques = Techniques(**{name: value for name, value in options.items() if hasattr(Techniques, name)})
     variant = Variant(find_model(model, base_model), given.get("runtime", ""), quantization=given.get("quantization"))
     variant = replace(variant, batch_size=batch_size, techniques=techniques)
     placement = replace(placement, device=given.get("device", placement.device))
@@ -90,8 +89,7 @@ def _place_checkpoint(
 
 
 def _checkpoint_settings() -> dict[str, type]:
-    options = (each for kind in TECHNIQUES for each in kind.options())
-    kinds: dict[str, Any] = {each.name.replace("_", "-"): typed_as(each) for each in options}
+    kinds: dict[str, Any] = {each.name.replace("_", "-"): typed_as(each) for each in Techniques.options()}
     return dict.fromkeys((*LOCAL_SETTINGS, "device"), str) | kinds
 
 

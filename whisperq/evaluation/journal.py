@@ -9,7 +9,7 @@ from typing import IO, Any, Self
 from pydantic import TypeAdapter
 
 from whisperq.errors import InputError
-from whisperq.evaluation.report import Trial
+from whisperq.evaluation.results import Trial
 from whisperq.scoring.rows import Line
 from whisperq.system.files import read_json, write_json, write_text
 from whisperq.system.progress import log

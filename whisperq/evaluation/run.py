@@ -8,27 +8,30 @@ from itertools import takewhile
 from typing import Any
 
 from whisperq.audio.waveform import SAMPLE_RATE
-from whisperq.checkpoint import ENCODER_POSITIONS, Checkpoint, Shape, open_checkpoint
+from whisperq.checkpoint import Checkpoint, Shape, open_checkpoint
 from whisperq.data.clip import ClipSet
 from whisperq.data.sheet import write_sheet
-from whisperq.evaluation.job import Job
+from whisperq.decoding import lay_out
+from whisperq.decoding.techniques import (
+    LOSSY,
+)
+from whisperq.diagnose.floor import KNOWN_SCHEMES, stages
+from whisperq.diagnose.hardware import hardware_of
+from whisperq.diagnose.work import share_pruned
+from whisperq.evaluation.decide import give_verdicts, worth_transcribing
 from whisperq.evaluation.journal import SHEET, Journal
-from whisperq.evaluation.judge import give_verdicts
 from whisperq.evaluation.loads import Load, Workload
 from whisperq.evaluation.notes import data_warnings, has_other_weights, language_warnings, without_calibration_audio
 from whisperq.evaluation.plan import plan_rows
 from whisperq.evaluation.ray.worker import ModelFiles
-from whisperq.evaluation.report import Data, Report, Stop
+from whisperq.evaluation.results import Data, Results, Stop
 from whisperq.evaluation.runner import Runner
+from whisperq.evaluation.scores import score_run
 from whisperq.evaluation.screening import can_screen, chosen, screen
+from whisperq.evaluation.spec import EvaluationSpec
 from whisperq.evaluation.stopping import planned_looks, score_until_decided
 from whisperq.evaluation.stored import KERNEL_VARIABLES, settings_of, settings_warnings
-from whisperq.evaluation.tally import score_run
-from whisperq.evaluation.to_transcribe import worth_transcribing
 from whisperq.evaluation.worker import to_message
-from whisperq.roofline.floor import KNOWN_SCHEMES, stages
-from whisperq.roofline.hardware import hardware_of
-from whisperq.roofline.work import share_pruned
 from whisperq.runtimes import Endpoint, Variant, runtime_of
 from whisperq.runtimes.bundles import Exporter
 from whisperq.scoring.rows import Line, Row
@@ -39,19 +42,19 @@ from whisperq.system.machine import cpu_features, cpu_name, package_versions
 from whisperq.system.progress import log
 
 
-def run_evaluation(models: Sequence[Variant], workload: Workload, job: Job) -> Report:
-    """The lines stay in `job.out`, marked as unfinished until the report is saved."""
-    everyone, until_decided = [*models, *filter(None, [job.current])], bool(job.decision.until_decided)
+def run_evaluation(models: Sequence[Variant], workload: Workload, spec: EvaluationSpec) -> Results:
+    """The lines stay in `spec.out`, marked as unfinished until the report is saved."""
+    everyone, until_decided = [*models, *filter(None, [spec.current])], bool(spec.decision.until_decided)
     workload = replace(workload, data=(clips := without_calibration_audio(workload.data, everyone)))
     given = [clip.language for clip in clips.clips if clip.language]
-    notes = [f"{recipe} has no row, since its checkpoint was broken. {cause}" for recipe, cause in job.dropped.items()]
+    notes = [f"{recipe} has no row, since its checkpoint was broken. {cause}" for recipe, cause in spec.dropped.items()]
     notes += [*clips.notes, *data_warnings(models, clips), *language_warnings(models, given)]
     notes += settings_warnings(everyone, workload)
-    variants, environment = plan_rows(models, job.current), _environment(everyone)
+    variants, environment = plan_rows(models, spec.current), _environment(everyone)
     unrelated = {variant.label for variant in variants if has_other_weights(variant, variants[0])}
     planned = planned_looks(workload) if until_decided else ()
 
-    def judged(stopped: Stop | None = None) -> Report:
+    def judged(stopped: Stop | None = None) -> Results:
         lines = _of_whole_turns(journal.lines) if stopped == "interrupted" else journal.lines
         heard = {line.variant for line in lines}
         screened: dict[str, dict[str, Any]] = {
@@ -71,27 +74,27 @@ def run_evaluation(models: Sequence[Variant], workload: Workload, job: Job) -> R
         ]
         rows = [row for row in rows if row.references <= heard]
         scored = score_run(rows, lines, _data(clips), environment, workload.seed, workload.terms, planned)
-        scored = replace(scored, invocation=job.invocation, settings=settings_of(workload), dropped=job.dropped)
+        scored = replace(scored, settings=settings_of(workload), dropped=spec.dropped)
         scored = replace(scored, stopped=stopped, screening=journal.screening, notes=(*scored.notes, *notes))
-        return give_verdicts(scored, job.budget, job.price_per_hour)
+        return give_verdicts(scored, spec.budget, spec.price_per_hour)
 
     stopped: Stop | None = None
-    with Journal(job.out, _inputs(variants, workload, environment, until_decided), job.overwrite) as journal:
-        if job.apart and can_screen(variants):
+    with Journal(spec.out, _inputs(variants, workload, environment, until_decided), spec.overwrite) as journal:
+        if spec.apart and can_screen(variants):
             if not journal.screening:
-                trials = screen(variants, job.apart, workload)
-                journal.screening, journal.budget = trials, job.budget.max_wer_increase or default_budget(None)
+                trials = screen(variants, spec.apart, workload)
+                journal.screening, journal.budget = trials, spec.budget.max_wer_increase or default_budget(None)
             variants = chosen(variants, journal.screening, journal.budget)
-        keeps_choices = any(not technique.lossy for variant in variants for technique in variant.techniques)
-        runner = Runner(workload, journal, job.cluster, keeps_choices, job.deadline)
+        keeps_choices = any("draft" in variant.settings for variant in variants)
+        runner = Runner(workload, journal, spec.cluster, keeps_choices, spec.deadline)
         try:
             if until_decided:
-                stopped = score_until_decided(variants, runner, planned, judged, job.decision.settle_all)
+                stopped = score_until_decided(variants, runner, planned, judged, spec.decision.settle_all)
             else:
                 runner.measure(variants, clips.clips)
         except (KeyboardInterrupt, SystemExit):
-            if job.interrupted and any(line.variant == variants[0].name for line in _of_whole_turns(journal.lines)):
-                job.interrupted(judged("interrupted"))
+            if spec.interrupted and any(line.variant == variants[0].name for line in _of_whole_turns(journal.lines)):
+                spec.interrupted(judged("interrupted"))
             raise
     if not given:
         first = variants[0].name + workload.loads[0].suffix
@@ -99,13 +102,13 @@ def run_evaluation(models: Sequence[Variant], workload: Workload, job: Job) -> R
             line.language for line in journal.lines if line.variant == first and line.language and not line.condition
         ]
         notes += language_warnings(models, heard)
-    report = judged(stopped)
-    if job.invocation:
-        asked, wanted = job.invocation.options, worth_transcribing(report)
-        write_sheet(job.out / SHEET, asked["data"], clips, wanted, asked.get("encoding"))
+    results = judged(stopped)
+    if spec.sheet_of:
+        (source, encoding), wanted = spec.sheet_of, worth_transcribing(results)
+        write_sheet(spec.out / SHEET, os.fspath(source), clips, wanted, encoding)
         if wanted:
-            log.info("%s lists the %d untranscribed clip(s) in which the rows differ.", job.out / SHEET, len(wanted))
-    return report
+            log.info("%s lists the %d untranscribed clip(s) in which the rows differ.", spec.out / SHEET, len(wanted))
+    return results
 
 
 def _of_whole_turns(lines: Sequence[Line]) -> list[Line]:
@@ -149,10 +152,9 @@ def _inputs(
     """All that a line depends on. Budgets and prices are not among it, so a resumed run may change them."""
 
     def settings(variant: Variant) -> object:
-        options = [getattr(technique, each.name) for technique in variant.techniques for each in technique.options()]
-        return variant.name, to_message(variant)["plain"], options
+        return variant.name, to_message(variant)["plain"], variant.settings, variant.techniques.draft_fold
 
-    models = {id(model): model for variant in variants for model in (variant.model, *variant.helpers)}.values()
+    models = {id(model): model for variant in variants for model in (variant.model, *variant.drafts)}.values()
     conditions = [(condition.name, condition.digest) for condition in workload.conditions]
     parts = {
         "the models": [
@@ -179,9 +181,9 @@ def _inputs(
 def _row(variant: Variant, plain: Variant, load: Load, journal: Journal) -> Row:
     name, execution = variant.name + load.suffix, journal.executions[variant.name]
     facts = execution | {"deviations": tuple(execution["deviations"])}
-    for technique in () if variant.current else variant.techniques:  # it has no row without them
-        others = tuple(other for other in variant.techniques if other is not technique)
-        facts |= technique.row_fields(replace(variant, techniques=others).name + load.suffix)
+    for draft in () if variant.current else variant.drafts:  # `current` has no row without it
+        facts |= {"draft_fold": variant.techniques.draft_fold, "draft_size_bytes": draft.size_bytes}
+        facts["undrafted"] = variant.with_only(LOSSY).name + load.suffix
     return Row.unscored(
         **facts,
         name=name,
@@ -223,6 +225,8 @@ def _floor_ms(variant: Variant, lines: Sequence[Line]) -> float | None:
     # The estimate knows nothing of other projects' kernels.
     if variant.opaque or not variant.timed or runtime_of(variant).own_format or variant.scheme not in KNOWN_SCHEMES:
         return None
+    if variant.settings.keys() - {"fold"}:  # nor of the other techniques
+        return None
     calls, floors = defaultdict(list), []
     for line in lines:
         if line.windows and line.latency_ms is not None:
@@ -230,8 +234,8 @@ def _floor_ms(variant: Variant, lines: Sequence[Line]) -> float | None:
     for call in calls.values():
         windows = sum(line.windows for line in call)
         samples = round(sum(line.seconds for line in call) / windows * SAMPLE_RATE)
-        frames = min([ENCODER_POSITIONS, *(each.encoder_frames(samples) or 0 for each in variant.techniques)])
-        if not (frames and (hardware := hardware_of(variant.device, variant.threads))):
+        frames = len(lay_out(samples, variant.techniques.fold).positions)
+        if not (hardware := hardware_of(variant.device, variant.threads)):
             return None
         steps = [(line.generated_tokens or 0) // line.windows + 1 for line in call]
         parts = stages(_shape(variant), variant.scheme, hardware, len(call), steps, frames)

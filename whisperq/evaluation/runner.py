@@ -19,10 +19,10 @@ from whisperq.audio.waveform import WINDOW_SAMPLES
 from whisperq.data.clip import Clip
 from whisperq.data.conditions import degraded
 from whisperq.evaluation import worker
-from whisperq.evaluation.divergence import measure_divergence
 from whisperq.evaluation.journal import Journal
 from whisperq.evaluation.loads import Call, Keep, Workload
 from whisperq.evaluation.ray.cluster import Cluster
+from whisperq.evaluation.screening import measure_divergence
 from whisperq.runtimes import Variant, runtime_of
 from whisperq.runtimes.process.messages import Message
 from whisperq.runtimes.process.parent import WorkerProcess
@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 _USABLE_MEMORY = 0.9
 
-Work = tuple[list[Variant], list[Call]]  # variants that take turns, and on what
+Assignment = tuple[list[Variant], list[Call]]  # variants that take turns, and on what
 
 
 class OutOfTimeError(Exception):
@@ -93,7 +93,7 @@ class Runner:
 
     def _plan(
         self, variants: Sequence[Variant], clips: Sequence[Clip], first: int, timing: bool
-    ) -> tuple[list[Work], list[Work]]:
+    ) -> tuple[list[Assignment], list[Assignment]]:
         """(for this machine, for the cluster). The batches are the same wherever they run, and so are the scores."""
         rounds = min(MAX_ROUNDS, *(runtime_of(variant).rounds for variant in variants))
         workload, cluster = self.workload, self.cluster
@@ -134,13 +134,15 @@ class Runner:
         return here + [work for work in alone if work[0][0].current], [work for work in alone if not work[0][0].current]
 
 
-def _still_to_do(here: list[Work], away: list[Work], journal: Journal) -> tuple[list[Work], list[Work]]:
+def _still_to_do(
+    here: list[Assignment], away: list[Assignment], journal: Journal
+) -> tuple[list[Assignment], list[Assignment]]:
     """A timed turn that only some variants had finished is made again by all, so that its times stay paired."""
     done = {(line.variant, line.clip): line.busy_ms is not None for line in journal.lines}  # -> it was timed
     again: set[tuple[str, str]] = set()
 
-    def left(work: list[Work]) -> list[Work]:
-        found: list[Work] = []
+    def left(work: list[Assignment]) -> list[Assignment]:
+        found: list[Assignment] = []
         for group, calls in work:
             by_takers = defaultdict(list)
             for call in calls:

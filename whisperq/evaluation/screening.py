@@ -4,18 +4,22 @@ Divergence is measured on audio that is no part of the proof. Time is measured o
 depends on their lengths, and says nothing of their errors.
 """
 
+import random
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from whisperq.audio.waveform import WINDOW_SAMPLES
 from whisperq.data.clip import Clip
 from whisperq.data.sampling import clips_across_speakers
 from whisperq.decoding.teacher_forcing import Divergence, ForcedTranscript
-from whisperq.evaluation.divergence import token_ids, without_choosers
+from whisperq.decoding.techniques import (
+    LOSSY,
+    THINNING,
+)
 from whisperq.evaluation.loads import Workload
-from whisperq.evaluation.report import Trial
-from whisperq.runtimes import Variant, open_model
+from whisperq.evaluation.results import Trial
+from whisperq.runtimes import Variant, open_model, runtime_of
 from whisperq.scoring.verdict import FASTER
 from whisperq.system.progress import progress
 
@@ -23,6 +27,8 @@ CLIPS, TIMED_CLIPS = 12, 4
 MILLINATS_A_POINT = 20  # of WER, roughly
 _PROVABLE = 0.5  # of the budget; the rest is for the proof's margin
 _WORTH_IT = 1.1  # in speed, for settings that diverge more
+# A tenth of the clips, within these bounds. A few hundred tokens tell recipes apart better than thousands of words.
+_FEWEST, _MOST = 8, 16
 
 
 def can_screen(variants: Sequence[Variant]) -> bool:
@@ -38,7 +44,7 @@ def screen(variants: Sequence[Variant], apart: Sequence[Clip], workload: Workloa
     trials, forced, divergences = [], list[ForcedTranscript](), dict[str, Divergence]()
     with progress("Trying the settings", len(tried)) as advance:
         for variant in tried:
-            model, bare = open_model(variant), without_choosers(variant)
+            model, bare = open_model(variant), variant.with_only(THINNING)
             if variant is plain:
                 forced = [ForcedTranscript.of(model, clip.audio(), clip.language) for clip in apart[:CLIPS]]
                 divergences[plain.name] = Divergence()
@@ -74,7 +80,7 @@ def chosen(variants: Sequence[Variant], trials: Sequence[Trial], budget: float) 
         return (found[over].ms or 0) / (found[variant.name].ms or float("inf"))
 
     def best(own: list[Variant]) -> Variant:
-        kept, *others = sorted(own, key=lambda each: (len(each.techniques), found[each.name].kl_millinats))
+        kept, *others = sorted(own, key=lambda each: (len(each.settings), found[each.name].kl_millinats))
         most = max(_PROVABLE * budget * MILLINATS_A_POINT, _WORTH_IT**2 * found[kept.name].kl_millinats)
         for other in others:
             if found[other.name].kl_millinats <= most and gain(other, kept.name) > _WORTH_IT:
@@ -92,6 +98,47 @@ def chosen(variants: Sequence[Variant], trials: Sequence[Trial], budget: float) 
     needed = {variants[0].name, *places}
     for variant in reversed(variants):  # a row comes after those that it is measured against
         if variant.name in needed:
-            lossy = replace(variant, techniques=tuple(each for each in variant.techniques if each.lossy))
-            needed |= {str(variant.baseline), str(variant.unpruned), lossy.name} & named.keys()
+            needed |= {str(variant.baseline), str(variant.unpruned), variant.with_only(LOSSY).name} & named.keys()
     return [replace(each, place=places.get(each.name)) for each in variants if each.name in needed or each.current]
+
+
+def measure_divergence(
+    variants: Sequence[Variant], clips: Sequence[Clip], seed: int, waiting: Container[str]
+) -> dict[tuple[str, str], Divergence]:
+    """(variant, clip id) -> divergence from the first variant, on a sample of the clips that is still `waiting`."""
+    teacher, *others = (variant for variant in variants if not variant.current)
+    tokens = token_ids(teacher)
+    bare = {variant.name: variant.with_only(THINNING) for variant in variants}
+    lossy = [variant for variant in others if "draft" not in variant.settings]
+    lossy = [variant for variant in lossy if bare[variant.name].name != teacher.name]
+    students = [variant for variant in lossy if tokens and token_ids(variant) == tokens]
+    spoken = [clip for clip in clips if not clip.silent]
+    sample = random.Random(seed).sample(spoken, min(max(_FEWEST, len(spoken) // 10), _MOST, len(spoken)))
+    sample = [clip for clip in sample if clip.id in waiting]
+    if not (students and sample):
+        return {}
+
+    found = {}
+    transcripts: dict[str, ForcedTranscript] = {}
+    with progress("Comparing token probabilities", (1 + len(students)) * len(sample)) as advance:
+        for variant in (teacher, *students):
+            model = open_model(bare[variant.name])
+            for clip in sample:
+                if variant is teacher:
+                    transcripts[clip.id] = ForcedTranscript.of(model, clip.audio(), clip.language)
+                else:
+                    found[variant.name, clip.id] = transcripts[clip.id].divergence(model)
+                advance(1)
+            del model  # before the next one loads
+    return found
+
+
+def token_ids(variant: Variant) -> tuple[int, ...] | None:
+    """What has to be equal for two models' logits to be compared. None where the runtime shows no logits.
+
+    A GPU is left alone: a model opened in this process would keep memory that the timed workers need.
+    """
+    if not (runtime_of(variant).steps and variant.device == "cpu"):
+        return None
+    model, vocabulary = variant.checkpoint, variant.checkpoint.vocabulary
+    return model.shape.vocabulary, model.shape.text_positions, vocabulary.start, vocabulary.no_timestamps

@@ -6,15 +6,15 @@ from dataclasses import asdict, dataclass
 from itertools import accumulate
 
 from whisperq.data.sampling import clips_across_speakers
+from whisperq.evaluation.decide import Ranking, speed_is_open, suspect_slices
 from whisperq.evaluation.loads import Workload
-from whisperq.evaluation.report import Report, Stop
+from whisperq.evaluation.results import Results, Stop
 from whisperq.evaluation.runner import OutOfTimeError, Runner
-from whisperq.evaluation.standing import Standings, speed_is_open, suspect_slices
 from whisperq.runtimes import Variant
 from whisperq.scoring import proof
 from whisperq.scoring.intervals import MAX_ROUNDS
+from whisperq.scoring.proof import stretches_in
 from whisperq.scoring.rows import Row
-from whisperq.scoring.stretches import stretches_in
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def planned_looks(workload: Workload) -> tuple[int, ...]:
 
 
 def score_until_decided(
-    variants: Sequence[Variant], runner: Runner, looks: Sequence[int], judged: Callable[[], Report], settle_all: bool
+    variants: Sequence[Variant], runner: Runner, looks: Sequence[int], judged: Callable[[], Results], settle_all: bool
 ) -> Stop:
     """The results are looked at only between legs. A resumed run first ends its own, and so goes the same way."""
     workload, journal = runner.workload, runner.journal
@@ -49,26 +49,28 @@ def score_until_decided(
             runner.measure([each for each in variants if each.name in names], clips[first:last], first, leg.timed)
         except OutOfTimeError:
             return "time"
-        if not (wanted := _unsettled(report := judged(), settle_all)):
+        if not (wanted := _unsettled(results := judged(), settle_all)):
             return "decided"
         if not looks[leg.look + 1 :]:
             return "data"
-        leg = _next_leg(report, wanted, leg.look + 1)
+        leg = _next_leg(results, wanted, leg.look + 1)
 
 
-def _unsettled(report: Report, settle_all: bool) -> list[Row]:
-    wanted = [row for row in report.tested if row.accuracy == "unknown" and settle_all and not report.scoring.unusable]
-    for own in Standings.each(report):
+def _unsettled(results: Results, settle_all: bool) -> list[Row]:
+    wanted = [
+        row for row in results.tested if row.accuracy == "unknown" and settle_all and not results.scoring.unusable
+    ]
+    for own in Ranking.each(results):
         wanted += own.open if own.likely or not own.proven else []
         if own.proven and suspect_slices(own.proven):  # stopping now could hide a slice that it hurts
             wanted.append(own.proven)
-    return [row for row in wanted if row.scored_clips == report.variants[0].scored_clips]
+    return [row for row in wanted if row.scored_clips == results.variants[0].scored_clips]
 
 
-def _next_leg(report: Report, wanted: Sequence[Row], look: int) -> Leg:
+def _next_leg(results: Results, wanted: Sequence[Row], look: int) -> Leg:
     """The table's rows all go on, so that their error rates are of the same clips. Any other that stops stays out."""
-    shown = [row for own in Standings.each(report) for row in own.shown]
-    timing = [row for row in wanted if row.timed_clips and speed_is_open(row, report)]
+    shown = [row for own in Ranking.each(results) for row in own.shown]
+    timing = [row for row in wanted if row.timed_clips and speed_is_open(row, results)]
     names = {name for row in (*shown, *wanted) for name in (row.name, row.against)}
     names |= {name for row in timing for name in row.references}
-    return Leg(tuple(row.name for row in report.variants if row.name in names), look, bool(timing))
+    return Leg(tuple(row.name for row in results.variants if row.name in names), look, bool(timing))

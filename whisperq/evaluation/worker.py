@@ -8,12 +8,14 @@ from dataclasses import asdict
 from pathlib import Path
 
 from whisperq.checkpoint import Checkpoint, open_checkpoint
+from whisperq.decoding.techniques import (
+    Techniques,
+)
 from whisperq.decoding.transcript import SETUP
 from whisperq.errors import WhisperqError
-from whisperq.runtimes import Endpoint, Stock, Variant, open_model, runtime_of
+from whisperq.runtimes import Endpoint, ExternalModel, Variant, open_model, runtime_of
 from whisperq.runtimes.process.messages import Audios, Handler, Message, milliseconds, serve
-from whisperq.runtimes.table import STOCK_RUNTIMES
-from whisperq.techniques.table import TECHNIQUES
+from whisperq.runtimes.table import EXTERNAL_RUNTIMES
 
 _RESULT_FIELDS = "text language generated_tokens stop_reason windows unfolded_windows retried_windows choices".split()
 _PLAIN_FIELDS = "runtime device threads runtime_python quantization batch_size".split()
@@ -21,9 +23,9 @@ _PLAIN_FIELDS = "runtime device threads runtime_python quantization batch_size".
 
 def to_message(variant: Variant) -> Message:
     model = variant.model
-    kind = "endpoint" if variant.served else "stock"
+    kind = "endpoint" if variant.served else "external"
     where = {"folder": str(model.folder)} if isinstance(model, Checkpoint) else {kind: asdict(model)}
-    techniques = {technique.name: asdict(technique) for technique in variant.techniques}
+    techniques = asdict(variant.techniques)
     return {**where, "plain": {name: getattr(variant, name) for name in _PLAIN_FIELDS}, "techniques": techniques}
 
 
@@ -33,11 +35,11 @@ def load(request: Message) -> tuple[Message, Handler]:
         from whisperq.runtimes.server.client import timed_client
 
         return timed_client(Endpoint(**request["endpoint"]), request.get("probing", False))
-    if "stock" in request:
-        variant = Variant(Stock(**request["stock"]), **request["plain"])
+    if "external" in request:
+        variant = Variant(ExternalModel(**request["external"]), **request["plain"])
         runtime_of(variant).enter_worker()
-        return STOCK_RUNTIMES[variant.runtime].timed(variant)
-    techniques = tuple(kind(**own) for kind in TECHNIQUES if (own := request["techniques"].get(kind.name)))
+        return EXTERNAL_RUNTIMES[variant.runtime].timed(variant)
+    techniques = Techniques(**request["techniques"])
     variant = Variant(open_checkpoint(Path(request["folder"])), techniques=techniques, **request["plain"])
     runtime_of(variant).enter_worker()
     model = open_model(variant, levelled=True)

@@ -15,14 +15,14 @@ from whisperq.checkpoint.record import CalibrationRecord, CheckRecord, PruningRe
 from whisperq.data.clip import Clip, ClipSet
 from whisperq.data.sampling import clips_across_speakers
 from whisperq.decoding.sinks import sinks_of
+from whisperq.diagnose.work import share_pruned
 from whisperq.errors import InputError
-from whisperq.evaluation.report import Report
 from whisperq.evaluation.screening import MILLINATS_A_POINT
 from whisperq.options import PathLike, Placement
 from whisperq.quantization.calibration import Calibration, Example, prepare_calibration, prepare_variations
 from whisperq.quantization.check import Checker
 from whisperq.quantization.recipes import PRUNING_SAMPLES, Recipe
-from whisperq.roofline.work import share_pruned
+from whisperq.reporting.report import Report
 from whisperq.runtimes import find_model
 from whisperq.scoring.verdict import default_budget
 from whisperq.system.gpu import default_device, torch_obstacle
@@ -194,9 +194,8 @@ class Quantizer:
         """Raises `BrokenCheckpointError`, and leaves `out` as it was, if the result does not work."""
         import torch
 
-        from whisperq.quantization.oneshot import run_oneshot
-        from whisperq.quantization.saving import save_checkpoint
-        from whisperq.rounding.head import round_head
+        from whisperq.quantization.head import round_head
+        from whisperq.quantization.oneshot import run_oneshot, save_checkpoint
 
         pruned = self.pruned if recipe.pruned else None
         recipe = replace(recipe, pruned=bool(pruned))

@@ -1,22 +1,40 @@
-"""What the model is shown during calibration: each clip, with the tokens that the decoder would really see."""
+"""What the model is shown during calibration: each clip with its tokens, and variations on it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from whisperq.audio.waveform import Floats
+import numpy as np
+from scipy.signal import fftconvolve, resample_poly
+
+from whisperq.audio.degrade import at_unit_power, with_noise
+from whisperq.audio.waveform import SAMPLE_RATE, Floats
 from whisperq.checkpoint import Checkpoint
 from whisperq.data.clip import Clip, ClipSet
 from whisperq.decoding import DEFAULT_FOLD, RUNAWAYS, Model, Options, Stopwatch, Window
 from whisperq.decoding.teacher_forcing import RUNAWAY_TOKENS
+from whisperq.decoding.techniques import (
+    just,
+)
 from whisperq.errors import InputError
 from whisperq.options import Placement
-from whisperq.quantization.variations import languages_of, varied
 from whisperq.runtimes import Variant, open_model, place
 from whisperq.system.progress import log, progress
-from whisperq.techniques.fold import Fold
 
 _BATCH = 8
 _VARIATIONS = 64
+_SECONDS = 3, 6
+_PAUSES = 0.8, 0.5  # at most, in seconds, before and after
+_SLOWEST, _FASTEST, _USUAL = 17, 25, 20  # speeds, which shift the pitch too
+_CUTOFFS = (8000, 8000, 8000, 6500, 3800)  # Hz
+_BANDS, _BAND_DECIBELS = 8, 6  # of the random equalizer
+_ECHO_SHARE, _ECHO_SAMPLES = 0.4, 4000
+_NOISE_DECIBELS = 5, 50  # below the speech
+_MOST_QUIETING = 24  # dB
+
+# The languages that a model is made to write in: those of Whisper's training data with the most hours, or a script
+# of their own. Each variation takes one of each list.
+_COMMON = ("zh", "de", "es", "ru")
+_OTHERS = tuple("ko fr ja pt tr pl it nl ar sv id hi fi vi he uk el th cs".split())
 
 
 @dataclass(frozen=True)
@@ -88,7 +106,7 @@ def prepare_variations(
 
 def open_folded(checkpoint: Checkpoint, placement: Placement) -> Model:
     runtime, fold = ("onnx", DEFAULT_FOLD) if placement.device == "cpu" else ("transformers", None)
-    return open_model(place(Variant(checkpoint, runtime, techniques=(Fold(fold),)), placement))
+    return open_model(place(Variant(checkpoint, runtime, techniques=just(fold=fold or 0)), placement))
 
 
 def _transcribe(
@@ -109,3 +127,35 @@ def _transcribe(
                 heard[clip.id] = result.language, result.tokens[: RUNAWAY_TOKENS if runaway else None]
             advance(len(batch))
     return heard
+
+
+def languages_of(variation: int) -> tuple[str, str]:
+    return _COMMON[variation // 2 % len(_COMMON)], _OTHERS[variation % len(_OTHERS)]
+
+
+def varied(audio: Floats, variation: int) -> Floats:
+    """A few seconds of `audio`, in another voice and room.
+
+    Every other variation runs backwards, which keeps the sounds of speech and drops the habits of its language.
+    """
+    rng = np.random.default_rng(variation)
+    length = min(len(audio), int(rng.uniform(*_SECONDS) * SAMPLE_RATE))
+    start = rng.integers(len(audio) - length + 1)
+    sound = resample_poly(audio[start : start + length], _USUAL, rng.integers(_SLOWEST, _FASTEST + 1))
+    pauses = [int(rng.uniform(0, most) * SAMPLE_RATE) for most in _PAUSES]
+    sound = _equalized(np.pad(sound[::-1] if variation % 2 else sound, pauses), rng, cutoff=rng.choice(_CUTOFFS))
+    if rng.random() < _ECHO_SHARE:
+        room = 0.04 * rng.normal(size=_ECHO_SAMPLES) * np.exp(-np.arange(_ECHO_SAMPLES) / rng.uniform(200, 900))
+        sound = fftconvolve(sound, np.append(1, room))[: len(sound)].astype(np.float32)
+    noise = at_unit_power(_equalized(rng.normal(size=len(sound)), rng, slope=rng.random()))
+    sound = with_noise(sound, noise, rng.uniform(*_NOISE_DECIBELS), rng)
+    return sound * np.float32(10 ** (-rng.uniform(0, _MOST_QUIETING) / 20) / (np.abs(sound).max() or 1))
+
+
+def _equalized(sound: np.ndarray, rng: np.random.Generator, cutoff: float = SAMPLE_RATE, slope: float = 0) -> Floats:
+    """A `slope` of 1 turns white noise brown."""
+    hertz = np.fft.rfftfreq(len(sound), 1 / SAMPLE_RATE)
+    pitch = np.log1p(hertz / 300)
+    decibels = np.interp(pitch, np.linspace(0, pitch[-1], _BANDS), rng.normal(0, _BAND_DECIBELS, _BANDS))
+    gains = 10 ** (decibels / 20) * (hertz <= cutoff) / (1 + hertz / 200) ** slope
+    return np.fft.irfft(np.fft.rfft(sound) * gains, len(sound)).astype(np.float32)

@@ -18,15 +18,17 @@ from whisperq.data.sampling import clips_across_speakers
 from whisperq.data.selection import selecting
 from whisperq.decoding import DEFAULT_FOLD, RUNAWAYS, Model
 from whisperq.decoding.teacher_forcing import Divergence, ForcedTranscript
+from whisperq.decoding.techniques import (
+    just,
+)
 from whisperq.errors import BrokenCheckpointError, InputError, first_line
 from whisperq.options import Placement
-from whisperq.quantization.mappings import SMOOTHING
+from whisperq.quantization.modifiers import SMOOTHING
 from whisperq.quantization.recipes import Recipe
 from whisperq.runtimes import Variant, open_model, place
 from whisperq.scoring.error_counts import units
 from whisperq.system.files import sample_clip
 from whisperq.system.progress import log, progress
-from whisperq.techniques.fold import Fold
 
 CLIPS = 4  # that are judged
 CANDIDATES = 2 * CLIPS  # of the user's, among which they are sought
@@ -122,7 +124,7 @@ class Checker:
             yield from select.spare("demo", CLIPS, self.calibration, "evaluation")
 
     def _open(self, checkpoint: Checkpoint, fold: int | None) -> Model:
-        placement, techniques = Placement("cpu", self.threads), (Fold(fold),) if fold else ()
+        placement, techniques = Placement("cpu", self.threads), just(fold=fold or 0)
         try:
             return open_model(place(Variant(checkpoint, "onnx", techniques=techniques), placement))
         except InputError as error:

@@ -2,21 +2,20 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import ceil
 
 from whisperq.audio.waveform import WINDOW_SAMPLES, WINDOW_SECONDS
 from whisperq.checkpoint import Shape
 from whisperq.data.clip import Clip
 from whisperq.decoding import Transcript
-from whisperq.evaluation.job import Job
 from whisperq.evaluation.journal import results_kept
 from whisperq.evaluation.loads import Workload
+from whisperq.evaluation.spec import EvaluationSpec
 from whisperq.quantization.recipes import Recipe
 from whisperq.runtimes import Variant, open_model, runtime_of
-from whisperq.scoring.proof import least_growth
+from whisperq.scoring.proof import least_growth, stretches_in
 from whisperq.scoring.rows import Scoring
-from whisperq.scoring.stretches import stretches_in
 from whisperq.scoring.verdict import default_budget
 
 PROBED, _PROBING_S = 3, 6  # clips, unless they take longer
@@ -44,7 +43,7 @@ class Probe:
         """Another runtime may take minutes to start, so there only the clips' own languages are known."""
         if not (clips and runtime_of(variant).steps and variant.device == "cpu"):
             return cls(next((clip.language for clip in clips), None), 0, 0)
-        model, heard = open_model(replace(variant, techniques=())), list[Transcript]()
+        model, heard = open_model(variant.with_only(())), list[Transcript]()
         for clip in (clips[0], *clips):  # the first warms up, unless one window is long enough to measure by
             if sum(each.elapsed_s for each in heard) < _PROBING_S:
                 heard.append(model.transcribe(clip.audio()[:WINDOW_SAMPLES], clip.language))
@@ -72,11 +71,11 @@ class Forecast:
         missing: Sequence[Recipe],
         samples: Mapping[str, int],
         workload: Workload,
-        job: Job,
+        spec: EvaluationSpec,
     ) -> "Forecast":
         """`names` are those of all the recipes, of which the `missing` have to be built."""
         clips = workload.data.clips
-        kept = 0 if job.overwrite else results_kept(job.out)
+        kept = 0 if spec.overwrite else results_kept(spec.out)
         passes = _PASSES_TO_SCREEN * (not kept) + sum(
             _PASSES_A_RECIPE
             + _PASSES_TO_PRUNE * plan.pruned
@@ -84,22 +83,22 @@ class Forecast:
             for plan in missing
         )
         labelled = any(clip.text is not None for clip in clips)
-        given = job.budget.max_wer_increase if labelled else job.budget.max_disagreement or Scoring.max_disagreement
+        given = spec.budget.max_wer_increase if labelled else spec.budget.max_disagreement or Scoring.max_disagreement
         needed, minutes = (
             share_needed(clips, default_budget(None) if given is None else given),
             workload.data.seconds / 60,
         )
-        rows = 1 + _A_ROW * len(names) + _CURRENT * bool(job.current)
+        rows = 1 + _A_ROW * len(names) + _CURRENT * bool(spec.current)
         times = len(workload.loads) * (1 + len(workload.conditions))
-        done = kept / (len(clips) * times * (1 + len(names) + bool(job.current)))
-        share = min(1, _LIKELY * needed) if job.decision.until_decided else 1
+        done = kept / (len(clips) * times * (1 + len(names) + bool(spec.current)))
+        share = min(1, _LIKELY * needed) if spec.decision.until_decided else 1
         scoring = probe.seconds_for(clips) * rows * times * max(0, share - done)
         total = passes * probe.encoder_s + scoring + _STARTING_S * (2 + len(names))
         enough = "which can prove the budget"
         if needed > 1:
             enough = f"too little to prove the budget: that takes about {ceil(minutes * (needed - 1)):,} more"
         text = (
-            f"Plan: {', '.join(['float', *names, *['current'] * bool(job.current)])}, "
+            f"Plan: {', '.join(['float', *names, *['current'] * bool(spec.current)])}, "
             f"on {minutes:,.0f} minutes of audio, {enough}."
         )
         if total > _STARTING_S * (2 + len(names)):

@@ -1,25 +1,32 @@
-"""Running llm-compressor's `oneshot` on a Whisper."""
+"""Running llm-compressor's `oneshot` on a Whisper, and saving the result for transformers and vLLM."""
 
+import json
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file, save_file
 from torch.utils.data import DataLoader, Dataset
 
-from whisperq.checkpoint import Checkpoint
+from whisperq.checkpoint import HEAD, TOKENIZER_FILES, Checkpoint
 from whisperq.decoding import DEFAULT_FOLD, lay_out, log_mel
 from whisperq.decoding.sinks import sinks_of
 from whisperq.errors import WhisperqError, first_line
 from whisperq.quantization.calibration import Example
 from whisperq.quantization.folded import folded_inputs, taking_folded_inputs
+from whisperq.quantization.gptq import accumulate
 from whisperq.quantization.modifiers import AUTOROUND, CORRECTING
 from whisperq.quantization.patches import build_modifiers, oneshot, quick_layers, tuned_for_cpu
 from whisperq.quantization.pruning.search import Pruned
 from whisperq.quantization.recipes import Recipe
-from whisperq.rounding.gptq import accumulate
-from whisperq.runtimes.transformers.engine import load_pretrained
+from whisperq.runtimes.transformers.engine import load_pretrained, quiet_libraries
+from whisperq.system.files import read_json
 from whisperq.system.progress import progress
+
+_DROPPED = ("_name_or_path", "forced_decoder_ids")  # a local path, and what the generation config now says
 
 
 def run_oneshot(
@@ -41,7 +48,7 @@ def run_oneshot(
     if head_hessian is not None:
         model.model.decoder.layer_norm.register_forward_hook(lambda _, __, states: accumulate(head_hessian, states))
     modifiers = build_modifiers(recipe.text)
-    folded = bool(examples) and not recipe.stock
+    folded = bool(examples) and not recipe.whole_windows
     sinks = sinks_of(checkpoint) if folded else None
     calibrated = [type(modifier).__name__ for modifier in modifiers if modifier.requires_calibration_data]
     stacked = AUTOROUND in calibrated  # it joins examples into batches
@@ -120,3 +127,36 @@ def _tracked(model: Any, examples: Sequence[Example], passes: int, label: str) -
         yield
         for hook in hooks:
             hook.remove()
+
+
+def save_checkpoint(model: Any, base: Checkpoint, folder: Path) -> None:
+    for scheme in filter(None, (getattr(module, "quantization_scheme", None) for module in model.modules())):
+        # With rounded activations, compressed-tensors would choose a byte for each weight, which vLLM cannot load.
+        if scheme.weights and scheme.weights.num_bits == 4 and not scheme.format:
+            scheme.format = "pack-quantized"
+    # The integers are extracted in float32, where weight / scale is exact. Only then is the rest narrowed.
+    wide = folder / "float32"
+    with quiet_libraries():
+        model.generation_config = type(model.generation_config)()  # a stale one would refuse to be saved
+        model.save_pretrained(wide, save_compressed=True, max_shard_size="1000GB")
+    tensors = load_file(wide / "model.safetensors")
+    if base.weights.tied:
+        tensors.pop(f"{HEAD}.weight", None)
+    narrow = {name: tensor.half() if tensor.dtype == torch.float32 else tensor for name, tensor in tensors.items()}
+    weights = folder / "model.safetensors"
+    save_file(narrow, weights, metadata={"format": "pt"})
+
+    config = {key: value for key, value in base.config.items() if key not in _DROPPED} | {
+        "architectures": ["WhisperForConditionalGeneration"],
+        "dtype": "float16",
+        "torch_dtype": "float16",  # the older name
+        "tie_word_embeddings": base.weights.tied,
+        "quantization_config": read_json(wide / "config.json")["quantization_config"],
+    }
+    shutil.rmtree(wide)
+    for name, content in (base.side_files() | {"config.json": json.dumps(config, indent=2).encode()}).items():
+        (folder / name).write_bytes(content)
+    for name in TOKENIZER_FILES:
+        if (base.folder / name).is_file():
+            shutil.copyfile(base.folder / name, folder / name)
+    shutil.copymode(folder / "config.json", weights)  # safetensors lets only the owner read

@@ -9,9 +9,8 @@ import torch
 import yaml
 
 import whisperq.quantization.correcting  # noqa: F401 - it registers its modifier
+from whisperq.quantization.gptq import accumulate, quick_linear
 from whisperq.quantization.modifiers import AUTOROUND, DISTILLING
-from whisperq.rounding.gptq import accumulate
-from whisperq.rounding.products import quick_linear
 from whisperq.runtimes.transformers.engine import quiet_libraries
 from whisperq.system.progress import log
 

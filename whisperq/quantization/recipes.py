@@ -10,23 +10,25 @@ from typing import Any
 import yaml
 
 from whisperq.checkpoint import HEAD, Shape
-from whisperq.checkpoint.schemes import Scheme, layer_schemes, matches
-from whisperq.checkpoint.small_head import GROUP
-from whisperq.checkpoint.support import unsupported
+from whisperq.checkpoint.schemes import Scheme, layer_schemes, matches, unsupported
+from whisperq.checkpoint.weights import GROUP
 from whisperq.data.readers.text import read_lines
 from whisperq.errors import InputError, did_you_mean, first_line
 from whisperq.options import PathLike
-from whisperq.quantization.mappings import AWQ, SMOOTHING, check_mappings, whisper_mappings
 from whisperq.quantization.modifiers import (
     AUTOROUND,
+    AWQ,
     CORRECTING,
     DISTILLING,
     QUANTIZING_OPTIONS,
+    SMOOTHING,
+    check_mappings,
     check_modifier_name,
     check_options,
+    whisper_mappings,
 )
 from whisperq.runtimes import RUNTIMES
-from whisperq.system.files import shipped
+from whisperq.system.files import shipped_recipes
 from whisperq.system.limits import YAML_BYTES, check_size, check_yaml
 from whisperq.system.progress import log
 
@@ -44,7 +46,7 @@ class Recipe:
     name: str
     text: str  # YAML, as it is run
     needs_data: bool
-    stock: bool  # calibrated as the stock GPTQ script does: on whole windows, with the data's text capitalized
+    whole_windows: bool  # calibrated as a widely copied script does: unfolded, and with the data's text capitalized
     schemes: dict[str, Scheme] = field(compare=False)  # of the layers that it quantizes
     varied: bool = False  # calibrated on variations of the clips too
     small_head: bool = False  # a 4-bit head is stored beside the checkpoint
@@ -57,21 +59,17 @@ class Recipe:
 
     @property
     def samples(self) -> int:
-        """The calibration clips that it takes by default. docs/quantizing.md has the measurements."""
+        """The calibration clips that it takes by default. On base, W8A8 diverges as much with 128 as with 16."""
         if not self.needs_data:
             return 0
         easy = all(
             each.weights.bits == 8 and (not each.activations or each.activations.dynamic)
             for each in self.schemes.values()
         )
-        return _FEW_SAMPLES if easy and not self.stock else _SAMPLES if self.varied else MOST_SAMPLES
+        return _FEW_SAMPLES if easy and not self.whole_windows else _SAMPLES if self.varied else MOST_SAMPLES
 
     def text_source(self, asked: str) -> str:
-        return "capitalized" if self.stock else asked
-
-
-def shipped_recipes() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(shipped("recipes").glob("*.yaml"))}
+        return "capitalized" if self.whole_windows else asked
 
 
 def is_auto(recipe: PathLike) -> bool:

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from math import ceil, floor, log10
 
-from whisperq.evaluation.next_steps import Step, minutes_needed, needs_transcripts, steps_after
-from whisperq.evaluation.report import Choice, Report
-from whisperq.evaluation.standing import Standings, loses_to_current, suspect_slices, undecided
+from whisperq.evaluation.decide import Ranking, loses_to_current, suspect_slices, undecided
 from whisperq.reporting import tables
+from whisperq.reporting.next_steps import Step, minutes_needed, needs_transcripts, steps_after
 from whisperq.reporting.reasons import METRIC_NAMES, what_it_hurts
-from whisperq.runtimes.stored import as_flags
+from whisperq.reporting.report import Choice, Report
+from whisperq.runtimes.placing import as_flags
 from whisperq.scoring.rows import Row
 from whisperq.scoring.verdict import harms, shortfall
 from whisperq.system.tables import NONE, Table, megabytes, money, number
@@ -27,7 +27,7 @@ class Answer:
 def answers(report: Report) -> list[Answer]:
     """One for each load. The heaviest comes first, since `best` holds its choice."""
     found = []
-    for choice, own in zip(report.choices, Standings.each(report), strict=True):
+    for choice, own in zip(report.choices, Ranking.each(report), strict=True):
         headline, *sentences = _sentences(own)
         if report.choices[1:]:
             headline = f"{choice.load.capitalize()}: {headline[0].lower()}{headline[1:]}"
@@ -35,8 +35,8 @@ def answers(report: Report) -> list[Answer]:
     return found[::-1]
 
 
-def _sentences(own: Standings) -> list[str]:
-    report, plain, row = own.report, own.plain, own.suggested
+def _sentences(own: Ranking[Report]) -> list[str]:
+    report, plain, row = own.results, own.plain, own.suggested
     if report.scoring.unusable:
         return ["There is no verdict.", report.scoring.unusable]
     if row is None:
@@ -59,8 +59,8 @@ def _sentences(own: Standings) -> list[str]:
     return [f"{subject} pays off.", f"Use {row.name}: {speed}.", proof, *_against_current(row, own)]
 
 
-def _keep(own: Standings) -> list[str]:
-    report, plain = own.report, own.plain
+def _keep(own: Ranking[Report]) -> list[str]:
+    report, plain = own.results, own.plain
     rows = [row for row in own.shown if row.verdict != "baseline" and not row.current]
     if loses_to_current(plain) or (rows and all("current" in harms(row, report.scoring) for row in rows)):
         return ["Keep what you run today.", "Nothing was shown to beat it."]
@@ -87,17 +87,17 @@ def _doubt(row: Row, report: Report) -> str:
     return f"{_duration(row.scored_seconds / 60)} of audio cannot prove it: about {_duration(more)} more would."
 
 
-def _against_current(row: Row, own: Standings) -> list[str]:
+def _against_current(row: Row, own: Ranking[Report]) -> list[str]:
     if not (own.current and (found := row.against_current) and found.speedup):
         return []
-    ours, theirs, metric = row.error_rate, own.current.error_rate, own.report.scoring.metric
+    ours, theirs, metric = row.error_rate, own.current.error_rate, own.results.scoring.metric
     alike = ours is not None and metric != "disagreement" and row.scored_clips == own.current.scored_clips
     rates = f", with {METRIC_NAMES[metric]} {ours:.1f} against {theirs:.1f}" if alike else ""
     return [f"It is {_times(found.speedup)} as fast as today's{rates}."]
 
 
-def _table(own: Standings) -> Table:
-    report, rows = own.report, own.shown
+def _table(own: Ranking[Report]) -> Table:
+    report, rows = own.results, own.shown
     lines = [
         {
             "": row.name,
@@ -125,8 +125,8 @@ def _change(row: Row, report: Report) -> str:
     return f"{row.error_delta:+.2f} (up to +{_rounded_up(row.worst_case_points, report.scoring.budget)})"
 
 
-def _remarks(own: Standings) -> list[str]:
-    report, row, data = own.report, own.suggested, own.report.data
+def _remarks(own: Ranking[Report]) -> list[str]:
+    report, row, data = own.results, own.suggested, own.results.data
     others = dict.fromkeys(each.against for each in own.shown if each.against != own.plain.name)
     found = [
         f"{tables.amount(report)}."

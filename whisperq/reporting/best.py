@@ -10,15 +10,14 @@ from whisperq.checkpoint import Checkpoint, Record, open_checkpoint
 from whisperq.checkpoint.output import check_output_folder, staged_folder
 from whisperq.checkpoint.record import EVALUATION, SERVE_SCRIPT, Evidence
 from whisperq.errors import InputError, first_line
-from whisperq.evaluation.judge import give_verdicts
-from whisperq.evaluation.next_steps import technique_options
-from whisperq.evaluation.report import Best, Report
-from whisperq.evaluation.standing import Standings, undecided
+from whisperq.evaluation.decide import Ranking, undecided
 from whisperq.options import Budget, PathLike
+from whisperq.reporting.next_steps import judged_again, technique_options
 from whisperq.reporting.public import public_report
+from whisperq.reporting.report import Best, Report
 from whisperq.reporting.tables import hardware
 from whisperq.runtimes import RUNTIMES, Variant, find_model
-from whisperq.runtimes.copying import copy_model
+from whisperq.runtimes.bundles import copy_model
 from whisperq.scoring.rows import Row
 from whisperq.system.files import write_json
 from whisperq.system.progress import log
@@ -62,8 +61,8 @@ def check_best_folder(out: Path, overwrite: bool, inputs: Iterable[PathLike | No
 
 def winner(report: Report) -> Row:
     """At the heaviest load, since a server batches."""
-    standings = Standings.each(report)[-1]
-    return standings.suggested or standings.plain
+    ranking = Ranking.each(report)[-1]
+    return ranking.suggested or ranking.plain
 
 
 def leave_best(report: Report, out: Path, variants: Sequence[Variant]) -> Report:
@@ -72,10 +71,8 @@ def leave_best(report: Report, out: Path, variants: Sequence[Variant]) -> Report
     if row.runtime in RUNTIMES:
         local = [variant for variant in variants if not variant.opaque]
         models = {variant.model.name: variant.checkpoint for variant in local}
-        helpers = {
-            str(each.setting): model for variant in local for each in variant.techniques for model in each.helpers
-        }
-        report = _save(report, folder, (helpers | models).__getitem__)
+        drafts = {str(variant.techniques.draft): draft for variant in local for draft in variant.drafts}
+        report = _save(report, folder, (drafts | models).__getitem__)
         log.info("%s holds %s, ready to run.", folder, row.name)
         return report
     if _evidence_in(folder):
@@ -130,21 +127,21 @@ def _found_again(name: str, row: Row, report: Report, folder: Path) -> Checkpoin
 def _save(report: Report, folder: Path, find: Finder) -> Report:
     row = winner(report)
     model, runtime, options = find(row.model), RUNTIMES[row.runtime], technique_options(row)
-    helpers = {name: find(value) for name, value in options.items() if isinstance(value, str)}
-    saved = give_verdicts(replace(report, best=Best(str(folder), row.name)), Budget())
+    drafts = {name: find(value) for name, value in options.items() if isinstance(value, str)}
+    saved = judged_again(replace(report, best=Best(str(folder), row.name)), Budget())
     settings = replace(
         report.settings,
         runtime=row.runtime,
         quantization=row.scheme if row.scheme != model.scheme and row.scheme in runtime.load_time_schemes else None,
-        techniques=options | {name: name for name in helpers},
+        techniques=options | {name: name for name in drafts},
         environment=model.record.stored.environment | report.settings.environment,
     )
     evidence = _evidence(saved, row)
     with staged_folder(folder) as stage:
         record = copy_model(model, runtime, stage)
-        for name, helper in helpers.items():
+        for name, draft in drafts.items():
             (stage / name).mkdir()
-            copy_model(helper, runtime, stage / name).write(stage / name)
+            copy_model(draft, runtime, stage / name).write(stage / name)
         if evidence.serve_command:
             (script := stage / SERVE_SCRIPT).write_text(_SCRIPT.format(evidence.serve_command), encoding="utf-8")
             script.chmod(script.stat().st_mode | 0o111)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from whisperq.evaluation.report import Report
 from whisperq.reporting.reasons import METRIC_NAMES
+from whisperq.reporting.report import Report
 from whisperq.system.tables import NONE, Table, number, with_interval
 
 _MOST_SLICES = 60  # in a view; `report.json` has them all

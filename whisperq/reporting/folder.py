@@ -8,13 +8,15 @@ from pydantic import TypeAdapter, ValidationError
 
 from whisperq.errors import InputError, first_line
 from whisperq.evaluation.journal import JOURNAL, REPORT, UNFINISHED, VIEWS
-from whisperq.evaluation.judge import give_verdicts
-from whisperq.evaluation.migration import upgraded
-from whisperq.evaluation.report import FORMAT_VERSION, Report
+from whisperq.evaluation.results import Results
 from whisperq.options import Budget, PathLike
 from whisperq.reporting.best import check_best_folder, leave_best
 from whisperq.reporting.html import render_html
+from whisperq.reporting.invocation import Invocation
 from whisperq.reporting.markdown import render_markdown
+from whisperq.reporting.migration import upgraded
+from whisperq.reporting.next_steps import judged_again, report_of
+from whisperq.reporting.report import FORMAT_VERSION, Report
 from whisperq.runtimes import Variant
 from whisperq.system.files import check_writable, read_json, write_json, write_text
 from whisperq.system.progress import log
@@ -34,7 +36,7 @@ def check_report_folder(out: Path, overwrite: bool) -> None:
 def check_run_folder(out: Path, overwrite: bool, variants: Sequence[Variant], *inputs: PathLike | None) -> None:
     """The part of the check that has to know the run's models. A run that is resumed replaces its own winner."""
     folders = [
-        each.folder for variant in variants if not variant.opaque for each in (variant.checkpoint, *variant.helpers)
+        each.folder for variant in variants if not variant.opaque for each in (variant.checkpoint, *variant.drafts)
     ]
     names = [variant.model.name for variant in variants if not variant.served]
     check_best_folder(out, overwrite or (out / UNFINISHED).exists(), [*folders, *names, *inputs])
@@ -56,8 +58,8 @@ def write_reports(reports: Sequence[Report], out: Path) -> None:
     write_text(out / "report.html", render_html(reports))
 
 
-def leave_report_so_far(out: Path, report: Report) -> None:
-    write_reports([report], out)
+def leave_report_so_far(out: Path, invocation: Invocation, results: Results) -> None:
+    write_reports([report_of(results, invocation)], out)
     log.info("The report so far is in %s", out / "report.html")
 
 
@@ -99,7 +101,7 @@ def read_reports(folder: Path) -> list[Report]:
         problem = next(filter(None, map(_inconsistency, reports)), None)
     if problem:
         raise InputError(f"{path} is not a whole whisperq report ({problem}). Restore it from the original.")
-    return [give_verdicts(report, Budget()) for report in reports]
+    return [judged_again(report, Budget()) for report in reports]
 
 
 def _inconsistency(report: Report) -> str | None:

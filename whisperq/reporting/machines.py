@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from whisperq.evaluation.loads import load_suffix
-from whisperq.evaluation.report import Report
 from whisperq.reporting.answer import answers
 from whisperq.reporting.reasons import METRIC_NAMES
+from whisperq.reporting.report import Report
 from whisperq.reporting.tables import COST, cost_basis, hardware, is_partial, mean, verdict
 from whisperq.scoring.rows import Row
 from whisperq.system.tables import NONE, Table, money, number, with_interval

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from whisperq.evaluation.report import Report
 from whisperq.reporting import breakdowns, machines, tables
 from whisperq.reporting.answer import answers
-from whisperq.reporting.notes import notes_for
-from whisperq.reporting.reasons import FAILURE_NAMES, explain
+from whisperq.reporting.reasons import FAILURE_NAMES, explain, notes_for
+from whisperq.reporting.report import Report
 from whisperq.scoring.rows import Row
-from whisperq.system.printing import harmless
+from whisperq.system.progress import harmless
 from whisperq.system.tables import Table
 
 _WORST_SHOWN = 3
@@ -63,8 +62,8 @@ def _run(report: Report, title: str) -> str:
         f"**{escape(row.name)}**, {tables.verdict(row)}. {escape(explain(row, report))}" for row in report.variants
     ]
     blocks += ["## Why", bullets(reasons)]
-    for heading, content in tables.technique_tables(report).items():
-        blocks += [f"## {heading}", table(content)]
+    if (drafts := tables.draft_table(report)).rows:
+        blocks += [f"## {tables.DRAFT}", table(drafts)]
     if (timing := tables.timing_table(report)).rows:
         blocks += ["## Time and memory", table(timing)]
     if (divergence := tables.divergence_table(report)).rows:

@@ -9,20 +9,21 @@ from huggingface_hub import EvalResult, ModelCardData
 from huggingface_hub.repocard_data import eval_results_to_model_index
 
 from whisperq.checkpoint import Checkpoint, Record
-from whisperq.evaluation.report import Report
+from whisperq.decoding.techniques import (
+    TECHNIQUES,
+)
+from whisperq.diagnose.work import share_pruned
 from whisperq.reporting import tables
 from whisperq.reporting.markdown import bullets, code_block, escape, opening, table
-from whisperq.reporting.notes import notes_for
-from whisperq.reporting.reasons import explain
-from whisperq.reporting.snippet import Quote, measures, python_snippet
-from whisperq.roofline.work import share_pruned
+from whisperq.reporting.public import Quote, measures, python_snippet
+from whisperq.reporting.reasons import explain, notes_for
+from whisperq.reporting.report import Report
 from whisperq.runtimes import EXPORTERS, RUNTIMES
 from whisperq.runtimes.base import Usage
-from whisperq.runtimes.stored import as_flags
+from whisperq.runtimes.placing import as_flags
 from whisperq.scoring.rows import Row
 from whisperq.system.files import signed
 from whisperq.system.tables import Table, megabytes
-from whisperq.techniques.table import techniques_of
 
 _WITH_WHISPERQ = "With whisperq, on real low-precision kernels where the machine has them:"
 _OTHER_PROGRAMS = (
@@ -129,7 +130,10 @@ def _indexed(run: Report, model: Checkpoint) -> list[EvalResult]:
 
 def _how(row: Row) -> str:
     """The runtime, and all that it did beyond the checkpoint."""
-    extras = [*row.deviations, *(each.on_a_card.format(row.techniques[each.name]) for each in techniques_of(row))]
+    extras = [
+        *row.deviations,
+        *(each.on_a_card.format(row.techniques[name]) for name, each in TECHNIQUES.items() if name in row.techniques),
+    ]
     return "; ".join([f"{row.runtime} on {row.device}", *extras])
 
 

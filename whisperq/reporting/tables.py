@@ -2,18 +2,19 @@
 
 from dataclasses import astuple
 
-from whisperq.evaluation.report import Report
 from whisperq.reporting.reasons import FAILURE_NAMES, METRIC_NAMES
+from whisperq.reporting.report import Report
+from whisperq.runtimes import ALL_RUNTIMES
 from whisperq.scoring.intervals import Interval
 from whisperq.scoring.rows import Row, Spread
 from whisperq.system.tables import NONE, Table, megabytes, number, with_interval
-from whisperq.techniques.table import TECHNIQUES, techniques_of
 
 TITLE = "Does quantization pay off?"
 DIVERGENCE = "Distance from the baseline, along its own transcripts"
 DIVERGENCE_NOTE = "It rests on few clips, and one token can dominate it, so it proves nothing."
 SERVING = "Serving what was timed"
 SERVING_NOTE = "Each command has the settings that were timed. A server's times add HTTP, and decoding the audio."
+DRAFT = "The draft, against the same row without it"
 COST = "cost of 1,000 h"
 SCREENING = "Settings that were tried"
 SCREENING_NOTE = (
@@ -31,7 +32,11 @@ def metric_name(report: Report) -> str:
 
 def headline(report: Report) -> str:
     first = report.variants[0]
-    return f"{first.model} on {report.data.source}: {amount(report)}. {first.runtime} on {hardware(report)}."
+    return f"{first.model} on {report.data.source}: {amount(report)}. It ran in {engine(first)} on {hardware(report)}."
+
+
+def engine(row: Row) -> str:
+    return ALL_RUNTIMES[row.runtime].title(row.deviations) if row.runtime in ALL_RUNTIMES else row.runtime
 
 
 def amount(report: Report) -> str:
@@ -104,7 +109,7 @@ def legend(report: Report) -> str:
         "From pruning is the speed against the same row unpruned." * any(row.pruning_speedup for row in rows),
         cost_basis(report),
         "MB is the weights that are deployed, with float counted as float16." * any(row.compared_bytes for row in rows),
-        *dict.fromkeys(technique.legend(row) for row in rows for technique in techniques_of(row)),
+        *dict.fromkeys(f"The draft's are {megabytes(size)} MB more." for row in rows if (size := row.draft_size_bytes)),
     ]
     return " ".join(part for part in parts if part)
 
@@ -177,10 +182,22 @@ def divergence_table(report: Report) -> Table:
     return Table(["variant", "KL, millinats a token", "same first choice %", "tokens"], rows)
 
 
-def technique_tables(report: Report) -> dict[str, Table]:
-    """By title, for the techniques that have one."""
-    rows = {technique: [row for row in report.variants if technique.name in row.techniques] for technique in TECHNIQUES}
-    return {each.table_title: table for each, own in rows.items() if (table := each.table(own)) and table.rows}
+def draft_table(report: Report) -> Table:
+    cells = [
+        [
+            row.name,
+            number(found.acceptance_rate, ".0f"),
+            number(found.tokens_per_call),
+            with_interval(found.decoder_speedup, found.decoder_speedup_ci, ".2f", "x"),
+            with_interval(found.speedup, found.speedup_ci, ".2f", "x"),
+            f"{found.differing_clips} ({found.near_ties})",
+            found.speed,
+        ]
+        for row in report.variants
+        if (found := row.speculation)
+    ]
+    header = ["accepted %", "tokens a call", "decoder", "end to end", "clips changed (near-ties)", "draft"]
+    return Table(["variant", *header], cells, (0, 6))
 
 
 def failure_table(report: Report) -> Table:
@@ -193,8 +210,8 @@ def setup_table(report: Report) -> Table:
     rows = [
         [
             row.name,
-            row.model + "".join(each.beside_the_model.format(row.techniques[each.name]) for each in techniques_of(row)),
-            f"{row.runtime} ({row.device})",
+            row.model + (f", drafted by {draft}" if (draft := row.techniques.get("draft")) else ""),
+            f"{engine(row)} ({row.device})",
             row.scheme,
             row.kernels,
             row.baseline or NONE,

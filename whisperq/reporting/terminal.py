@@ -1,42 +1,17 @@
 """A report on a terminal: the decision, one table, and the command to run next. The detail is in the other views."""
 
 import re
-import shutil
-import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 
-from whisperq.evaluation.report import Report
 from whisperq.reporting import machines
 from whisperq.reporting.answer import Answer, answers
-from whisperq.system.printing import harmless
+from whisperq.reporting.report import Report
 from whisperq.system.tables import Table
+from whisperq.system.terminal import WIDTH, paragraph, plain_table, printable
 
-WIDTH = 100
 _SHORTEST_NAME = 20
 _GAP = "  "
-_LAYOUT = re.compile("[\t\n\u202a-\u202e\u2066-\u2069]")  # they would break or reorder a line
-
-
-def printable(text: str) -> str:
-    return _LAYOUT.sub(lambda found: ascii(found[0])[1:-1], harmless(text))
-
-
-def plain_table(table: Table) -> str:
-    """Never wrapped or cut: a figure without the end of its interval would mislead."""
-    header, *rows = ([printable(cell) for cell in cells] for cells in (table.header, *table.rows))
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-
-    def line(cells: list[str]) -> str:
-        pads = (str.ljust if column in table.text_columns else str.rjust for column in range(len(cells)))
-        return _GAP.join(pad(cell, width) for pad, cell, width in zip(pads, cells, widths, strict=True)).rstrip()
-
-    return "\n".join(map(line, (header, ["-" * width for width in widths], *rows)))
-
-
-def paragraph(text: str, indent: str = "") -> str:
-    width, text = min(WIDTH, shutil.get_terminal_size((WIDTH, 0)).columns), printable(" ".join(text.split()))
-    return textwrap.fill(text, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
 
 
 def render_terminal(report: Report) -> str:

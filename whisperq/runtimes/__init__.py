@@ -4,4 +4,4 @@ from whisperq.runtimes.base import Runtime, Usage
 from whisperq.runtimes.loading import find_model, open_model, served_files
 from whisperq.runtimes.placing import place
 from whisperq.runtimes.table import ALL_RUNTIMES, EXPORTERS, RUNTIMES, SERVER, runtime_of
-from whisperq.runtimes.variant import Endpoint, Stock, Technique, Variant
+from whisperq.runtimes.variant import Endpoint, ExternalModel, Variant

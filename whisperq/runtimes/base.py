@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from whisperq.checkpoint import ENCODER_POSITIONS, FLOAT, Checkpoint, Scheme, Shape
 from whisperq.decoding import Engine
 from whisperq.options import PathLike
-from whisperq.runtimes.variant import Technique, Variant
+from whisperq.runtimes.variant import Variant
 from whisperq.system.machine import package_versions
 
 DOWNLOAD = "from huggingface_hub import snapshot_download"
@@ -96,6 +96,10 @@ class Runtime(Protocol):
         """In a process that will do nothing but run one variant."""
         return
 
+    def title(self, deviations: Sequence[str]) -> str:
+        """What a report says that a row ran on."""
+        return self.name
+
     def environment_like(self, deviations: Sequence[str]) -> dict[str, str]:
         """Variables that make another machine compute as this one did."""
         return {}
@@ -115,8 +119,9 @@ class Runtime(Protocol):
     def versions(self, variant: Variant) -> dict[str, str]:
         return package_versions(*self.packages)
 
-    def supports(self, technique: Technique | type[Technique]) -> bool:
-        return self.steps or not technique.needs_steps or technique.name in self.own_techniques
+    def supports(self, technique: str) -> bool:
+        """Voice detection acts on the recording, so any engine will do."""
+        return self.steps or technique in ("vad", *self.own_techniques)
 
     def is_installed(self) -> bool:
         return self.extra_module is None or find_spec(self.extra_module) is not None
@@ -129,7 +134,7 @@ class Runtime(Protocol):
         """A rough figure, used only to decide which variants can be loaded together."""
         total, width = self.fixed_bytes, 4 if variant.device == "cpu" else 2
         encoded = variant.batch_size if self.encodes_together else 1
-        for model in () if variant.opaque else (variant.checkpoint, *variant.helpers):
+        for model in () if variant.opaque else (variant.checkpoint, *variant.drafts):
             total += model.shape.float16_bytes * width / 2 if model.scheme == FLOAT else 1.5 * model.size_bytes
             total += 4 * encoded * ENCODER_POSITIONS * model.shape.encoder_ffn * width  # four of the widest activation
             total += self.cache_bytes(variant, model.shape, width)

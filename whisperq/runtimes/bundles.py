@@ -2,16 +2,18 @@
 
 import json
 import re
+import shutil
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from whisperq.checkpoint import TOKENIZER_FILES, Checkpoint, Record, Rounding, Scheme, Shape
+from whisperq.checkpoint import FLOAT, TOKENIZER_FILES, Checkpoint, Record, Rounding, Scheme, Shape
 from whisperq.checkpoint.integrity import binary_digests, check_intact
 from whisperq.checkpoint.portable import scrub_files, without_paths
 from whisperq.decoding import Execution, Kernels
+from whisperq.decoding.sinks import sinks_of
 from whisperq.errors import InputError
 from whisperq.options import ExportOptions
 from whisperq.runtimes.base import Runtime
@@ -19,6 +21,8 @@ from whisperq.runtimes.variant import Variant
 from whisperq.system.cache import CachedFolder
 from whisperq.system.progress import log
 from whisperq.system.version import VERSION
+
+_INDEXES = ("model.safetensors.index.json", "pytorch_model.bin.index.json")
 
 
 class Exporter(Runtime):
@@ -122,5 +126,36 @@ def native_execution(record: Record, *more: str) -> Execution:
     return Execution(str(record.target), "cpu", str(record.scheme), kernels, (*(record.deviations or ()), *more))
 
 
-def unloadable(path: Path, cause: str) -> InputError:
-    return InputError(f"{path} cannot be loaded ({cause}). Export it again.")
+def copy_model(model: Checkpoint, runtime: Runtime, folder: Path) -> Record:
+    """The bundle where the runtime runs one, and otherwise the checkpoint. Returns the copy's record, unwritten."""
+    if isinstance(runtime, Exporter):
+        bundle = runtime.bundle(model)
+        record = Record.read(bundle)
+        _copy([bundle / name for name in record.model_files], folder)
+        record = replace(record, file_digests=record.file_digests or binary_digests(folder))
+        if not model.export_target:  # the cache may have built it for another copy of these weights
+            record = replace(record, checkpoint=source_record(model))
+    elif model.record.kind:
+        record = model.record
+        _copy([*model.weight_files, *(model.folder / name for name in record.model_files)], folder)
+    else:
+        record = _copy_foreign(model, folder)
+    if runtime.steps and record.sinks is None and not model.export_target:
+        record = replace(record, sinks=list(sinks_of(model)))
+    scrub_files(folder)
+    return without_paths(replace(record, settings=None, evidence=None))
+
+
+def _copy_foreign(model: Checkpoint, folder: Path) -> Record:
+    _copy([*model.digested_files, *(model.folder / name for name in (*_INDEXES, *TOKENIZER_FILES))], folder)
+    for name, content in model.side_files().items():
+        (folder / name).write_bytes(content)
+    # What someone else's quantized checkpoint was made from is not known.
+    origin = model.as_base() if model.scheme == FLOAT else Record(base_card=model.as_base().base_card)
+    return replace(origin, kind="checkpoint", scheme=model.scheme, digest=model.digest)
+
+
+def _copy(paths: list[Path], folder: Path) -> None:
+    """The model was opened without those that are missing, so it does not need them."""
+    for path in filter(Path.is_file, dict.fromkeys(paths)):
+        shutil.copyfile(path, folder / path.name)

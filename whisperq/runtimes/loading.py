@@ -2,16 +2,23 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
+from whisperq.audio.silero import Silero
 from whisperq.checkpoint import Checkpoint, Record, open_checkpoint
 from whisperq.checkpoint.locate import full_name, locate
-from whisperq.decoding import GreedyEngine, Model
+from whisperq.decoding import Engine, GreedyEngine, Model, Thinning
+from whisperq.decoding.beam import BeamEngine
+from whisperq.decoding.merging import SCHEDULE
+from whisperq.decoding.sinks import sinks_of
+from whisperq.decoding.speculative import Pairing, SpeculativeEngine
+from whisperq.decoding.techniques import just
 from whisperq.errors import InputError, first_line
 from whisperq.options import PathLike
 from whisperq.runtimes.bundles import Converter
-from whisperq.runtimes.stock import StockRuntime
-from whisperq.runtimes.table import RUNTIMES, STOCK_RUNTIMES, runtime_of, those_that
+from whisperq.runtimes.external import ExternalRuntime
+from whisperq.runtimes.table import EXTERNAL_RUNTIMES, RUNTIMES, runtime_of, those_that
 from whisperq.runtimes.variant import Variant
 
 
@@ -20,7 +27,7 @@ def find_model(model: PathLike, base_model: PathLike | None = None) -> Checkpoin
     return open_checkpoint(model, base_model, [runtime.adopt for runtime in RUNTIMES.values()])
 
 
-def find_stock(model: PathLike) -> tuple[StockRuntime, Path] | None:
+def find_external(model: PathLike) -> tuple[ExternalRuntime, Path] | None:
     """(the program, what it opens), for a file, a folder or a Hub id that such a program runs."""
     model = full_name(model)
     path = Path(os.path.expanduser(model))  # noqa: PTH111 (pathlib raises for an unknown user)
@@ -31,18 +38,18 @@ def find_stock(model: PathLike) -> tuple[StockRuntime, Path] | None:
                 "or a URL, and write each setting as ,key=value."
             )
         path = _fetched(model)
-    found = ((runtime, runtime.find(path.absolute())) for runtime in STOCK_RUNTIMES.values())
+    found = ((runtime, runtime.find(path.absolute())) for runtime in EXTERNAL_RUNTIMES.values())
     return next(((runtime, opened) for runtime, opened in found if opened), None)
 
 
 def _fetched(hub_id: str) -> Path:
-    """With the weights, if they are an export's or a stock runtime's."""
+    """With the weights, if they are an export's or an external runtime's."""
     from huggingface_hub import snapshot_download
 
     folder, commit = locate(hub_id, config_only=True)
     if Record.read(folder).target:
         return locate(hub_id)[0]
-    if wanted := [name for runtime in STOCK_RUNTIMES.values() for name in runtime.hub_files(folder)]:
+    if wanted := [name for runtime in EXTERNAL_RUNTIMES.values() for name in runtime.hub_files(folder)]:
         try:
             snapshot_download(hub_id, revision=commit, allow_patterns=wanted)
         except Exception as error:  # the Hub client and its HTTP library share no base class
@@ -53,9 +60,8 @@ def _fetched(hub_id: str) -> Path:
 def open_model(variant: Variant, levelled: bool = False) -> Model:
     runtime = runtime_of(variant)
     engine = runtime.open(variant)
-    for technique in variant.techniques if runtime.steps else ():
-        assert isinstance(engine, GreedyEngine)
-        engine = technique.apply(engine, variant)
+    if runtime.steps:  # any other that has a technique reads it from the variant
+        engine = _with_techniques(engine, variant)
     refusals, kind = {}, variant.device.partition(":")[0]
     able = those_that(lambda other: other.steps and kind in other.devices)  # our own loop has them all
     if not runtime.timestamps:
@@ -71,9 +77,25 @@ def open_model(variant: Variant, levelled: bool = False) -> Model:
     if not (runtime.steps or runtime.sampling):
         refusals["temperature"] = f"The {runtime.name} runtime cannot sample. Drop the temperature, or use {able}."
     model = Model(engine, variant.checkpoint, levelled, {**refusals, **engine.refusals})
-    for technique in variant.techniques:
-        technique.attach(model)
+    model.detector = Silero() if variant.techniques.vad else None
     return model
+
+
+def _with_techniques(engine: Engine, variant: Variant) -> GreedyEngine:
+    assert isinstance(engine, GreedyEngine)
+    model, settings = variant.checkpoint, variant.settings
+    fold, schedule = settings.get("fold"), (pruning := model.provenance.pruning) and pruning.merging
+    engine.thinning = Thinning(
+        fold, sinks_of(model) if fold else (), settings.get("merge"), tuple(schedule or SCHEDULE)
+    )
+    for draft in variant.drafts:
+        pairing = Pairing.of(model, draft)
+        own = replace(
+            variant, model=draft, techniques=just(fold=0 if pairing.shares_encoder else variant.techniques.draft_fold)
+        )
+        proposer = _with_techniques(runtime_of(own).open(own, pairing.shares_encoder), own)
+        engine = SpeculativeEngine(engine, proposer, pairing)
+    return BeamEngine(engine, variant.beams) if variant.beams > 1 else engine
 
 
 def served_files(variant: Variant) -> Checkpoint:

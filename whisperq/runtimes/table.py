@@ -6,18 +6,16 @@ from collections.abc import Callable, Mapping
 from whisperq.errors import InputError, did_you_mean
 from whisperq.runtimes.base import Runtime
 from whisperq.runtimes.bundles import Exporter
-from whisperq.runtimes.ctranslate2 import CTranslate2Runtime
+from whisperq.runtimes.ctranslate2 import CTranslate2Runtime, FasterWhisperRuntime
 from whisperq.runtimes.executorch import ExecuTorchRuntime
-from whisperq.runtimes.faster_whisper import FasterWhisperRuntime
-from whisperq.runtimes.ggml import GgmlRuntime
+from whisperq.runtimes.external import ExternalRuntime
+from whisperq.runtimes.ggml import GgmlRuntime, WhisperCppRuntime
 from whisperq.runtimes.onnx import OnnxRuntime
 from whisperq.runtimes.server import ServerRuntime
-from whisperq.runtimes.stock import StockRuntime
 from whisperq.runtimes.torch import TorchRuntime
 from whisperq.runtimes.transformers import TransformersRuntime
 from whisperq.runtimes.variant import Variant
 from whisperq.runtimes.vllm import VllmRuntime
-from whisperq.runtimes.whisper_cpp import WhisperCppRuntime
 
 _LOCAL: tuple[Runtime, ...] = (
     OnnxRuntime(),
@@ -32,9 +30,9 @@ RUNTIMES = {runtime.name: runtime for runtime in _LOCAL}
 EXPORTERS = {name: runtime for name, runtime in RUNTIMES.items() if isinstance(runtime, Exporter)}
 # --runtime offers none of these: the kind of model chooses them.
 SERVER = ServerRuntime()
-_STOCK: tuple[StockRuntime, ...] = (WhisperCppRuntime(), FasterWhisperRuntime())
-STOCK_RUNTIMES = {runtime.name: runtime for runtime in _STOCK}
-_UNOFFERED: dict[str, Runtime] = {SERVER.name: SERVER, **STOCK_RUNTIMES}
+_EXTERNAL: tuple[ExternalRuntime, ...] = (WhisperCppRuntime(), FasterWhisperRuntime())
+EXTERNAL_RUNTIMES = {runtime.name: runtime for runtime in _EXTERNAL}
+_UNOFFERED: dict[str, Runtime] = {SERVER.name: SERVER, **EXTERNAL_RUNTIMES}
 ALL_RUNTIMES: Mapping[str, Runtime] = ChainMap(_UNOFFERED, RUNTIMES)
 
 

@@ -2,16 +2,19 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 from urllib.parse import urlsplit
 
-from whisperq.checkpoint import Checkpoint
-from whisperq.decoding import GreedyEngine, Model
+from whisperq.checkpoint import Checkpoint, open_checkpoint
+from whisperq.decoding.techniques import (
+    Techniques,
+    just,
+    suffix_of,
+)
 from whisperq.errors import InputError
-from whisperq.options import Group
 from whisperq.system.cache import digest_of, file_digest
 
 KEY_ADVICE = "Put its key in an environment variable, and write URL,key-env=NAME."
@@ -57,7 +60,7 @@ class Endpoint:
 
 
 @dataclass(frozen=True)
-class Stock:
+class ExternalModel:
     """Another program's model, which that program runs with its own loop."""
 
     name: str  # as the user gave it, less the settings
@@ -76,64 +79,8 @@ class Stock:
 
 
 @dataclass(frozen=True)
-class Technique(Group):
-    """Anything besides quantization that changes the time or the text. Its fields are its options."""
-
-    name: ClassVar[str]  # also that of the option that turns it on
-    off: ClassVar[int | str] = 0  # that option's value for "not even if the folder stores it"
-    lossy: ClassVar[bool]  # it may change the text
-    lacking: ClassVar[str]  # ends the sentence "The vllm runtime ..."
-    # Where `compare` tries it unasked, it does so only on top of this one, and only for float and the fastest scheme.
-    suggested_with: ClassVar[str | None] = None
-    on_top: ClassVar[bool] = False  # an evaluation gives it to every row but plain float, and not to half of them
-    needs_steps: ClassVar[bool] = True  # False: it acts on the recording, so any engine will do
-
-    @property
-    def setting(self) -> int | str | None:
-        """What a row stores. None where the technique is off."""
-        return getattr(self, self.name) or None
-
-    @property
-    def helpers(self) -> tuple[Checkpoint, ...]:
-        """Further models that it loads."""
-        return ()
-
-    def suggested(self) -> Self:
-        """What `compare` tries where the runtime can, and the user has not said."""
-        return self
-
-    def placed(self, variant: "Variant") -> Self:
-        """With its defaults filled in. It refuses a variant that it cannot work for."""
-        return self
-
-    def prepare(self, variant: "Variant") -> None:
-        """Does the slow work that processes can share."""
-
-    def apply(self, engine: GreedyEngine, variant: "Variant") -> GreedyEngine:
-        """In a runtime that offers steps. Any other runtime that has the technique reads it from the variant."""
-        return engine
-
-    def attach(self, model: Model) -> None:
-        """In any runtime, for a technique that acts on the recording."""
-
-    def encoder_frames(self, samples: int) -> int | None:
-        """For the hardware's floor. None: the floor cannot allow for this technique, and is left out."""
-        return None
-
-    def row_fields(self, without: str) -> dict[str, Any]:
-        """What else a row stores. `without` names the same row without this technique."""
-        return {}
-
-
-def suffix_of(settings: Mapping[str, int | str | None]) -> str:
-    """The end of a row's name. It shows each option's first word, and only a number, as in `+beam5+draft+vad`."""
-    shown = {name.partition("_")[0]: setting if type(setting) is int else "" for name, setting in settings.items()}
-    return "".join(f"+{word}{number}" for word, number in shown.items())
-
-
-@dataclass(frozen=True)
 class Variant:
-    model: Checkpoint | Endpoint | Stock
+    model: Checkpoint | Endpoint | ExternalModel
     # `place` fills in these three.
     runtime: str = ""
     device: str = ""
@@ -141,7 +88,7 @@ class Variant:
     runtime_python: str | None = None
     quantization: str | None = None  # done by the runtime as it loads
     batch_size: int = 1  # the largest that will be asked for
-    techniques: tuple[Technique, ...] = ()
+    techniques: Techniques = field(default_factory=just)
     # Its part in an evaluation
     label: str = ""  # its name, less the techniques
     candidate: bool = True  # a model under test, and not the baseline with other settings
@@ -150,11 +97,14 @@ class Variant:
     timed: bool = True  # its kernels are real, and not emulated
     current: bool = False  # what the user runs today
     place: int | None = None  # in the order of testing
-    unasked: tuple[str, ...] = ()  # names of the techniques that `compare` suggested
+    merges_unasked: bool = False  # `compare` suggested that
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {technique.name: technique.setting for technique in self.techniques}
+        return self.techniques.settings
+
+    def with_only(self, techniques: Container[str]) -> Self:
+        return replace(self, techniques=self.techniques.only(techniques))
 
     @property
     def name(self) -> str:
@@ -179,8 +129,9 @@ class Variant:
         return self.model
 
     @property
-    def helpers(self) -> list[Checkpoint]:
-        return [model for technique in self.techniques for model in technique.helpers]
+    def drafts(self) -> list[Checkpoint]:
+        """One, or none."""
+        return [open_checkpoint(Path(self.techniques.draft_folder))] if self.techniques.draft_folder else []
 
     @property
     def scheme(self) -> str:

@@ -7,7 +7,7 @@ from decimal import Decimal
 from functools import cache, lru_cache
 from typing import Any
 
-from whisperq.scoring.text.digits import DECIMAL_COMMA, before_nfkc
+from whisperq.scoring.text.letters import DECIMAL_COMMA, before_nfkc
 
 _UNITS = {
     "%": "percent|per cento?|prozent|procent|pour cent|por ciento|por cento|процент(?:а|ов)?",

@@ -6,6 +6,7 @@ runaway may not be in the sample. `python -m benchmarks.decisions` measures how 
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
 from math import hypot, inf, log
 
@@ -13,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from whisperq.scoring.intervals import upper_limit
+from whisperq.scoring.text.alignment import align
+from whisperq.scoring.text.words import words_of
 
 RISK = 0.044  # of a wrong proof; the rest of 5% is for the approximations
 _LIMITS_RISK = 0.035  # lower, since the limits rest on more approximations than a count of runaways does
@@ -23,6 +26,7 @@ FEWEST_GROUPS = 5  # fewer speakers or recordings say next to nothing about othe
 _FIRST_LOOK = 40  # stretches
 _LAST_SHARE = 0.75
 _AFTER_NONE = 0.2  # of the risk is left for counting runaways, where the run could have stopped on seeing none
+STRETCH_SECONDS = 8  # about a sentence
 
 
 @dataclass(frozen=True)
@@ -132,3 +136,22 @@ def share_of_risk(clips: int, planned: Sequence[int]) -> float:
     if not planned[1:] and clips >= max(planned, default=0):
         return 1
     return _LAST_SHARE if clips >= planned[-1] else 1 / (len(planned) + 1)
+
+
+def stretches_in(seconds: float) -> int:
+    """Evidence is counted in audio, and not in files."""
+    return max(1, round(seconds / STRETCH_SECONDS))
+
+
+def evenly(total: int, parts: int) -> list[int]:
+    return [(part + 1) * total // parts - part * total // parts for part in range(parts)]
+
+
+@lru_cache(maxsize=1 << 15)
+def errors_along(reference: str, hypothesis: str, language: str | None, parts: int) -> tuple[int, ...]:
+    """In each of so many equal parts of the reference."""
+    expected, errors, place = words_of(reference, language), [0] * parts, 0
+    for step in align(expected, words_of(hypothesis, language), language):
+        errors[min(parts - 1, place * parts // max(1, len(expected)))] += step.wrong
+        place += len(step.expected)
+    return tuple(errors)

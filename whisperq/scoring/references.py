@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from whisperq.scoring.accuracy import Comparison, Pair
+from whisperq.scoring.accuracy import Comparison, Pair, failures_of
 from whisperq.scoring.error_counts import count_errors, units
-from whisperq.scoring.failures import failures_of
 from whisperq.scoring.rows import Line
 
 _SPEECH_WORDS_A_SECOND = 0.75  # what Whisper invents on noise is a short phrase, or a loop

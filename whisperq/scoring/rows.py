@@ -25,7 +25,7 @@ class Scoring:
     languages: tuple[str, ...]
     resampled: str  # speakers, recordings, clips or minutes
     max_wer_increase: float  # points
-    max_disagreement: float = 3.0  # percent; docs/evaluation.md has the measurements behind it
+    max_disagreement: float = 3.0  # percent; between tiny's harmless W8A8 (1.2) and its harmful W4A16 (5.2)
     budget_given: bool = False  # the user set max_wer_increase, and so it holds for every slice too
     untranscribed_clips: int = 0  # beside those with a reference
     unusable: str | None = None  # why no verdict can rest on these clips

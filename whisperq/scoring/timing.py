@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
+from whisperq.decoding import Drafting
 from whisperq.scoring.intervals import Interval, choose_groups, speedup_interval
-from whisperq.scoring.rows import PERCENTILES, Line, Spread, aligned, grouping
+from whisperq.scoring.rows import PERCENTILES, Line, Speculation, Spread, aligned, grouping
+from whisperq.scoring.verdict import judge_speed
 
 STAGES = ("features", "encoder", "decoder")
 
@@ -80,3 +83,23 @@ def _busy(lines: Sequence[Line], stage: str | None = None) -> list[float]:
         return (line.stages_ms or {}).get(stage, 0) / (line.latency_ms or 1) if stage else 1
 
     return [(line.busy_ms or 0.0) * share(line) for line in lines]
+
+
+def speculation(plain: Sequence[Line], drafted: Sequence[Line], seed: int) -> Speculation:
+    against, (plain, drafted) = plain[0].variant, aligned(plain, drafted)
+    proposed, accepted, calls, tokens = (
+        sum(getattr(line.drafting, count) for line in drafted if line.drafting)
+        for count in ("proposed", "accepted", "target_calls", "tokens")
+    )
+    differing = [pair for pair in zip(plain, drafted, strict=True) if pair[0].choices != pair[1].choices]
+    gain, gain_ci = speedup(plain, drafted, seed)
+    rates = 100 * accepted / proposed if proposed else None, tokens / calls if calls else None
+    near_ties = sum(_parts_at_a_near_tie(*pair) for pair in differing)
+    gains = gain, gain_ci, *speedup(plain, drafted, seed, "decoder")
+    return Speculation(against, *rates, *gains, judge_speed(gain_ci), len(differing), near_ties)
+
+
+def _parts_at_a_near_tie(plain: Line, drafted: Line) -> bool:
+    pairs = zip_longest(plain.choices or (), drafted.choices or ())
+    first = next(place for place, (ours, theirs) in enumerate(pairs) if ours != theirs)
+    return first in (drafted.drafting or Drafting()).near_ties

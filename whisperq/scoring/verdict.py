@@ -1,8 +1,8 @@
 """The one rule for what is good enough."""
 
 from whisperq.scoring.intervals import Interval
+from whisperq.scoring.proof import STRETCH_SECONDS
 from whisperq.scoring.rows import Accuracy, Row, Scoring, Speed, Verdict
-from whisperq.scoring.stretches import STRETCH_SECONDS
 
 MIN_CLIPS = 30  # or as many stretches
 MIN_WORDS = 1000

@@ -17,16 +17,16 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from whisperq.serving.desk import OUTCOME, Desk
 from whisperq.serving.metrics import Metrics
 from whisperq.serving.refusal import Refusal, our_fault
+from whisperq.serving.routes import OUTCOME, AudioRoutes
 
 _OPEN = ("/health", "/metrics")  # to probes and scrapers, which have no key
 _TRANSCRIPTIONS, _TRANSLATIONS, _MODELS = "/v1/audio/transcriptions", "/v1/audio/translations", "/v1/models"
 _API = _TRANSCRIPTIONS, _TRANSLATIONS, _MODELS
 
 
-def make_app(desk: Desk, name: str, key: str, origins: Sequence[str], metrics: Metrics) -> Starlette:
+def make_app(audio: AudioRoutes, name: str, key: str, origins: Sequence[str], metrics: Metrics) -> Starlette:
     """With an empty `key`, none is asked for."""
     card = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "whisperq"}
 
@@ -43,8 +43,8 @@ def make_app(desk: Desk, name: str, key: str, origins: Sequence[str], metrics: M
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     routes = [
-        Route(_TRANSCRIPTIONS, desk.transcribe, methods=["POST"]),
-        Route(_TRANSLATIONS, desk.translate, methods=["POST"]),
+        Route(_TRANSCRIPTIONS, audio.transcribe, methods=["POST"]),
+        Route(_TRANSLATIONS, audio.translate, methods=["POST"]),
         Route(_MODELS, models),
         Route(_MODELS + "/{name:path}", model),
         Route("/health", health),

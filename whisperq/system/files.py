@@ -21,6 +21,10 @@ def shipped(name: str) -> Path:
     return inside if inside.is_dir() else package.parent / name
 
 
+def shipped_recipes() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped("recipes").glob("*.yaml"))}
+
+
 def read_json(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > WHOLE_FILE_BYTES:

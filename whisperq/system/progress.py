@@ -1,13 +1,14 @@
-"""Progress with a time estimate, on standard error. It shows when the `whisperq` logger is at INFO."""
+"""Output and progress on a terminal, where a control character in users' text could rewrite the screen."""
 
 import logging
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from whisperq.system.printing import harmless
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # all but the tab and the line feed
 
 
 def _made_harmless(record: logging.LogRecord) -> bool:
@@ -91,3 +92,12 @@ def _bar(title: str) -> Iterator[_Show]:
 
     log.info("%s...", title)
     yield write
+
+
+def harmless(text: str) -> str:
+    """The escapes are JSON's, so JSON keeps its meaning."""
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def say(text: str, end: str = "\n") -> None:
+    print(harmless(text), end=end, flush=True)

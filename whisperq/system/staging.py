@@ -17,7 +17,7 @@ _SCRATCH = "whisperq-scratch-"
 def lock(folder: Path, *, shared: bool = False) -> int | None:
     """A descriptor that holds the folder's lock until it is closed, or the process dies. None: another has it.
 
-    The folder itself is locked, so that no lock file is left among a user's files. A shared lock waits.
+    The folder itself is locked, where filelock would leave a file among the user's. A shared lock waits.
     """
     if os.name != "posix":
         return os.open(os.devnull, os.O_RDONLY)

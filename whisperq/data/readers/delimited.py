@@ -1,4 +1,8 @@
-"""Rows of a CSV or TSV file, as spreadsheets and people write them."""
+"""Rows of a CSV or TSV file, as spreadsheets and people write them.
+
+`csv` splits every well-formed row. Over a whole file it lets one stray quote swallow the rows after it, and it has no
+notion of a title above the header.
+"""
 
 import csv
 import re

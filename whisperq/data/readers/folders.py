@@ -11,8 +11,8 @@ from whisperq.data.readers.beside import Recordings
 from whisperq.data.readers.columns import ColumnChoice
 from whisperq.data.readers.kaldi import read_kaldi
 from whisperq.data.readers.manifests import MANIFEST_SUFFIXES, read_manifest
-from whisperq.data.readers.tables import read_parquet
-from whisperq.data.readers.walking import is_audio, walk
+from whisperq.data.readers.parquet import read_parquet
+from whisperq.data.readers.paths import is_audio, walk
 from whisperq.data.readers.workbooks import WORKBOOK_SUFFIXES, is_workbook
 from whisperq.errors import InputError
 from whisperq.system.progress import log

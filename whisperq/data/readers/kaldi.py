@@ -10,7 +10,7 @@ from whisperq.data.clip import Entry
 from whisperq.data.languages import language_code
 from whisperq.data.readers.paths import PathBase
 from whisperq.data.readers.text import read_lines, without_fences
-from whisperq.data.readers.times import TimeReader
+from whisperq.data.readers.timing import TimeReader
 from whisperq.errors import InputError
 
 KALDI_FILES = ("wav.scp", "text", "segments")

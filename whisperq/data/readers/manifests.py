@@ -1,7 +1,9 @@
 """Manifests with one row a clip: CSV, TSV, a spreadsheet, JSON Lines, a JSON list, and LJSpeech's."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
+from difflib import SequenceMatcher
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -9,11 +11,10 @@ from typing import Any
 from whisperq.data.clip import Entry
 from whisperq.data.readers.columns import ColumnChoice, Columns
 from whisperq.data.readers.delimited import TITLE_LINES, Table, read_table
-from whisperq.data.readers.ljspeech import is_clip_row, is_ljspeech, read_ljspeech
-from whisperq.data.readers.margins import without_margins
 from whisperq.data.readers.paths import PathBase
 from whisperq.data.readers.sheets import is_sheet_header
 from whisperq.data.readers.text import Lines, read_lines, without_fences
+from whisperq.data.readers.timing import SCALES, lacks_unit
 from whisperq.data.readers.workbooks import is_workbook, read_workbook
 from whisperq.errors import InputError
 from whisperq.system.limits import LINE_CHARACTERS, WHOLE_FILE_BYTES, check_size
@@ -21,6 +22,10 @@ from whisperq.system.limits import LINE_CHARACTERS, WHOLE_FILE_BYTES, check_size
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".ndjson")
 
 Rows = Iterator[tuple[str, Columns, dict[Any, Any]]]  # (its place in the file, the columns, the cells)
+_UNITS = (*SCALES, "samples", "frames")
+_NO_SCALE = re.compile(r"|[-–%#]|k?hz|db|[hms]+(?::[hms]+)+(?:[.,]\w+)?")
+_TOTAL = re.compile(r"(?:grand |sub)?(?:totals?|sum|summe|gesamt|totale|average|mean|合计|合計):?", re.IGNORECASE)
+_FIGURE = re.compile(r"[\d\s.,:]*s?")
 
 
 def read_manifest(path: Path, choice: ColumnChoice | None = None, root: Path | None = None) -> Iterator[Entry]:
@@ -110,3 +115,61 @@ def _parsed(text: str, path: Path, line: int) -> Any:
         line += getattr(error, "lineno", 1) - 1
         cause = getattr(error, "msg", "it is nested too deep, or a number is too long")
         raise InputError(f"{path}, line {line} is not JSON ({cause}). A manifest holds one object a line.") from error
+
+
+def is_ljspeech(opening: list[str], is_audio_column: Callable[[str], bool]) -> bool:
+    barred = [line.split("|") for line in opening if line.strip() and not _is_remark(line)]
+    if not barred or not barred[0][1:] or not re.fullmatch(r"[^,;\t]+", barred[0][0]):
+        return False
+    full = next((cells for cells in barred if "".join(cells[1:]).strip()), [])  # the first below any title
+    return not any(map(is_audio_column, barred[0] + full))
+
+
+def is_clip_row(path: Path, cells: list[str]) -> bool:
+    """For the same layout with another separator, where a third cell could as well be a speaker."""
+    reworded = len(cells) == 3 and SequenceMatcher(None, cells[1][:200], cells[2][:200]).ratio() > 0.6
+    return (len(cells) == 2 or reworded) and PathBase(path.parent).has(cells[0].strip())
+
+
+def read_ljspeech(path: Path, lines: Lines) -> Iterator[tuple[int, str, str]]:
+    """(line number, id, text)"""
+    begun = False
+    for number, line in lines:
+        if not line.strip("| \t") or (not begun and _is_remark(line)):
+            continue
+        name, *texts = line.split("|")
+        if not texts or "".join(texts[2:]).strip():
+            raise InputError(f"{path}, line {number} has {1 + len(texts)} cells. Write id|text or id|text|normalized.")
+        if name.startswith('"'):  # a spreadsheet's quotes: the corpus's own are only in its texts
+            name, *texts = (re.sub(r'^"(.*)"$', r"\1", cell.strip()).replace('""', '"') for cell in (name, *texts))
+        text = texts[:2][-1].strip() or texts[0]
+        # A row with neither a text nor a file, above all others, is a title.
+        if begun := begun or bool(text.strip()) or PathBase(path.parent).has(name.strip()):
+            yield number, name, text
+
+
+def _is_remark(line: str) -> bool:
+    return line.startswith("#") and "|" not in line
+
+
+def without_margins(table: Table, is_audio_column: Callable[[str], bool]) -> Table:
+    """A unit moves into its column's name."""
+    header, rows = table
+    first = list(islice(rows, 1))
+    units = [cell.strip(" ()[]").casefold() for _, cells in first for cell in cells]
+    named = any(unit for name, unit in zip(header, units, strict=False) if is_audio_column(name))
+    if units and not named and all(unit in _UNITS or _NO_SCALE.fullmatch(unit) for unit in units):
+        pairs = zip(header, chain(units, [""] * len(header)), strict=False)
+        header, first = (
+            [f"{name} ({unit})" if unit in _UNITS and lacks_unit(name) else name for name, unit in pairs],
+            [],
+        )
+    return header, (row for row in chain(first, rows) if not _is_total(row[1]))
+
+
+def _is_total(cells: list[str]) -> bool:
+    """Its label comes first, and figures alone follow."""
+    if cells[0] and not _TOTAL.match(cells[0]):
+        return False
+    label, *rest = [cell.strip() for cell in cells if cell.strip()]
+    return bool(rest and _TOTAL.fullmatch(label) and all(map(_FIGURE.fullmatch, rest)))

@@ -18,8 +18,7 @@ import av
 from whisperq.audio.decode import Span, stated_seconds, stream_audio
 from whisperq.audio.waveform import SAMPLE_RATE
 from whisperq.data.clip import Entry
-from whisperq.data.readers.times import Time
-from whisperq.data.readers.timing import Part
+from whisperq.data.readers.timing import Part, Time
 from whisperq.errors import InputError
 
 T = TypeVar("T")

@@ -1,12 +1,18 @@
-"""Finding the audio that a manifest names."""
+"""Finding audio: in a folder and its subfolders, or where a manifest names it."""
 
 import os
+import re
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from whisperq.audio.containers import SUFFIXES
+from whisperq.errors import InputError
+
 _WITNESSES = 20  # names that decide where a manifest's paths start
+SAVED_AUDIO = re.compile(r"clip-[0-9a-f]{16}(-\d+)?\.wav")
 
 
 class PathBase:
@@ -50,3 +56,25 @@ def _find(start: Path, name: str) -> Path | None:
         start / inner / f"{own}{end}" for end in ("", ".wav") for inner in ("", "clips", "wavs") for own in spellings
     )
     return next(filter(os.path.isfile, paths), None)
+
+
+def is_audio(name: str) -> bool:
+    return f".{name.rpartition('.')[2].lower()}" in SUFFIXES
+
+
+def walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
+    """In a fixed order, through links but never round in a circle, and less hidden files such as `._a.wav`."""
+
+    def unreadable(error: OSError) -> None:
+        raise InputError(f"{error.filename} cannot be listed ({error.strerror}). Check its permissions.")
+
+    seen = set()
+    for parent, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
+        shown = (name for name in names if not name.startswith((".", "~$")))
+        # A run's folder may lie inside its data, with a sheet's audio in it.
+        yield Path(parent), sorted(name for name in shown if not SAVED_AUDIO.fullmatch(name))

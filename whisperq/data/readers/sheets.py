@@ -7,8 +7,7 @@ from pathlib import Path
 
 from whisperq.data.readers.columns import plain_name
 from whisperq.data.readers.delimited import read_table
-from whisperq.data.readers.text import read_lines
-from whisperq.data.readers.transcripts import transcript
+from whisperq.data.readers.text import read_lines, transcript
 from whisperq.data.readers.workbooks import is_workbook, read_workbook
 from whisperq.errors import InputError
 

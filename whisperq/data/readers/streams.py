@@ -2,17 +2,18 @@
 
 import heapq
 import random
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from functools import partial
 from itertools import islice
 from math import ceil
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from whisperq.data.clip import Entry
 from whisperq.data.readers.columns import ColumnChoice, Columns
-from whisperq.data.readers.stalls import unless_stalled
-from whisperq.data.readers.tables import row_entry, spool
+from whisperq.data.readers.parquet import row_entry, spool
 from whisperq.errors import InputError, WhisperqError, first_line
 from whisperq.system.progress import progress
 
@@ -24,6 +25,7 @@ _POOL = 4  # rows kept for each row wanted, for the sample to choose from
 _READ = 4  # rows read for each that is kept: neighbours come from one recording
 _LEAST_FILES = 8  # that are read from, where there are as many
 _WAYS_OUT = "Use a folder of your own audio, or the built-in synthetic set (--calibration demo, --data demo)."
+T = TypeVar("T")
 
 
 def stream_dataset(spec: str, wanted: int | None, seed: int, scratch: Path, choice: ColumnChoice) -> list[Entry]:
@@ -31,8 +33,8 @@ def stream_dataset(spec: str, wanted: int | None, seed: int, scratch: Path, choi
     name, config, split = (*spec.split(":", 2), "", "")[:3]
     try:
         if not Path(name).is_dir():
-            unless_stalled(_REACH_SECONDS, partial(_ask_hub, name))
-        stream = unless_stalled(_STALL_SECONDS, partial(_open_stream, name, config, split))
+            with_idle_timeout(_REACH_SECONDS, partial(_ask_hub, name))
+        stream = with_idle_timeout(_STALL_SECONDS, partial(_open_stream, name, config, split))
         if stream.features:  # so that a slip is refused before the download
             choice.by.note(stream.features)
             choice.by.check(f"hf:{spec}", complete=False)
@@ -81,7 +83,7 @@ def _open_stream(name: str, config: str, split: str) -> Any:
 
 def _rows(stream: Any) -> Iterator[Row]:
     rows = iter(stream)
-    while (row := unless_stalled(_STALL_SECONDS, partial(next, rows, None))) is not None:
+    while (row := with_idle_timeout(_STALL_SECONDS, partial(next, rows, None))) is not None:
         yield row
 
 
@@ -111,7 +113,36 @@ def _parts(stream: Any, rng: random.Random) -> Iterator[Any]:
 
     later = []
     for file in shuffled(stream):
-        later.append(groups := shuffled(unless_stalled(_STALL_SECONDS, file.reshard)))  # reads the file's footer
+        later.append(groups := shuffled(with_idle_timeout(_STALL_SECONDS, file.reshard)))  # reads the file's footer
         yield from islice(groups, 1)
     while turn := [group for groups in later for group in islice(groups, 1)]:
         yield from turn
+
+
+def with_idle_timeout(seconds: float, work: Callable[[], T]) -> T:
+    """Raises TimeoutError once a whole span of `seconds` brings no data. One row can need a download of 100 MB.
+
+    The Hub client retries for many minutes, so it runs on a thread that can be left behind.
+    """
+    from huggingface_hub import get_session
+
+    result: Future[T] = Future()
+    responses: list[Any] = []
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except Exception as error:
+            result.set_exception(error)
+
+    hooks, received = get_session().event_hooks["response"], 0
+    hooks.append(responses.append)
+    try:
+        threading.Thread(target=run, daemon=True).start()
+        while not wait([result], seconds).done:
+            before, received = received, sum(each.num_bytes_downloaded for each in responses if each.is_success)
+            if received == before:
+                raise TimeoutError(f"no answer in {seconds:.0f} s")
+        return result.result()
+    finally:
+        hooks.remove(responses.append)

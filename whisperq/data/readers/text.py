@@ -1,6 +1,7 @@
 """Text files as people save them, line by line."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ Lines = Iterator[tuple[int, str]]  # (number, text)
 _MARKED = ("utf-8-sig", "utf-16", "utf-32")  # chardet's names for files with a byte order mark
 _BLOCK = 1 << 16
 _WAY_OUT = "Name its encoding with --encoding, such as cp1250 or gbk, or save it as UTF-8."
+_UNSCORED = "ignore_time_segment_in_scoring"  # NIST's mark for speech that nobody wrote down
 
 
 def read_lines(path: Path, encoding: str | None = None, longest: int = LINE_CHARACTERS) -> Lines:
@@ -47,3 +49,10 @@ def _detected(path: Path) -> str | None:
             sample = file.read(_BLOCK)
         sample = sample + file.read(_BLOCK) if sample else opening
     return chardet.detect(sample, compat_names=False)["encoding"]
+
+
+def transcript(text: str | None) -> str | None:
+    """None where the clip is not transcribed. Accents and spaces are spelled one way, whatever saved the file."""
+    if text is None or _UNSCORED in text.lower():
+        return None
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")

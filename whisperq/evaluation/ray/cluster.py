@@ -100,7 +100,7 @@ class _Pool:
         # A converted model is sent as it is, so that no worker converts it again.
         sent = replace(variant, model=served_files(variant), threads=1, device="cuda" if variant.on_gpu else "cpu")
         self._message = to_message(sent)
-        self._models = {str(model.folder): ModelFiles.of(model) for model in (sent.checkpoint, *sent.helpers)}
+        self._models = {str(model.folder): ModelFiles.of(model) for model in (sent.checkpoint, *sent.drafts)}
         self._contents: dict[str, list[Any]] = {}
         self._kind = "GPU" if variant.on_gpu else "CPU"
         rooms = (node["Resources"].get("memory", float("inf")) for node in ray.nodes())

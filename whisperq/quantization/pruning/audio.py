@@ -8,7 +8,7 @@ import numpy as np
 from whisperq.audio.degrade import at_unit_power, with_noise
 from whisperq.audio.waveform import SAMPLE_RATE, Floats
 from whisperq.data.clip import Clip
-from whisperq.quantization.variations import varied
+from whisperq.quantization.calibration import varied
 
 _SECONDS = (4, 30, 9, 18, 2, 30, 13, 24)  # of the windows, in turn
 _PLAIN_SECONDS = 6  # of a clip, where it is taken as it is

@@ -1,4 +1,4 @@
-"""Finding what an encoder can spare. docs/pruning.md has the method and the measurements."""
+"""Finding what an encoder can spare. docs/quantizing.md has the method."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,17 +18,17 @@ from whisperq.decoding.folding import Thinning
 from whisperq.decoding.merging import DEFAULT_MERGE, SCHEDULE
 from whisperq.decoding.sinks import sinks_of
 from whisperq.decoding.teacher_forcing import Divergence, ForcedTranscript
+from whisperq.diagnose.work import share_pruned
 from whisperq.options import Placement
 from whisperq.quantization.calibration import open_folded
 from whisperq.quantization.pruning.audio import in_babble, windows_of
-from whisperq.quantization.pruning.encoder import FC2, OUT, Frames, Tensors, normed, read_part
-from whisperq.quantization.pruning.surgeon import narrow
-from whisperq.roofline.work import share_pruned
+from whisperq.quantization.pruning.encoder import FC2, OUT, Frames, Tensors, narrow, normed, read_part
 from whisperq.system.progress import progress
 
 WORTH_IT = 0.1  # of the encoder's work
 _APART, _APART_SECONDS, _APART_DECIBELS = 6, 12, 10  # clips, of which every other is in babble
 # The error that a block may add, as a share of the states' spread, at an allowance of 10 millinats.
+# Heads cost more than neurons for what they save: at 0.018, turbo had to give back six of its sixteen layers.
 _TOLERANCES, _ALLOWANCE = {OUT: 0.011, FC2: 0.035}, 10
 _READERS = {OUT: ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"), FC2: ("fc1",)}
 _GROUP, _STEPS = 128, 20  # inputs go in whole groups of any built-in recipe, in at most about so many steps

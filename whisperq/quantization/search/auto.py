@@ -9,16 +9,17 @@ from tempfile import TemporaryDirectory
 from whisperq.checkpoint import FLOAT, Record, open_checkpoint
 from whisperq.checkpoint.output import staged_folder
 from whisperq.data.clip import ClipSet
+from whisperq.diagnose.hardware import GPUS, hardware_of
 from whisperq.errors import BrokenCheckpointError, InputError
-from whisperq.evaluation.job import Job
 from whisperq.evaluation.loads import Workload, plan_loads
-from whisperq.evaluation.report import Report
 from whisperq.evaluation.run import run_evaluation
+from whisperq.evaluation.spec import EvaluationSpec
 from whisperq.options import Budget, DecisionOptions, SearchOptions
 from whisperq.quantization.build import Outcome, Quantized, Quantizer, Search
 from whisperq.quantization.recipes import AUTO, Recipe, parse_recipe
 from whisperq.quantization.search.plans import Goal, Plan, choose, trade_offs
-from whisperq.roofline.hardware import GPUS, hardware_of
+from whisperq.reporting.next_steps import report_of
+from whisperq.reporting.report import Report
 from whisperq.runtimes import Variant, runtime_of
 from whisperq.scoring.rows import Row
 from whisperq.system.progress import log
@@ -64,10 +65,10 @@ class AutoRecipe:
             built = self._build_working(quantizer, plans, Path(work))
             models = [replace(baseline, model=open_checkpoint(own.folder), label=name) for name, own in built.items()]
             workload = Workload(unseen, plan_loads(1), quantizer.seed)
-            job = Job(
+            spec = EvaluationSpec(
                 out=Path(work), budget=self._budget, decision=DecisionOptions(until_decided=True, settle_all=True)
             )
-            report = run_evaluation([baseline, *models], workload, job)
+            report = report_of(run_evaluation([baseline, *models], workload, spec))
             row, outcome = pick([report[name] for name in built], report)
             for path in built[row.name].folder.iterdir():
                 shutil.move(path, stage)

@@ -12,7 +12,7 @@ from whisperq.decoding import DEFAULT_FOLD, lay_out
 from whisperq.decoding.sinks import sinks_of
 from whisperq.quantization.calibration import Example
 from whisperq.quantization.folded import folded_inputs, forward
-from whisperq.quantization.search.blocks import GROUP_SIZE, Block, blocks_of
+from whisperq.quantization.search.plans import GROUP_SIZE, Block, blocks_of
 from whisperq.runtimes.transformers.engine import load_pretrained
 from whisperq.system.progress import progress
 

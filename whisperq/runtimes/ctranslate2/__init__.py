@@ -1,4 +1,4 @@
-"""CTranslate2, the engine behind faster-whisper."""
+"""CTranslate2, on our windows or, for --current, in faster-whisper's own loop."""
 
 import sys
 from pathlib import Path
@@ -6,10 +6,13 @@ from typing import Any
 
 from whisperq.checkpoint import FLOAT, Checkpoint, Rounding
 from whisperq.decoding import Engine
+from whisperq.errors import InputError, did_you_mean
 from whisperq.options import ExportOptions
 from whisperq.runtimes.base import DOWNLOAD, Usage, hub_arguments
 from whisperq.runtimes.bundles import Converter
-from whisperq.runtimes.variant import Variant
+from whisperq.runtimes.ctranslate2 import files
+from whisperq.runtimes.external import ExternalRuntime, Transcriber, beam_size, external_model
+from whisperq.runtimes.variant import ExternalModel, Variant
 
 _SNIPPET = f"""\
 from faster_whisper import WhisperModel
@@ -19,6 +22,7 @@ model = WhisperModel(snapshot_download({{where}}), compute_type="{{precision}}")
 segments, _ = model.transcribe("speech.wav", word_timestamps=True)
 print("".join(segment.text for segment in segments))
 """
+_COMPUTE_TYPES = "default auto int8 int8_float32 int8_float16 int8_bfloat16 int16 float16 bfloat16 float32".split()
 
 
 class CTranslate2Runtime(Converter):
@@ -64,3 +68,42 @@ class CTranslate2Runtime(Converter):
         precision = "float32" if checkpoint.scheme == FLOAT else "int8"
         code = _SNIPPET.format(where=hub_arguments(repo_id, revision), precision=precision)
         return Usage("With faster-whisper:", code, library=self.name)
+
+
+class FasterWhisperRuntime(ExternalRuntime):
+    name = extra = "faster-whisper"
+    kind = "A CTranslate2 model"
+    devices = ("cpu", "cuda")
+    extra_module = "faster_whisper"
+    packages = ("faster-whisper", "ctranslate2")
+    settings = {"compute-type": str, "beam-size": int, "vad": bool}  # noqa: RUF012 (it is only read)
+    note = "faster-whisper ran its own loop: its own windows, timestamps and second tries by sampling."
+
+    def find(self, path: Path) -> Path | None:
+        folder = path.parent if path.is_file() and path.name == files.WEIGHTS else path
+        return folder if files.is_converted(folder) else None
+
+    def hub_files(self, folder: Path) -> list[str]:
+        return [*files.NEEDED, *files.OPTIONAL] if files.is_converted(folder) else []
+
+    def read(self, name: str, path: Path, settings: dict[str, Any]) -> ExternalModel:
+        beam_size(settings)
+        if (asked := settings.get("compute-type", "default")) not in _COMPUTE_TYPES:
+            hint = did_you_mean(asked, _COMPUTE_TYPES)
+            raise InputError(f"There is no compute-type '{asked}'.{hint} Choose from: {', '.join(_COMPUTE_TYPES)}.")
+        found = files.model_files(path)
+        stored = files.weight_type(found[0])
+        scheme = "unknown" if asked == "auto" else files.scheme_of(stored if asked == "default" else asked)
+        return ExternalModel(name, str(path), list(map(str, found)), scheme, settings)
+
+    def prepare(self, variant: Variant) -> bool:
+        files.with_tokenizer(external_model(variant))
+        return True
+
+    def enter_worker(self) -> None:
+        CTranslate2Runtime().enter_worker()
+
+    def transcriber(self, variant: Variant) -> Transcriber:
+        from whisperq.runtimes.ctranslate2.transcriber import FasterWhisper
+
+        return FasterWhisper(external_model(variant), variant.device, variant.threads)

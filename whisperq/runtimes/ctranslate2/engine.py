@@ -13,8 +13,8 @@ from whisperq.checkpoint import Checkpoint, Record
 from whisperq.decoding import Decoded, Engine, Options, Rules, Stopwatch, Window, log_mel
 from whisperq.decoding.alignment import SMOOTHING, Alignment
 from whisperq.decoding.rules import likeliest_among
-from whisperq.errors import first_line
-from whisperq.runtimes.bundles import native_execution, unloadable
+from whisperq.errors import first_line, unloadable
+from whisperq.runtimes.bundles import native_execution
 
 
 class CTranslate2Engine(Engine):

@@ -1,6 +1,9 @@
-"""whisper.cpp's own features and loop, on our windows."""
+"""whisper.cpp's features and loop: on our windows, or with its own defaults on a whole recording."""
 
-from collections.abc import Sequence
+import atexit
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -11,14 +14,19 @@ import numpy as np
 
 from whisperq.audio.waveform import SAMPLE_RATE, Floats
 from whisperq.checkpoint import Checkpoint, Record
-from whisperq.decoding import Decoded, Engine, Options, Rules, Stopwatch, Window
+from whisperq.decoding import Decoded, Engine, Execution, Options, Rules, Stopwatch, Window
 from whisperq.decoding.rules import likeliest_among
-from whisperq.errors import WhisperqError
-from whisperq.runtimes.bundles import native_execution, unloadable
-from whisperq.runtimes.ggml.context import open_context
+from whisperq.errors import WhisperqError, unloadable
+from whisperq.runtimes.bundles import native_execution
+from whisperq.runtimes.external import Output, Transcriber, beam_size, damaged
+from whisperq.runtimes.ggml.container import weight_type
+from whisperq.runtimes.variant import ExternalModel
 
 _SHORTEST = SAMPLE_RATE * 11 // 10  # it passes over less
 _LAST_TIMESTAMP = 1500
+_ERROR_LEVEL = 4
+
+_errors: deque[str] = deque(maxlen=8)
 
 
 class GgmlEngine(Engine):
@@ -86,3 +94,56 @@ class GgmlEngine(Engine):
         if window.prompt:
             parameters.set_prompt_tokens(list(window.prompt[1:]))
         return parameters
+
+
+cpp.whisper_log_set(lambda level, text: _errors.append(text) if level == _ERROR_LEVEL else None)
+atexit.register(cpp.whisper_log_set, None)  # a callback that outlives the interpreter aborts the process
+
+
+def open_context(path: Path, owner: object, refusal: Callable[[Path, str], Exception]) -> Any:
+    """On the CPU. It is freed with its `owner`."""
+    settings = cpp.whisper_context_default_params()
+    settings.use_gpu = False
+    _errors.clear()
+    context = cpp.whisper_init_from_file_with_params(str(path), settings)
+    if _errors:  # the context is then null, and using it would crash
+        raise refusal(path, _errors[0].partition(": ")[2].strip())
+    weakref.finalize(owner, cpp.whisper_free, context)
+    return context
+
+
+class WhisperCpp(Transcriber):
+    def __init__(self, model: ExternalModel, threads: int) -> None:
+        self._name, self._threads, self._beams = model.name, threads, beam_size(model.settings) or 1
+        self._context = open_context(Path(model.path), self, damaged)
+        self._multilingual = bool(cpp.whisper_is_multilingual(self._context))
+        deviations = f"{weight_type(Path(model.path))} weights", f"beam size {self._beams}", "VAD off"
+        self.execution = Execution("whisper.cpp", "cpu", model.scheme, "native", deviations)
+
+    def knows(self, language: str) -> bool:
+        if not self._multilingual:
+            return language == "en"
+        index, context = cpp.whisper_lang_id(language), self._context
+        return index >= 0 and cpp.whisper_token_lang(context, index) < cpp.whisper_token_translate(context)
+
+    def transcribe(self, audio: Floats, language: str | None, prompt: str | None) -> Output:
+        context, ways = self._context, cpp.whisper_sampling_strategy
+        language = language if self._multilingual else "en"
+        way = ways.WHISPER_SAMPLING_BEAM_SEARCH if self._beams > 1 else ways.WHISPER_SAMPLING_GREEDY
+        parameters = cpp.whisper_full_default_params(way)
+        parameters.n_threads, parameters.language, parameters.print_progress = self._threads, language or "auto", False
+        if self._beams > 1:
+            parameters.beam_search = parameters.beam_search | {"beam_size": self._beams}
+        if prompt:
+            parameters.initial_prompt = prompt
+        if status := cpp.whisper_full(context, parameters, audio, len(audio)):
+            raise WhisperqError(f"whisper.cpp failed on a recording with {self._name} (status {status}).")
+        segments, end = range(cpp.whisper_full_n_segments(context)), cpp.whisper_token_eot(context)
+        text = b"".join(cpp.whisper_full_get_segment_text(context, segment) for segment in segments)
+        tokens = sum(
+            cpp.whisper_full_get_token_id(context, segment, place) < end
+            for segment in segments
+            for place in range(cpp.whisper_full_n_tokens(context, segment))
+        )
+        detected = cpp.whisper_lang_str(cpp.whisper_full_lang_id(context)) if segments else None
+        return Output(text.decode(errors="replace").strip(), language or detected, tokens)

@@ -6,35 +6,48 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from whisperq.checkpoint import Checkpoint, Record
-from whisperq.decoding import Engine, GreedyEngine
+from whisperq.checkpoint.integrity import checking_intact
+from whisperq.decoding import Engine, GreedyEngine, Steps
 from whisperq.errors import InputError
+from whisperq.kernels.embedding import Embedding, HeldArrays
+from whisperq.kernels.library import KERNELS_VARIABLE, ORT, Unavailable, choose_library, runnable_paths
+from whisperq.kernels.steps import NativeSteps
+from whisperq.kernels.weights import INDEX, StoredWeights
 from whisperq.options import ExportOptions
 from whisperq.runtimes.bundles import Exporter, write_export_record
 from whisperq.runtimes.onnx.deviations import (
     BFLOAT,
     BFLOAT_VARIABLE,
     BITS_VARIABLE,
+    ORT_KERNELS,
     OWN_KERNELS,
     SEVEN_BITS,
-    STOCK_KERNELS,
+    SHORTLIST,
+    activation_bits,
+    describe_native,
+    uses_bfloat,
 )
-from whisperq.runtimes.onnx.native.library import KERNELS_VARIABLE, STOCK, Unavailable, runnable_paths
-from whisperq.runtimes.onnx.native.weights import INDEX
-from whisperq.runtimes.onnx.opening import FIRST_THAT_MERGES, GRAPH_VERSION, open_steps
 from whisperq.runtimes.variant import Variant
 from whisperq.system.files import write_json
 from whisperq.system.progress import log
 
 # Each ends below its next major release, since an export outlives the whisperq that tested it.
 _REQUIREMENTS = """\
-# All that running this export needs, beside whisperq itself installed with --no-deps.
-# `whisperq serve` also needs starlette, uvicorn, python-multipart and prometheus-client.
+# All that this export needs. Install these first, and then whisperq itself with --no-deps.
 av>=18.1.1,<19
 numpy>=2,<3
 onnxruntime>=1.32,<2
 tokenizers>=0.22,<2
 typer>=0.20,<1
+# Only for `whisperq serve`
+prometheus-client>=0.27,<1
+python-multipart>=0.0.37,<1
+starlette>=1.11,<2
+uvicorn>=0.58,<1
 """
+# Names the graphs' inputs, outputs and arithmetic. Raise it when they change, and keep the old ones running.
+GRAPH_VERSION = 3
+FIRST_THAT_MERGES = 2
 
 
 class OnnxRuntime(Exporter):
@@ -72,14 +85,20 @@ class OnnxRuntime(Exporter):
             _warn_of_other_kernels(model.name, model.record.evidence.deviations, engine.execution.deviations)
         return engine
 
+    def title(self, deviations: Sequence[str]) -> str:
+        own = any(each.startswith((OWN_KERNELS, SHORTLIST)) for each in deviations)
+        return "whisperq's own kernels" if own else "ONNX Runtime"
+
     def environment_like(self, deviations: Sequence[str]) -> dict[str, str]:
         variables = {BITS_VARIABLE: "7"} if SEVEN_BITS in deviations else {}
         variables[BFLOAT_VARIABLE] = str(int(BFLOAT in deviations))
         for deviation in deviations:
             if deviation.startswith(OWN_KERNELS):
                 variables[KERNELS_VARIABLE] = deviation.removeprefix(OWN_KERNELS)
-            elif KERNELS_VARIABLE in deviation:  # any other reason for the stock graphs has to hold there by itself
-                variables[KERNELS_VARIABLE] = STOCK
+            elif (
+                KERNELS_VARIABLE in deviation
+            ):  # any other reason for ONNX Runtime's graphs has to hold there by itself
+                variables[KERNELS_VARIABLE] = ORT
         return variables
 
     def export(self, checkpoint: Checkpoint, folder: Path, options: ExportOptions) -> None:
@@ -106,7 +125,7 @@ class OnnxRuntime(Exporter):
 @contextmanager
 def _stored_kernels(stored: Mapping[str, str]) -> Iterator[None]:
     """Sets the variables that a folder was measured with, where the user has not and this CPU can follow them."""
-    usable = {BITS_VARIABLE: ["7"], BFLOAT_VARIABLE: ["0", "1"], KERNELS_VARIABLE: [STOCK]}
+    usable = {BITS_VARIABLE: ["7"], BFLOAT_VARIABLE: ["0", "1"], KERNELS_VARIABLE: [ORT]}
     if KERNELS_VARIABLE in stored:
         with suppress(Unavailable):
             usable[KERNELS_VARIABLE] += runnable_paths()
@@ -121,7 +140,7 @@ def _stored_kernels(stored: Mapping[str, str]) -> Iterator[None]:
 
 def _warn_of_other_kernels(name: str, measured: Sequence[str], here: Sequence[str]) -> None:
     def chosen(deviations: Sequence[str]) -> str:
-        own = (each for each in deviations if each.startswith((SEVEN_BITS, BFLOAT, OWN_KERNELS, STOCK_KERNELS)))
+        own = (each for each in deviations if each.startswith((SEVEN_BITS, BFLOAT, OWN_KERNELS, ORT_KERNELS)))
         return ", ".join(own) or "whisperq's own kernels"
 
     if chosen(measured) != chosen(here):
@@ -131,3 +150,36 @@ def _warn_of_other_kernels(name: str, measured: Sequence[str], here: Sequence[st
             chosen(measured),
             chosen(here),
         )
+
+
+def open_steps(folder: Path, model: Checkpoint, threads: int, borrows: bool = False) -> Steps:
+    with checking_intact(model):
+        return _open(folder, model, threads, borrows)
+
+
+def _open(folder: Path, model: Checkpoint, threads: int, borrows: bool) -> Steps:
+    record, shape = Record.read(folder), model.pruned_shape
+    if record.details["graph_version"] > GRAPH_VERSION:
+        raise InputError(f"{folder} was exported by a newer whisperq. Upgrade it, or export the model again.")
+    embed = Embedding(held := HeldArrays(), folder / "decoder.data", record.details["embedding"], shape)
+    try:
+        library, stored = choose_library(), StoredWeights(folder, shape, held)
+    except Unavailable as reason:
+        from whisperq.runtimes.onnx.session import OnnxSteps
+
+        return OnnxSteps(folder, record, shape, embed, threads=threads, reason=str(reason), borrows=borrows)
+    bits = activation_bits(library.functions.wq_byte_bits())
+    bfloat = uses_bfloat(library.path)
+    return NativeSteps(
+        library,
+        stored,
+        shape,
+        model.vocabulary,
+        embed,
+        describe_native(folder, record, shape, bits, bfloat, library.path, stored.has_head_rows),
+        threads=threads,
+        byte_bits=bits,
+        integer_attention=record.details["kernels"] != ["float"],
+        bfloat=bfloat,
+        borrows=borrows,
+    )

@@ -13,7 +13,8 @@ from whisperq.system.machine import cpu_features
 
 BITS_VARIABLE, BFLOAT_VARIABLE = "WHISPERQ_ACTIVATION_BITS", "WHISPERQ_BFLOAT16"
 BFLOAT = "bfloat16 in the encoder and the cross-attention, where they are float"
-SEVEN_BITS, OWN_KERNELS, STOCK_KERNELS = "7-bit activations", "kernels: whisperq's ", "stock ONNX Runtime kernels"
+SHORTLIST = "unlikely tokens scored in 4 bits"
+SEVEN_BITS, OWN_KERNELS, ORT_KERNELS = "7-bit activations", "kernels: whisperq's ", "stock ONNX Runtime kernels"
 
 
 def activation_bits(safe: int) -> int:
@@ -44,7 +45,7 @@ def describe_native(
         "int8 encoder attention": quantized,
         "int8 cross-attention and cache": quantized,
         **_of_the_head(record),
-        "unlikely tokens scored in 4 bits": shortlists,
+        SHORTLIST: shortlists,
         # The paths round alike only in float32.
         OWN_KERNELS + path: quantized or bfloat,
     }
@@ -58,7 +59,7 @@ def _of_the_head(record: Record) -> dict[str, bool]:
     return {"int8 head": record.details["rounded_head"], "int8 token embedding": embedding["type"] == "uint8"}
 
 
-def describe_stock(folder: Path, record: Record, shape: Shape, bits: int, reason: str) -> Execution:
+def describe_ort(folder: Path, record: Record, shape: Shape, bits: int, reason: str) -> Execution:
     """MatMulNBits, the "blocks" and "int8-fused" kernel, is what differs between x86 and Arm."""
     kernels = record.details["kernels"]
     schemes = layer_schemes(read_json(folder / "config.json"), shape.linears()).values()
@@ -84,7 +85,7 @@ def describe_stock(folder: Path, record: Record, shape: Shape, bits: int, reason
         "4-bit layers' scales cut to bfloat16": kleidi and True in blocks | fused,
         **_of_the_head(record),
         "quantized layers computed in float32": "emulated" in kernels,
-        f"{STOCK_KERNELS} ({reason})": "emulated" not in kernels,
+        f"{ORT_KERNELS} ({reason})": "emulated" not in kernels,
     }
     kind: Kernels = "emulated" if "emulated" in kernels else "weight-only" if blocks and in_float else "native"
     applied = tuple(name for name, applies in deviations.items() if applies)

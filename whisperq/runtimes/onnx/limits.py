@@ -8,9 +8,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from whisperq.kernels.library import Owned, Settings, Unavailable, choose_library
+from whisperq.kernels.weights import pack_integers
 from whisperq.runtimes.onnx.graph import Graph
-from whisperq.runtimes.onnx.native.library import Owned, Settings, Unavailable, choose_library
-from whisperq.runtimes.onnx.native.weights import pack_integers
 from whisperq.runtimes.onnx.session import open_session
 
 _SIDE = 1024  # large enough to be bound by arithmetic, small enough to stay in cache

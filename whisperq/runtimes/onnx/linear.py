@@ -9,8 +9,8 @@ from onnx import TensorProto
 
 from whisperq.checkpoint.schemes import Rounding
 from whisperq.checkpoint.weights import Linear, join_layers
+from whisperq.kernels.library import BLOCK
 from whisperq.runtimes.onnx.graph import Graph, fits_float16
-from whisperq.runtimes.onnx.native.library import BLOCK
 
 Kernel = Literal["float", "int8", "int8-fused", "blocks", "emulated"]
 

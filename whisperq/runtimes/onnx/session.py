@@ -14,10 +14,9 @@ from numpy.typing import NDArray
 from whisperq.audio.waveform import Floats
 from whisperq.checkpoint import Record, Shape
 from whisperq.decoding import Heads, Layout, Steps
-from whisperq.errors import first_line
-from whisperq.runtimes.bundles import unloadable
-from whisperq.runtimes.onnx.deviations import activation_bits, describe_stock
-from whisperq.runtimes.onnx.embedding import Embedding
+from whisperq.errors import first_line, unloadable
+from whisperq.kernels.embedding import Embedding
+from whisperq.runtimes.onnx.deviations import activation_bits, describe_ort
 
 _MASKED = -1e30  # an attention score that softmax turns into zero
 _FIRST_WITH_QUERIES = 3  # of the graphs' versions: the decoder groups its cross-attention's queries, and shows them
@@ -81,7 +80,7 @@ class OnnxSteps(Steps):
         """With `borrows`, the encoder's own layers are not loaded. `reason` says why our own kernels do not run."""
         bits = activation_bits(safe_activation_bits(folder / "probe.onnx"))
         self.shape, self.embed = shape, embed
-        self.execution = describe_stock(folder, record, shape, bits, reason)
+        self.execution = describe_ort(folder, record, shape, bits, reason)
         self.activations = activation_inputs(bits)
         self.decoder = open_session(folder / "decoder.onnx", threads, "decoder.data")
         self.encoder = open_session(folder / ("cross.onnx" if borrows else "encoder.onnx"), threads, "encoder.data")

@@ -1,12 +1,15 @@
 """Timed requests to a server, with retries that are in no time."""
 
 import io
+import os
+import re
 import time
 import wave
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
+from ipaddress import IPv6Address, ip_address
 from typing import Any
 
 import httpx2
@@ -16,15 +19,51 @@ from whisperq.audio.waveform import SAMPLE_RATE, WINDOW_SAMPLES, Floats
 from whisperq.decoding.engine import Execution
 from whisperq.errors import InputError, WhisperqError, first_line
 from whisperq.runtimes.process.messages import Audios, Handler, Message, milliseconds
-from whisperq.runtimes.server.access import is_this_machine, key_advice, key_for
-from whisperq.runtimes.server.models import NAME_THE_MODEL, ServedModel, choose_model
-from whisperq.runtimes.variant import Endpoint
+from whisperq.runtimes.variant import KEY_ADVICE, Endpoint
 from whisperq.system.retries import ATTEMPTS, is_transient, request_timeout, retrying
 
+NAME_THE_MODEL = "To do without its list of models, write URL,served-model=NAME."
+_USUAL = "whisper-1"  # OpenAI's, which servers with one model tend to accept
+_SIGNS = ("whisper", r"transcri|speech.recognition|(?<![a-z])(asr|stt)(?![a-z])")  # the surest first
+_DESCRIBING = ("id", "root", "task")  # vLLM has the folder in `root`
+_MOST_LISTED = 20
 _GREEDY_JSON = {"temperature": "0", "response_format": "json"}
 _DEFAULT_TIMEOUT_S = 120
 _PATIENCE = 2  # further seconds of waiting, for each second of audio beyond the first window
 _OVERLOADED = "If it is overloaded, lower --concurrency."
+_OPENAI_HOST = "api.openai.com"
+_OPENAI_KEY = "OPENAI_API_KEY"
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    name: str
+    source: str = ""
+
+    @property
+    def deviation(self) -> str:
+        return f"model {self.name}" + (f" ({self.source})" if self.source else "")
+
+
+def choose_model(listing: httpx2.Response, where: str) -> ServedModel:
+    models = _described(listing)
+    if not models:
+        return ServedModel(_USUAL, "assumed: the server lists no models")
+    marked = ([name for name, words in models.items() if re.search(sign, words)] for sign in _SIGNS)
+    names = next(filter(None, marked), list(models))
+    if names[1:]:
+        listed = ", ".join(names[:_MOST_LISTED]) + (", ..." if names[_MOST_LISTED:] else "")
+        raise InputError(f"{where} lists several models: {listed}. Choose one with URL,served-model=NAME.")
+    return ServedModel(names[0], "from the server's list")
+
+
+def _described(listing: httpx2.Response) -> dict[str, str]:
+    """Name -> what the server says of it. Empty for a reply that is no list of models."""
+    try:
+        entries = listing.json()["data"] if listing.is_success else []
+        return {str(each["id"]): " ".join(str(each.get(key)) for key in _DESCRIBING).lower() for each in entries}
+    except (ValueError, KeyError, TypeError):
+        return {}
 
 
 @dataclass(frozen=True)
@@ -167,3 +206,24 @@ def time_covered(spans: Sequence[tuple[float, float]]) -> float:
         total += max(0.0, end - max(start, reached))
         reached = max(reached, end)
     return total
+
+
+def key_for(url: httpx2.URL, variable: str | None) -> tuple[str, str]:
+    """(the variable, its key), or two empty strings. A server gets no key that was not named for it."""
+    openai = url.scheme == "https" and f".{url.host}".endswith(f".{_OPENAI_HOST}")
+    name = variable or _OPENAI_KEY * openai
+    return (name, key) if (key := os.environ.get(name, "").strip()) else ("", "")
+
+
+def key_advice(variable: str) -> str:
+    """For a refusal, given the variable whose key was sent."""
+    return f"It was sent the key in {variable}. {KEY_ADVICE}" if variable else KEY_ADVICE
+
+
+def is_this_machine(url: httpx2.URL) -> bool:
+    try:
+        address = ip_address(url.host)
+    except ValueError:
+        return url.host.rstrip(".").rpartition(".")[2] == "localhost"
+    address = (isinstance(address, IPv6Address) and address.ipv4_mapped) or address
+    return address.is_loopback or address.is_unspecified  # servers print 0.0.0.0 as their address

@@ -16,9 +16,8 @@ from whisperq.decoding import GreedyEngine, Rules, Thinning
 from whisperq.decoding.rules import language_tokens, likeliest_among
 from whisperq.decoding.transcript import SETUP, Decoded, Options, StopReason, Stopwatch, Window
 from whisperq.runtimes.torch.network import Run
-from whisperq.runtimes.torch.picking import Picker
-from whisperq.runtimes.torch.program import DETECT, Program, Store
-from whisperq.runtimes.torch.replay import Compiler, Recorder, Work
+from whisperq.runtimes.torch.program import DETECT, Picker, Program, Store
+from whisperq.runtimes.torch.replay import Compiler, Launch, Recorder
 from whisperq.runtimes.torch.steps import TorchSteps, wait_for
 from whisperq.system.progress import progress
 
@@ -52,7 +51,7 @@ class DeviceEngine(GreedyEngine):
         self._network, self.run, self._device = steps.network, run, steps.network.target.device
         self._pickers = {timestamps: Picker(steps.network, vocabulary, timestamps) for timestamps in (False, True)}
         self._store: Store | None = None
-        self._programs: dict[tuple[int, int, Thinning], tuple[Program, dict[Piece, Work]]] = {}  # rows, samples
+        self._programs: dict[tuple[int, int, Thinning], tuple[Program, dict[Piece, Launch]]] = {}  # rows, samples
 
     @torch.no_grad()
     def decode_once(
@@ -155,7 +154,7 @@ class DeviceEngine(GreedyEngine):
             row[: len(window.audio)].copy_(torch.tensor(window.audio))
         program.features.copy_(self._network.features(audio)[:, :, : program.features.shape[2]])
 
-    def _write(self, program: Program, writes: Sequence[Work], rows: int, rules: Rules, begin: int) -> list[Text]:
+    def _write(self, program: Program, writes: Sequence[Launch], rows: int, rules: Rules, begin: int) -> list[Text]:
         texts: dict[int, Text] = {}
         written = 0
         while len(texts) < rows:

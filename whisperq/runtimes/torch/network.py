@@ -18,8 +18,8 @@ from whisperq.checkpoint import EMBEDDING
 from whisperq.checkpoint.weights import Weights, join_layers
 from whisperq.decoding import Layout
 from whisperq.decoding.features import HOP, N_FFT, mel_matrix
+from whisperq.decoding.merging import SINK_RATIO
 from whisperq.runtimes.torch.linear import Target, make_linear
-from whisperq.runtimes.torch.merge import merge_frames
 
 Cache = list[Tensor]  # one for each decoder layer: [key and value, batch, heads, n, head size]
 Embedded = tuple[Tensor, Tensor, Tensor, Tensor]  # of the tokens, of their positions, the positions, the causal mask
@@ -260,3 +260,28 @@ class Network(_Part):
     def logits(self, x: Tensor, update: Tensor) -> Tensor:
         """[batch, n, vocabulary], in float32"""
         return self.head(self.decoder_norm(x + update)).float()
+
+
+def merge_frames(x: Tensor, normed: Tensor, sizes: Tensor, speech: int, count: int) -> tuple[Tensor, Tensor]:
+    """`x` [batch, n, width] and its float32 `sizes` [batch, n], with `count` fewer frames.
+
+    decoding/merging.py has the method. Here the shapes are known beforehand, as a CUDA graph needs.
+    """
+    cheapest = _costs(x[:, :speech].float(), normed[:, :speech].float(), sizes[:, :speech]).topk(count, largest=False)
+    starts = torch.ones_like(sizes, dtype=torch.int64).scatter(1, cheapest.indices + 1, 0)
+    groups, (batch, frames, width) = starts.cumsum(1) - 1, x.shape
+    merged = sizes.new_zeros(batch, frames - count).scatter_add(1, groups, sizes)
+    sums = sizes.new_zeros(batch, frames - count, width)
+    sums.scatter_add_(1, groups[:, :, None].expand(-1, -1, width), x * sizes[:, :, None])
+    return (sums / merged[:, :, None]).to(x.dtype), merged
+
+
+def _costs(x: Tensor, normed: Tensor, sizes: Tensor) -> Tensor:
+    before, after = sizes[:, :-1], sizes[:, 1:]
+    own = normed.diff(dim=1).square().sum(2) * before * after / (before + after)
+    padded = functional.pad(own, (1, 1), value=torch.inf)
+    left, right = padded[:, :-2], padded[:, 2:]
+    costs = own + torch.where(left < own, left, 0) + torch.where(right <= own, right, 0)
+    lengths = torch.linalg.vector_norm(x, dim=2)
+    sinks = lengths > SINK_RATIO * lengths.mean(1, keepdim=True)
+    return costs.masked_fill(sinks[:, :-1] | sinks[:, 1:], torch.inf)

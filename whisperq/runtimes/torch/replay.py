@@ -12,7 +12,7 @@ import torch
 from whisperq.errors import first_line
 from whisperq.system.progress import log
 
-Work = Callable[[], None]
+Launch = Callable[[], None]
 
 # torch counts by function, over every model in the process. Each kind of block compiles at most 8 times:
 # for one row and for several, folded and not, and for one token and for several.
@@ -60,7 +60,7 @@ class Recorder:
         self._pool = torch.cuda.graph_pool_handle() if device.type == "cuda" else None
         self._side = torch.cuda.Stream(device) if device.type == "cuda" else None  # memory is reused within a stream
 
-    def __call__(self, work: Work) -> Work:
+    def __call__(self, work: Launch) -> Launch:
         """Also runs the work twice, since compiling and tuning must be over before the recording starts."""
         with torch._dynamo.config.patch(recompile_limit=_RECOMPILES, accumulated_recompile_limit=_RECOMPILES):
             if self._side is None:  # a rehearsal, with no card
@@ -78,6 +78,6 @@ class Recorder:
         return graph.replay
 
 
-def _without_compiling(work: Work) -> None:
+def _without_compiling(work: Launch) -> None:
     with torch.compiler.set_stance("fail_on_recompile"):
         work()

@@ -2,7 +2,7 @@
 
 from whisperq.checkpoint import FLOAT, Checkpoint
 from whisperq.decoding import Engine
-from whisperq.decoding.speculative.pairing import Pairing
+from whisperq.decoding.speculative import Pairing
 from whisperq.errors import InputError
 from whisperq.runtimes.base import READ_WAV, Runtime, Usage, hub_arguments
 from whisperq.runtimes.variant import Variant
@@ -33,7 +33,7 @@ class TransformersRuntime(Runtime):
     word_times = sampling = True
 
     def check(self, variant: Variant) -> None:
-        for draft in variant.helpers:
+        for draft in variant.drafts:
             if not Pairing.of(variant.checkpoint, draft).identical:
                 raise InputError(
                     f"transformers cannot map the tokens of {variant.settings['draft']} to those of "
@@ -45,11 +45,10 @@ class TransformersRuntime(Runtime):
         return variant.scheme == FLOAT
 
     def open(self, variant: Variant, borrows: bool = False) -> Engine:
-        from whisperq.runtimes.transformers.assisted import AssistedEngine
-        from whisperq.runtimes.transformers.engine import TransformersEngine
+        from whisperq.runtimes.transformers.engine import AssistedEngine, TransformersEngine
 
         check_torch_device(variant.device)
-        return AssistedEngine(variant, *variant.helpers) if variant.helpers else TransformersEngine(variant)
+        return AssistedEngine(variant, *variant.drafts) if variant.drafts else TransformersEngine(variant)
 
     def usage(self, checkpoint: Checkpoint, repo_id: str, revision: str | None) -> Usage:
         lead = "With transformers and compressed-tensors. This computes in float, so it saves no time:"

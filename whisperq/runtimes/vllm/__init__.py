@@ -1,6 +1,7 @@
 """vLLM's offline engine, in a worker that may belong to another environment, since vLLM pins its own torch."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -10,16 +11,22 @@ from pathlib import Path
 from typing import Any
 
 from whisperq.checkpoint import FLOAT, Checkpoint, Scheme, Shape
+from whisperq.checkpoint.schemes import layer_schemes
 from whisperq.decoding import Engine
 from whisperq.errors import InputError
 from whisperq.runtimes.base import Runtime, Usage
 from whisperq.runtimes.variant import Variant
 from whisperq.runtimes.vllm.engine import VllmEngine
-from whisperq.runtimes.vllm.names import stores_loose_nibbles, unreachable_in_recipe, unreachable_layers
 from whisperq.runtimes.vllm.settings import Settings, hub_command, paged_cache_bytes
 from whisperq.system.gpu import gpu_capability
 
 _PATTERN = r"'re:.*\.encoder\.layers\.1\.(.*\.)?fc1$'"  # one that matches both its names and transformers'
+# Layers that vLLM fuses take the scheme of the first.
+_LEADERS = {
+    "self_attn.k_proj": "self_attn.q_proj",
+    "self_attn.v_proj": "self_attn.q_proj",
+    "encoder_attn.v_proj": "encoder_attn.k_proj",
+}
 
 
 class VllmRuntime(Runtime):
@@ -123,3 +130,32 @@ def _versions(python: str) -> dict[str, str]:
             "environment that has it, or install whisperq's 'vllm' extra: in a clone, pip install '.[vllm]'."
         )
     return {name if name.startswith("vllm") else f"{name} (vLLM's)": version for name, version in versions.items()}
+
+
+def vllm_name(name: str) -> str:
+    """`model.encoder.layers.0.fc1` -> `.encoder.layers.0.layers.mlp.fc1`"""
+    stack, index, part = re.split(r"\.layers\.(\d+)\.", name.removeprefix("model"))
+    return f"{stack}.layers.{index}.layers.{'mlp.' if part.startswith('fc') else ''}{_LEADERS.get(part, part)}"
+
+
+def unreachable_layers(checkpoint: Checkpoint) -> list[str]:
+    """vLLM matches a recipe against names of its own. Where that fails in 8 bits, it loads and writes nonsense."""
+    return _mismatched(checkpoint.config, checkpoint.weights.schemes, checkpoint.shape)
+
+
+def unreachable_in_recipe(quantization: dict[str, Any], shape: Shape) -> list[str]:
+    """The same before any work. Saving turns `ignore` into exact paths, and vLLM matches none of those."""
+    schemes = layer_schemes({"quantization_config": quantization}, shape.linears())
+    return _mismatched({"quantization_config": quantization | {"ignore": []}}, schemes, shape)
+
+
+def _mismatched(config: dict[str, Any], schemes: dict[str, Scheme], shape: Shape) -> list[str]:
+    names = {name: vllm_name(name) for name in shape.linears()}
+    theirs = layer_schemes(config, names.values())
+    return [name for name, alias in names.items() if theirs.get(alias) != schemes.get(name)]
+
+
+def stores_loose_nibbles(checkpoint: Checkpoint) -> bool:
+    """Whether a 4-bit weight takes a byte. vLLM's kernels for a card read only packed ones."""
+    weights = checkpoint.weights
+    return any(own.weights.bits == 4 and f"{name}.weight" in weights.tensors for name, own in weights.schemes.items())

@@ -9,8 +9,7 @@ from itertools import product
 from typing import Any
 
 from whisperq.data.languages import UNSPACED
-from whisperq.scoring.text.digits import CURRENCIES, UNIT
-from whisperq.scoring.text.letters import plain_characters
+from whisperq.scoring.text.letters import CURRENCIES, UNIT, plain_characters
 from whisperq.scoring.text.words import split_words
 
 _NUMBER = re.compile(rf"(-?)([^0-9]*)([0-9]{{1,15}})(?:\.([0-9]{{1,9}}))?({UNIT}?)([^0-9]*)")

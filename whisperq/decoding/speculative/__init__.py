@@ -1,1 +1,0 @@
-"""Decoding with a draft model."""

@@ -1,1 +1,0 @@
-"""Why a model is slow in transformers."""

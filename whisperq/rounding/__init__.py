@@ -1,1 +1,0 @@
-"""GPTQ's arithmetic, on plain tensors."""

@@ -1,1 +1,0 @@
-"""Anything besides quantization that changes the time or the text. `table` lists them."""

@@ -234,6 +234,7 @@ def test_a_compute_type_that_the_device_lacks_is_not_replaced(ct2):
         check_runs(placed(f"{ct2},compute-type=int8_float16"))
 
 
+@pytest.mark.real_workers
 def test_a_worker_that_dies_is_blamed_on_current(ggml, tmp_path, monkeypatch):
     (crash := tmp_path / "crash.py").write_text("import os; os._exit(7)")
     monkeypatch.setattr(worker, "__file__", str(crash))

@@ -47,17 +47,21 @@ def test_a_broken_model_replaces_nothing(small_w8a8, tmp_path):
     assert list(out.parent.iterdir()) == [out] and open_checkpoint(out).digest == open_checkpoint(small_w8a8).digest
 
 
-@pytest.mark.slow
-def test_static_activations_are_named_as_the_cause(tmp_path, caplog):
+def test_static_activations_are_refused_and_named_as_the_cause(tmp_path):
+    """Plain tiny only sometimes breaks. So one channel is made an outlier, which leaves float as it was."""
+    model = shutil.copytree(open_checkpoint(TINY).folder, tmp_path / "float")
+    tensors = load_file(model / "model.safetensors")
+    for layer in (f"model.{side}.layers.{at}" for side in ("encoder", "decoder") for at in range(4)):
+        for part in ("weight", "bias"):
+            tensors[f"{layer}.final_layer_norm.{part}"][0] *= 512
+        tensors[f"{layer}.fc1.weight"][:, 0] /= 512
+    save_file(tensors, model / "model.safetensors", {"format": "pt"})
     recipe = everywhere(
         tmp_path / "r.yaml", {"strategy": "tensor"}, {"strategy": "tensor", "observer": "static_minmax"}
     )
-    try:  # only some of the clips may fail, which is a warning
-        made = whisperq.quantize(TINY, recipe, out=tmp_path / "q", calibration="demo", samples=8)
-        said = open_checkpoint(made.folder).record.check.warnings and caplog.text
-    except BrokenCheckpointError as error:
-        said = str(error)
-    assert "static per-tensor activations" in said
+    with pytest.raises(BrokenCheckpointError, match=r"4 of 4 clips.*static per-tensor activations"):
+        whisperq.quantize(model, recipe, out=tmp_path / "q", calibration="demo", samples=2)
+    assert not (tmp_path / "q").exists()
 
 
 def test_what_float_gets_wrong_is_not_the_checkpoints_fault(small_w8a8):

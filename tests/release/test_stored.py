@@ -62,6 +62,24 @@ def test_a_stored_model_writes_the_same_tokens(model, runtime):
     assert heard(model, runtime) == HEARD["tokens"][model]
 
 
+@pytest.mark.parametrize(
+    ("model", "runtime"), [("w4a16", "onnx"), ("onnx", "onnx"), ("onnx", "stock"), ("run/best", "onnx")]
+)
+def test_a_model_of_the_second_release_writes_the_same_tokens(load_in, model, runtime):
+    then, loaded = read("d9ddd3b/tokens.json")[model], load_in(f"d9ddd3b/{model}", runtime, threads=1)
+    assert list(loaded.transcribe(CLIP.with_name(then["clip"]), "en", max_tokens=4).tokens) == then["tokens"]
+    assert (loaded.engine.thinning.fold, loaded.engine.thinning.merge) == (
+        (16, 50) if model == "onnx" else (None, None)
+    )
+
+
+def test_the_second_releases_winner_gives_a_card_and_its_recipe_still_runs(small_model):
+    run("publish", "d9ddd3b/run/best", "someone/model", "--dry-run", "--out", "card.md")
+    assert "someone/model" in Path("card.md").read_text(encoding="utf-8")
+    made = whisperq.quantize(small_model, "d9ddd3b/w4a16/recipe.yaml", out="fresh", calibration="demo", samples=1)
+    assert made.scheme == "w4a16" and fields(read("d9ddd3b/w4a16/whisperq.json")) <= fields(read("fresh/whisperq.json"))
+
+
 def test_the_stored_export_runs_as_a_draft():
     """Only a draft that shares the target's encoder opens `cross.onnx`."""
     [drafted] = whisperq.transcribe("w8a8", CLIP, language="en", draft="onnx", max_tokens=HEARD["max_tokens"])
@@ -88,7 +106,7 @@ def test_a_stored_recipe_makes_a_checkpoint_with_every_released_key(recipe):
     assert record["base_digest"] == released["base_digest"]
 
 
-@pytest.mark.parametrize("folder", ["report", "drafted", "side-by-side", "decided"])
+@pytest.mark.parametrize("folder", ["report", "drafted", "side-by-side", "decided", "d9ddd3b/run"])
 def test_a_stored_report_renders_again_with_every_value(folder):
     stored = read(STORED / folder / "report.json")
     runs = stored.get("runs", [stored])

@@ -16,7 +16,7 @@ resource = pytest.importorskip("resource")
 
 def test_idle_connections_make_room_and_leave_little_in_the_log(puppet, clip):
     before = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (400, 400))"
-    before += "; from whisperq.serving import connections; connections._FIRST_REQUEST_S = 5"
+    before += "; from whisperq.serving import listener; listener._FIRST_REQUEST_S = 5"
     with puppet(before=before) as server, ExitStack() as stack:
         idle = [stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 30)) for _ in range(500)]
         idle[-1].sendall(b"POST /v1/audio/transcriptions HTTP/1.1\r\nHost:")

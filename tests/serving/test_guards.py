@@ -15,7 +15,7 @@ PAGE = "https://app.example"
 
 @pytest.fixture(scope="module")
 def server(puppet):
-    impatient = "from whisperq.serving import upload; upload._PATIENCE_S = 1"
+    impatient = "from whisperq.serving import request as upload; upload._PATIENCE_S = 1"
     flags = "--max-upload-mb", 1, "--max-seconds", 10, "--allow-origin", f"{PAGE.upper()}:443/"
     with puppet(*flags, before=impatient, key=KEY) as running:
         running.http.headers["Authorization"] = f"Bearer {KEY}"

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import yaml
 
-import whisperq.quantization.correcting  # noqa: F401 - it registers its modifier
+import whisperq.quantization.correction  # noqa: F401 - it registers its modifier
 from whisperq.quantization.gptq import accumulate, quick_linear
 from whisperq.quantization.modifiers import AUTOROUND, DISTILLING
 from whisperq.runtimes.transformers.engine import quiet_libraries

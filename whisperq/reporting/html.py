@@ -29,7 +29,7 @@ def render_html(reports: Sequence[Report]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(breakdowns=breakdowns, Axis=Axis, scatter=scatter, tables=tables)
+    templates.globals.update(breakdowns=breakdowns, Axis=Axis, scatter_of=scatter_of, tables=tables)
     templates.globals.update(
         differences=differences, failure_names=FAILURE_NAMES, answers=answers, explain=explain, notes_for=notes_for
     )
@@ -81,7 +81,7 @@ class Scatter:
     budget: float  # the error rate above which a row hurts
 
 
-def scatter(rows: Sequence[Row], scoring: Scoring) -> Scatter | None:
+def scatter_of(rows: Sequence[Row], scoring: Scoring) -> Scatter | None:
     """Error against latency, for the rows of one batch size. Emulated rows have no latency, and are left out."""
     baseline_error = None if rows[0].error_rate is None else rows[0].error_rate - (rows[0].error_delta or 0)
     shifts = {row.name: row.error_delta or 0 for row in rows[1:]}  # of a row that others are judged against

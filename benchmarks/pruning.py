@@ -21,6 +21,7 @@ from whisperq.decoding import DEFAULT_FOLD, Model
 from whisperq.decoding.merging import DEFAULT_MERGE
 from whisperq.decoding.sinks import find_sinks, sinks_of
 from whisperq.decoding.teacher_forcing import Divergence, ForcedTranscript, encoded_by
+from whisperq.options import DataOptions
 from whisperq.reporting.markdown import table
 from whisperq.runtimes.onnx import OnnxRuntime
 from whisperq.system.tables import Table
@@ -47,9 +48,8 @@ def main() -> None:
     teacher = whisperq.load(arguments.float_model, threads=arguments.threads, fold=DEFAULT_FOLD)
     settings = {"threads": arguments.threads, "fold": DEFAULT_FOLD, "merge": DEFAULT_MERGE}
     models, rows = [whisperq.load(name, **settings) for name in arguments.models], []
-    with selecting() as select:
-        for source in arguments.sources:
-            name, clips = clips_of(source, select, arguments.limit)
+    with selecting(DataOptions(seed=1)) as select:  # the first clips of seed 0 were tuned on
+        for name, clips in [clips_of(source, select, arguments.limit) for source in arguments.sources]:
             forced = [ForcedTranscript.of(teacher, clip.audio(), clip.language) for clip in clips]
             rows.append([name, *compared(forced, models)])
     print(table(Table(["speech", "tokens", "millinats, plain", "pruned", "the encoder's speed"], rows)))

@@ -62,6 +62,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if "tiny_run" in item.fixturenames:  # so that only one worker makes it
             item.add_marker(pytest.mark.xdist_group("tiny_run"))
+        elif item.path.parent.name == "kernels":  # and only one compiles the plain tiles
+            item.add_marker(pytest.mark.xdist_group("kernels"))
     items.sort(key=lambda item: [*FIRST, item.path.parent.name].index(item.path.parent.name))
 
 

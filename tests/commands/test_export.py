@@ -9,6 +9,7 @@ from helpers import ROOT, TINY, demo_rows, edit_json
 from packaging.requirements import Requirement
 
 import whisperq
+from whisperq.commands import serve
 from whisperq.runtimes.table import EXPORTERS
 
 
@@ -82,7 +83,7 @@ def test_an_exports_requirements_start_where_whisperqs_do_and_end_somewhere(thin
 
     ours = bounds(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
     listed = bounds((thinned / "requirements.txt").read_text().splitlines())
-    assert list(listed) == ["av", "numpy", "onnxruntime", "tokenizers", "typer"]
+    assert list(listed) == ["av", "numpy", "onnxruntime", "tokenizers", "typer", *sorted(serve.PACKAGES)]
     assert all(own[">="] == ours[name][">="] and "<" in own for name, own in listed.items())
 
 

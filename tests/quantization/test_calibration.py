@@ -9,6 +9,7 @@ import whisperq
 from whisperq.checkpoint import open_checkpoint
 from whisperq.data.selection import selecting
 from whisperq.decoding import lay_out
+from whisperq.quantization.build import Quantizer
 from whisperq.quantization.calibration import prepare_calibration
 from whisperq.quantization.folded import folded_inputs, forward
 from whisperq.runtimes.transformers.engine import load_pretrained
@@ -53,3 +54,9 @@ def test_a_stock_recipe_takes_the_datas_text(small_model, tmp_path):
     assert open_checkpoint(made.folder).record.calibration.text == "capitalized"
     with pytest.raises(whisperq.InputError, match="A stock recipe needs one"):
         whisperq.quantize(small_model, "stock-w8a8", out=tmp_path / "bare", calibration=demo_rows(1)[0][0])
+
+
+def test_a_recipes_clips_do_not_depend_on_how_many_were_drawn(small_model):
+    with selecting() as select:
+        few, many = (select.calibration("demo", count) for count in (5, 12))
+    assert Quantizer(open_checkpoint(small_model), many)._first(5).fingerprint == few.fingerprint

@@ -73,5 +73,5 @@ def test_no_other_module_reaches_into_llm_compressor_and_none_uses_mock():
     importing = [
         path.name for path, text in sources.items() if re.search(r"^ *(from|import) llmcompressor", text, re.M)
     ]
-    assert sorted(importing) == ["correcting.py", "patches.py"]
+    assert sorted(importing) == ["correction.py", "patches.py"]
     assert not [path for path, text in sources.items() if "unittest" in text]

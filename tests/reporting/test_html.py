@@ -89,7 +89,7 @@ def test_the_best_trade_offs_are_beaten_by_none_and_are_proven():
         variant("undecided", encoder=20, change=errors(11)),
         clips=400,
     )
-    chart = charts.scatter(report.variants, report.scoring)
+    chart = charts.scatter_of(report.variants, report.scoring)
     assert [point.row.name for point in chart.best] == ["good", "float"]
     assert chart.points[1].error_span[1] == pytest.approx(report["good"].error_delta_ci[1]) and chart.budget == 0.5
 

@@ -137,6 +137,7 @@ class ClipSet:
     notes: tuple[str, ...] = ()  # what a reader of the results should know about this data
     skipped: int = 0  # recordings that could not be used
     more: bool = False  # the source has further clips, which --limit left out
+    drawn: tuple[str, ...] = ()  # the ids of whole recordings, in an order of which a smaller draw is the front
 
     @property
     def seconds(self) -> float:

@@ -179,7 +179,8 @@ class Selector:
             )
         if 0 < len(clips) < samples:
             log.info("%s has only %d clips to spare for calibration.", source.name, len(clips))
-        return ClipSet(source.name, _in_order(clips), source.synthetic, source.hub_id), skipped
+        drawn = () if any(clip.is_window for clip in clips) else tuple(clip.id for clip in clips)
+        return ClipSet(source.name, _in_order(clips), source.synthetic, source.hub_id, drawn=drawn), skipped
 
     def _split(self, source: Source, samples: int, limit: int | None) -> tuple[ClipSet, ClipSet]:
         untranscribed_first = sorted(source.entries, key=lambda entry: entry.text is not None)

@@ -136,8 +136,10 @@ class Quantizer:
         return Calibration(clips, text, tuple(self._examples[text, clip.id] for clip in clips.clips))
 
     def _first(self, count: int) -> ClipSet:
+        """The same clips for a recipe, however many the job's other recipes take."""
         assert self.clips
-        taken = {clip.id for clip in clips_across_speakers(self.clips.clips, self.seed)[:count]}
+        held = [clip.id for clip in clips_across_speakers(self.clips.clips, self.seed)]
+        taken = [name for name in self.clips.drawn or held if name in held][:count]
         return replace(self.clips, clips=tuple(clip for clip in self.clips.clips if clip.id in taken))
 
     def _heard_by(self, recipe: Recipe) -> ClipSet | None:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import ceil
+from math import ceil, inf
 
 from whisperq.audio.waveform import WINDOW_SAMPLES, WINDOW_SECONDS
 from whisperq.checkpoint import Shape
@@ -94,6 +94,8 @@ class Forecast:
         share = min(1, _LIKELY * needed) if spec.decision.until_decided else 1
         scoring = probe.seconds_for(clips) * rows * times * max(0, share - done)
         total = passes * probe.encoder_s + scoring + _STARTING_S * (2 + len(names))
+        if (limit := 60 * (spec.decision.time_limit or inf)) < total:  # it never cuts quantizing short
+            total = max(limit, total - scoring)
         enough = "which can prove the budget"
         if needed > 1:
             enough = f"too little to prove the budget: that takes about {ceil(minutes * (needed - 1)):,} more"

@@ -21,9 +21,7 @@ from whisperq.data.clip import Clip
 from whisperq.data.selection import selecting
 from whisperq.decoding.folding import DEFAULT_FOLD
 from whisperq.decoding.model import Model
-from whisperq.decoding.techniques import (
-    just,
-)
+from whisperq.decoding.techniques import just
 from whisperq.decoding.transcript import RUNAWAYS, Transcript
 from whisperq.options import Placement
 from whisperq.reporting.markdown import table

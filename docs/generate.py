@@ -16,9 +16,7 @@ import typer
 import whisperq
 from whisperq.cli import app
 from whisperq.decoding.recording import Audio
-from whisperq.decoding.techniques import (
-    TECHNIQUES,
-)
+from whisperq.decoding.techniques import TECHNIQUES
 from whisperq.reporting.markdown import table
 from whisperq.runtimes import EXPORTERS, RUNTIMES
 from whisperq.system.tables import Table

@@ -63,3 +63,13 @@ def test_the_main_job_runs_from_a_wheel(small_model, tmp_path, kernels, monkeypa
     command = [sys.executable, "-c", script, small_model, site]
     done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": site}, capture_output=True, text=True)
     assert done.stdout == f"w4a16 {bool(kernels)}\n", done.stderr
+
+
+@pytest.mark.slow
+def test_with_no_compiler_the_build_takes_zigs(tmp_path):
+    environment = {name: value for name, value in os.environ.items() if name != "CXX"} | {"PATH": str(tmp_path)}
+    command = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", ROOT]
+    subprocess.run(command, check=True, env=environment)
+    script = "from whisperq.kernels.library import *; print(library_file(choose_library().path))"
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path / "site", capture_output=True, text=True)
+    assert done.stdout.startswith(str(tmp_path / "site")), done.stderr

@@ -20,7 +20,7 @@ from helpers import (
 )
 
 import whisperq
-from whisperq.evaluation.notes import has_other_weights
+from whisperq.evaluation.run import has_other_weights
 from whisperq.runtimes import Variant, find_model
 
 

@@ -13,7 +13,7 @@ from whisperq.reporting.html import render_html
 from whisperq.reporting.invocation import Invocation
 from whisperq.reporting.markdown import render_markdown
 from whisperq.reporting.next_steps import judged_again
-from whisperq.reporting.reasons import notes_for
+from whisperq.reporting.notes import notes_for
 from whisperq.reporting.terminal import render_terminal
 from whisperq.scoring.terms import Terms
 
@@ -243,7 +243,7 @@ def test_transcripts_that_do_not_match_give_no_verdict(reference, cause):
     heard = {"change": lambda at: {"text": sentence(at)}}
     report = judged(baseline(**heard), variant("q", 100, **heard), clips=320, reference=reference)
     assert (report["q"].accuracy, report["q"].verdict, report.choices[0].status) == ("unknown", "inconclusive", "keep")
-    assert report.scoring.budget == 0.5 and cause in lead(report) and cause in report.notes[0]
+    assert report.scoring.budget == 0.5 and cause in lead(report) and cause in notes_for(report)[0]
     assert judged_again(report, Budget(max_wer_increase=50))["q"].accuracy == "unknown"
 
 

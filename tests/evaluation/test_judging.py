@@ -3,7 +3,8 @@ from dataclasses import replace
 import pytest
 from made_up import TEXT, baseline, judged, lead, variant, wrong
 
-from whisperq.reporting.reasons import explain, kernel_notes, notes_for
+from whisperq.reporting.notes import kernel_notes, notes_for
+from whisperq.reporting.reasons import explain
 from whisperq.runtimes.onnx.deviations import BFLOAT
 from whisperq.scoring.rows import Failures
 

@@ -1,8 +1,11 @@
 """Whole models on the CPU kernels: against the stock graphs, from damaged files, and where the kernels are missing."""
 
 import json
+import platform
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +15,7 @@ from kernels import plain_tiles, runnable_paths
 import whisperq
 from whisperq.decoding import Thinning, log_mel
 from whisperq.kernels import compiler, library
+from whisperq.kernels.compiler import PATHS, paths_here
 from whisperq.runtimes import onnx as opening
 from whisperq.runtimes.onnx.deviations import BFLOAT
 from whisperq.runtimes.table import RUNTIMES
@@ -206,3 +210,11 @@ def test_models_that_the_kernels_do_not_take_say_so(tmp_path):
     narrow = make_whisper(tmp_path, encoder_attention_heads=4, decoder_attention_heads=4)
     assert "do not take this model's sizes" in whisperq.load(narrow).execution.deviations[-1]
     assert "export it again" in whisperq.load(ROOT / "tests/release/stored/onnx").execution.deviations[-1]
+
+
+@pytest.mark.skipif(sys.platform != "linux" or platform.machine() != "x86_64", reason="it reads x86's /proc/cpuinfo")
+def test_the_paths_that_run_are_those_whose_instructions_linux_lists():
+    listed = set(Path("/proc/cpuinfo").read_text().replace("_", "").split())
+    paths = [path for path in paths_here() if path != "amx"]  # whose tiles Linux may refuse
+    expected = [path for path in paths if {flag.removeprefix("-m") for flag in PATHS[path]} <= listed]
+    assert [path for path in runnable_paths() if path != "amx"] == expected

@@ -36,10 +36,12 @@ def facts(run):
     def kept(content, part):
         return {key: value for key, value in content.items() if key not in GONE[part].split()}
 
-    return kept(run, "") | {
-        "data": kept(run["data"], "data"),
-        "variants": [kept(row, "variants") for row in run["variants"]],
-    }
+    rows = [kept(row, "variants") for row in run["variants"]]
+    for row, old in zip(rows, run["variants"], strict=True):
+        if old.get("on_top_error_delta") is not None:  # it is now held against float with the same beams
+            row |= {name: old[f"on_top_{name}"] for name in ("error_delta", "error_delta_ci")}
+            del row["worst_case_points"], row["seen_worst_case_points"]
+    return kept(run, "") | {"data": kept(run["data"], "data"), "variants": rows}
 
 
 def changes(old, new, path=""):
@@ -116,6 +118,8 @@ def test_a_stored_report_renders_again_with_every_value(folder):
     for old, new in zip(runs, rendered.runs, strict=True):
         for was, row in zip(old["variants"], new.variants, strict=True):
             assert [row.techniques.get(name) for name in ("fold", "draft")] == [was["fold"], was["draft"]]
+            if was.get("on_top_error_delta") is not None:
+                assert row.against == "float+beam2" and row.worst_case_points > row.error_delta_ci[1]
             assert (new.size_ratio(row), new.cost(row)) == (was["size_ratio"], was["cost_per_1000_hours"])
             assert (row.against_current and row.against_current.speedup) == was.get("current_speedup")
             assert (row.against_runtime and row.against_runtime.error_delta) == was["runtime_error_delta"]

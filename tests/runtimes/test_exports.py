@@ -15,7 +15,7 @@ from huggingface_hub import snapshot_download
 import whisperq
 from whisperq.checkpoint import open_checkpoint
 from whisperq.data.selection import selecting
-from whisperq.evaluation.notes import without_calibration_audio
+from whisperq.evaluation.spec import without_calibration_audio
 from whisperq.quantization.head import round_table
 from whisperq.reporting.privacy import public_files, public_provenance
 from whisperq.runtimes import base

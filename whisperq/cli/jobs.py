@@ -7,9 +7,7 @@ from typer import Argument, Exit, Option
 
 import whisperq
 from whisperq.cli import options as o
-from whisperq.decoding.techniques import (
-    Techniques,
-)
+from whisperq.decoding.techniques import Techniques
 from whisperq.options import (
     Budget,
     CalibrationOptions,

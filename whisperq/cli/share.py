@@ -7,9 +7,7 @@ from typer import Argument, Option
 
 import whisperq
 from whisperq.cli import options as o
-from whisperq.decoding.techniques import (
-    ThinningOptions,
-)
+from whisperq.decoding.techniques import ThinningOptions
 from whisperq.options import Budget, ExportOptions, PublishOptions
 from whisperq.runtimes.placing import as_flags
 from whisperq.runtimes.table import EXPORTERS

@@ -9,10 +9,7 @@ from typer import Argument, Exit, Option
 import whisperq
 from whisperq.cli import options as o
 from whisperq.decoding import Model
-from whisperq.decoding.techniques import (
-    TECHNIQUES,
-    Techniques,
-)
+from whisperq.decoding.techniques import TECHNIQUES, Techniques
 from whisperq.errors import InputError, check_positive
 from whisperq.options import DecodingOptions, Placement
 from whisperq.serving.options import ServingOptions

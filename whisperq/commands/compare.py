@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -14,26 +13,21 @@ from whisperq.data.sampling import clips_across_speakers
 from whisperq.data.selection import selecting
 from whisperq.data.sources import check_sources
 from whisperq.decoding.merging import DEFAULT_MERGE
-from whisperq.decoding.techniques import (
-    Techniques,
-)
+from whisperq.decoding.techniques import Techniques
 from whisperq.diagnose.hardware import GPU_BATCH_SIZES
 from whisperq.errors import BrokenCheckpointError, InputError
 from whisperq.evaluation.loads import plan_loads
-from whisperq.evaluation.notes import check_languages
 from whisperq.evaluation.plan import check_some_holds, place_all, runtimes_named
 from whisperq.evaluation.ray.cluster import Cluster
-from whisperq.evaluation.run import run_evaluation
 from whisperq.evaluation.screening import CLIPS
-from whisperq.evaluation.spec import EvaluationSpec, Traffic, check_workload
+from whisperq.evaluation.spec import EvaluationSpec, Traffic, check_languages, check_workload
 from whisperq.options import PathLike, listed, takes_keywords
 from whisperq.quantization.build import FEWEST_TO_PRUNE, Quantizer, open_float
 from whisperq.quantization.forecast import PROBED, Forecast, Probe, may_spare_much, windows_are_full
 from whisperq.quantization.recipes import AUTO, DEFAULT_RECIPES, MOST_SAMPLES, Recipe, is_auto, load_recipe
 from whisperq.quantization.search.auto import AutoRecipe, refuse_without_auto
-from whisperq.reporting.folder import check_report_folder, check_run_folder, finish_run, leave_report_so_far, run_folder
+from whisperq.reporting.folder import check_report_folder, check_run_folder, finish_run, report_on, run_folder
 from whisperq.reporting.invocation import Invocation, with_commas
-from whisperq.reporting.next_steps import report_of
 from whisperq.reporting.report import Report
 from whisperq.runtimes import Runtime, Variant, runtime_of
 from whisperq.runtimes.placing import load_time_schemes
@@ -107,7 +101,6 @@ def compare(
     }
     settings |= {"batch_size": with_commas(load.batch_size for load in loads) if batch_size else None}
     invocation = Invocation.of("compare", [model], options, data=data, out=out, **settings)
-    spec = replace(spec, interrupted=partial(leave_report_so_far, out, invocation))
     inputs = [base.folder, model, base_model, data, tuning.calibration, *given]
     inputs += [spec.current.model.name] if spec.current else []
     inputs += [draft.folder for variant in floats for draft in variant.drafts]
@@ -180,8 +173,8 @@ def compare(
             for scheme in runtime_of(floats[0]).load_time_schemes if floats[0].on_gpu else ():
                 models.append(replace(asked, runtime=floats[0].runtime, quantization=scheme, label=""))
             placed = place_all(models, runtimes, placement, suggest=True)
-            results = run_evaluation(placed, workload, replace(spec, apart=apart))
-        return finish_run(report_of(results, invocation), out, placed)
+            report = report_on(placed, workload, replace(spec, apart=apart), invocation)
+        return finish_run(report, out, placed)
 
 
 def _source(tuning: groups.CalibrationOptions, data: PathLike, probe: Probe) -> PathLike:

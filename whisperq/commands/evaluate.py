@@ -2,18 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from whisperq.data.selection import selecting
 from whisperq.data.sources import check_sources
-from whisperq.decoding.techniques import (
-    Techniques,
-)
+from whisperq.decoding.techniques import Techniques
 from whisperq.evaluation.loads import load_options, plan_loads
 from whisperq.evaluation.plan import parse_variant, place_all, runtimes_named
 from whisperq.evaluation.ray.cluster import Cluster
-from whisperq.evaluation.run import run_evaluation
 from whisperq.evaluation.spec import EvaluationSpec, Traffic, check_workload
 from whisperq.evaluation.stored import adopt_stored
 from whisperq.options import (
@@ -27,9 +23,8 @@ from whisperq.options import (
     listed,
     takes_keywords,
 )
-from whisperq.reporting.folder import check_report_folder, check_run_folder, finish_run, leave_report_so_far, run_folder
+from whisperq.reporting.folder import check_report_folder, check_run_folder, finish_run, report_on, run_folder
 from whisperq.reporting.invocation import Invocation, with_commas
-from whisperq.reporting.next_steps import report_of
 from whisperq.reporting.report import Report
 
 
@@ -76,8 +71,7 @@ def evaluate(
     groups = reading, placement, techniques, budget, run, decision, traffic
     settings = {"base_model": base_model, "runtime": with_commas(runtime), **load_options(loads)}
     invocation = Invocation.of("evaluate", given, groups, data=data, out=out, **settings)
-    spec = replace(spec, interrupted=partial(leave_report_so_far, out, invocation))
     with run_folder(out, overwrite), selecting(reading, traffic.by or ()) as select:
         clips = select.evaluation(data, reading.limit)
         check_workload(everyone, workload := production.on(clips, loads, reading.seed))
-        return finish_run(report_of(run_evaluation(models, workload, spec), invocation), out, models)
+        return finish_run(report_on(models, workload, spec, invocation), out, models)

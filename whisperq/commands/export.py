@@ -11,11 +11,7 @@ from whisperq.checkpoint.record import Settings
 from whisperq.data.readers.manifests import read_manifest
 from whisperq.decoding import Execution
 from whisperq.decoding.sinks import sinks_of
-from whisperq.decoding.techniques import (
-    TECHNIQUES,
-    Techniques,
-    ThinningOptions,
-)
+from whisperq.decoding.techniques import TECHNIQUES, Techniques, ThinningOptions
 from whisperq.errors import InputError, WhisperqError, did_you_mean
 from whisperq.options import ExportOptions, PathLike, Placement, takes_keywords
 from whisperq.runtimes import EXPORTERS, Variant, find_model, open_model, place

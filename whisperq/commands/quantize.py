@@ -9,7 +9,7 @@ from whisperq.data.clip import Clip
 from whisperq.data.selection import Selector, selecting
 from whisperq.data.sources import check_sources, location_of
 from whisperq.errors import InputError
-from whisperq.evaluation.notes import check_languages
+from whisperq.evaluation.spec import check_languages
 from whisperq.options import (
     PEOPLES_SPEECH,
     Budget,

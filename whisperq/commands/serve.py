@@ -7,9 +7,7 @@ from pathlib import Path
 from whisperq.checkpoint import Checkpoint
 from whisperq.checkpoint.record import SERVE_SCRIPT
 from whisperq.commands.transcribe import open_stored
-from whisperq.decoding.techniques import (
-    Techniques,
-)
+from whisperq.decoding.techniques import Techniques
 from whisperq.errors import InputError
 from whisperq.options import EACH, DecodingOptions, PathLike, Placement, takes_keywords
 from whisperq.runtimes import Variant, find_model

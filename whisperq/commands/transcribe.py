@@ -6,9 +6,7 @@ from whisperq.audio.cautions import counting_warnings
 from whisperq.decoding import Transcript
 from whisperq.decoding.model import Model, or_raise
 from whisperq.decoding.recording import Audio, recordings_in
-from whisperq.decoding.techniques import (
-    Techniques,
-)
+from whisperq.decoding.techniques import Techniques
 from whisperq.errors import check_positive
 from whisperq.options import DecodingOptions, PathLike, Placement, takes_keywords
 from whisperq.runtimes import Variant, find_model, open_model, place

@@ -9,9 +9,7 @@ from typing import Any
 
 from whisperq.audio.decode import load_audio
 from whisperq.audio.waveform import SAMPLE_RATE
-from whisperq.decoding.techniques import (
-    Techniques,
-)
+from whisperq.decoding.techniques import Techniques
 from whisperq.errors import InputError, WhisperqError, first_line, missing_extra
 from whisperq.evaluation import worker
 from whisperq.evaluation.plan import LOCAL_SETTINGS, SERVER_SETTINGS, check_settings, is_url, split_settings

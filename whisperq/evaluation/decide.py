@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, Literal, Self, TypeVar
 
-from whisperq.decoding.techniques import (
-    LOSSY,
-)
+from whisperq.decoding.techniques import LOSSY
 from whisperq.evaluation.results import Results
 from whisperq.options import Budget
 from whisperq.scoring.error_counts import distance

@@ -14,10 +14,7 @@ from whisperq.checkpoint.portable import plain_recipe
 from whisperq.decoding import DEFAULT_FOLD
 from whisperq.decoding.merging import DEFAULT_MERGE
 from whisperq.decoding.sinks import sinks_of
-from whisperq.decoding.techniques import (
-    ON_TOP,
-    TECHNIQUES,
-)
+from whisperq.decoding.techniques import ON_TOP, TECHNIQUES
 from whisperq.errors import InputError, did_you_mean
 from whisperq.options import PathLike, Placement
 from whisperq.runtimes import Endpoint, Runtime, Variant, find_model

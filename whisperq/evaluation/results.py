@@ -45,9 +45,9 @@ class Results:
     settings: Settings = field(default_factory=Settings)  # that every row had: languages, prompt and kernels
     dropped: dict[str, str] = field(default_factory=dict)  # recipe -> how its checkpoint was broken
     screening: tuple[Trial, ...] = ()
-    notes: tuple[str, ...]  # what was noticed while it ran, and the rows do not show
     variants: tuple[Row, ...]
     lines: tuple[Line, ...] = field(default=(), repr=False, compare=False)  # saved as clips.jsonl
+    misplaced: dict[str, str] = field(default_factory=dict, repr=False, compare=False)  # as in `Fit`; not saved
 
     def __getitem__(self, name: str) -> Row:
         return {row.name: row for row in self.variants}[name]

@@ -1,27 +1,26 @@
-"""One evaluation: from placed models and clips to a judged report."""
+"""One evaluation: from placed models and clips to judged results."""
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
+import numpy as np
+
 from whisperq.audio.waveform import SAMPLE_RATE
-from whisperq.checkpoint import Checkpoint, Shape, open_checkpoint
+from whisperq.checkpoint import FLOAT, Checkpoint, Shape, open_checkpoint
 from whisperq.data.clip import ClipSet
 from whisperq.data.sheet import write_sheet
 from whisperq.decoding import lay_out
-from whisperq.decoding.techniques import (
-    LOSSY,
-)
+from whisperq.decoding.techniques import LOSSY
 from whisperq.diagnose.floor import KNOWN_SCHEMES, stages
 from whisperq.diagnose.hardware import hardware_of
 from whisperq.diagnose.work import share_pruned
 from whisperq.evaluation.decide import give_verdicts, worth_transcribing
 from whisperq.evaluation.journal import SHEET, Journal
 from whisperq.evaluation.loads import Load, Workload
-from whisperq.evaluation.notes import data_warnings, has_other_weights, language_warnings, without_calibration_audio
 from whisperq.evaluation.plan import plan_rows
 from whisperq.evaluation.ray.worker import ModelFiles
 from whisperq.evaluation.results import Data, Results, Stop
@@ -30,7 +29,7 @@ from whisperq.evaluation.scores import score_run
 from whisperq.evaluation.screening import can_screen, chosen, screen
 from whisperq.evaluation.spec import EvaluationSpec
 from whisperq.evaluation.stopping import planned_looks, score_until_decided
-from whisperq.evaluation.stored import KERNEL_VARIABLES, settings_of, settings_warnings
+from whisperq.evaluation.stored import KERNEL_VARIABLES, settings_of
 from whisperq.evaluation.worker import to_message
 from whisperq.runtimes import Endpoint, Variant, runtime_of
 from whisperq.runtimes.bundles import Exporter
@@ -42,14 +41,15 @@ from whisperq.system.machine import cpu_features, cpu_name, package_versions
 from whisperq.system.progress import log
 
 
-def run_evaluation(models: Sequence[Variant], workload: Workload, spec: EvaluationSpec) -> Results:
-    """The lines stay in `spec.out`, marked as unfinished until the report is saved."""
-    everyone, until_decided = [*models, *filter(None, [spec.current])], bool(spec.decision.until_decided)
-    workload = replace(workload, data=(clips := without_calibration_audio(workload.data, everyone)))
-    given = [clip.language for clip in clips.clips if clip.language]
-    notes = [f"{recipe} has no row, since its checkpoint was broken. {cause}" for recipe, cause in spec.dropped.items()]
-    notes += [*clips.notes, *data_warnings(models, clips), *language_warnings(models, given)]
-    notes += settings_warnings(everyone, workload)
+def run_evaluation(
+    models: Sequence[Variant], workload: Workload, spec: EvaluationSpec, interrupted: Callable[[Results], None]
+) -> Results:
+    """The lines stay in `spec.out`, marked as unfinished until the report is saved.
+
+    On Ctrl-C or SIGTERM, `interrupted` is given the results so far.
+    """
+    everyone, clips = [*models, *filter(None, [spec.current])], workload.data
+    until_decided = bool(spec.decision.until_decided)
     variants, environment = plan_rows(models, spec.current), _environment(everyone)
     unrelated = {variant.label for variant in variants if has_other_weights(variant, variants[0])}
     planned = planned_looks(workload) if until_decided else ()
@@ -75,7 +75,7 @@ def run_evaluation(models: Sequence[Variant], workload: Workload, spec: Evaluati
         rows = [row for row in rows if row.references <= heard]
         scored = score_run(rows, lines, _data(clips), environment, workload.seed, workload.terms, planned)
         scored = replace(scored, settings=settings_of(workload), dropped=spec.dropped)
-        scored = replace(scored, stopped=stopped, screening=journal.screening, notes=(*scored.notes, *notes))
+        scored = replace(scored, stopped=stopped, screening=journal.screening)
         return give_verdicts(scored, spec.budget, spec.price_per_hour)
 
     stopped: Stop | None = None
@@ -93,15 +93,9 @@ def run_evaluation(models: Sequence[Variant], workload: Workload, spec: Evaluati
             else:
                 runner.measure(variants, clips.clips)
         except (KeyboardInterrupt, SystemExit):
-            if spec.interrupted and any(line.variant == variants[0].name for line in _of_whole_turns(journal.lines)):
-                spec.interrupted(judged("interrupted"))
+            if any(line.variant == variants[0].name for line in _of_whole_turns(journal.lines)):
+                interrupted(judged("interrupted"))
             raise
-    if not given:
-        first = variants[0].name + workload.loads[0].suffix
-        heard = [
-            line.language for line in journal.lines if line.variant == first and line.language and not line.condition
-        ]
-        notes += language_warnings(models, heard)
     results = judged(stopped)
     if spec.sheet_of:
         (source, encoding), wanted = spec.sheet_of, worth_transcribing(results)
@@ -241,3 +235,18 @@ def _floor_ms(variant: Variant, lines: Sequence[Line]) -> float | None:
         parts = stages(_shape(variant), variant.scheme, hardware, len(call), steps, frames)
         floors.append(sum(part.floor_ms for part in parts) * windows / len(call))
     return sum(floors) / len(floors) if floors else None
+
+
+def has_other_weights(variant: Variant, baseline: Variant) -> bool:
+    """By its record or, for a checkpoint that someone else made, by weights that no recipe changes."""
+    if not variant.candidate or variant.opaque or baseline.opaque:
+        return False
+    model, base = variant.checkpoint, baseline.checkpoint
+    if "unknown" in (model.scheme, base.scheme):
+        return False
+    ours, theirs = (each.digest if each.scheme == FLOAT else each.provenance.base_digest for each in (model, base))
+    if ours and theirs:
+        return ours != theirs
+    samples = model.encoder_sample, base.encoder_sample
+    # The tolerance is for a copy in bfloat16.
+    return model.shape != base.shape or (all(samples) and not np.allclose(*samples, rtol=2**-7, atol=1e-6))

@@ -7,12 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from whisperq.decoding.teacher_forcing import Divergence
-from whisperq.decoding.techniques import (
-    LOSSY,
-    ON_TOP,
-    THINNING,
-)
-from whisperq.evaluation.notes import retry_notes, transcript_notes
+from whisperq.decoding.techniques import LOSSY, ON_TOP, THINNING
 from whisperq.evaluation.results import Data, Results
 from whisperq.scoring import numbers
 from whisperq.scoring.accuracy import Comparison, Scorer
@@ -60,9 +55,9 @@ def score_run(
         environment=environment,
         data=data,
         scoring=scoring,
-        notes=(*transcript_notes(whole, fit), *retry_notes(lines)),
         variants=rows,
         lines=tuple(lines),
+        misplaced=fit.misplaced,
     )
 
 

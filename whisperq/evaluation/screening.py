@@ -13,10 +13,7 @@ from whisperq.audio.waveform import WINDOW_SAMPLES
 from whisperq.data.clip import Clip
 from whisperq.data.sampling import clips_across_speakers
 from whisperq.decoding.teacher_forcing import Divergence, ForcedTranscript
-from whisperq.decoding.techniques import (
-    LOSSY,
-    THINNING,
-)
+from whisperq.decoding.techniques import LOSSY, THINNING
 from whisperq.evaluation.loads import Workload
 from whisperq.evaluation.results import Trial
 from whisperq.runtimes import Variant, open_model, runtime_of

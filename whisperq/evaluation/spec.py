@@ -1,20 +1,19 @@
 """What `compare` and `evaluate` share: all that is asked of an evaluation, checked before the long work."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
 from pathlib import Path
 
+from whisperq.checkpoint import Checkpoint
 from whisperq.data.clip import Clip, ClipSet
 from whisperq.data.conditions import Condition, parse_conditions
 from whisperq.data.languages import language_code
 from whisperq.errors import InputError
 from whisperq.evaluation.current import check_runs, place_current
 from whisperq.evaluation.loads import Load, Workload
-from whisperq.evaluation.notes import check_languages
 from whisperq.evaluation.ray.cluster import Cluster
-from whisperq.evaluation.results import Results
 from whisperq.options import Budget, DecisionOptions, PathLike, Placement, TrafficOptions
 from whisperq.runtimes import Variant
 from whisperq.scoring.terms import Terms, read_terms
@@ -54,7 +53,6 @@ class EvaluationSpec:
     sheet_of: tuple[PathLike, str | None] | None = None  # --data and --encoding, for the sheet to transcribe
     dropped: dict[str, str] = field(default_factory=dict)  # recipe -> how its checkpoint was broken
     apart: Sequence[Clip] = ()  # from the evaluation, to screen on; with none, every row is tested
-    interrupted: Callable[[Results], None] | None = None  # is given the report so far, on Ctrl-C or SIGTERM
     started: float = field(default_factory=time.monotonic)
 
     @property
@@ -100,3 +98,28 @@ def check_workload(models: Sequence[Variant], workload: Workload) -> None:
         raise InputError("A server does not say which language it heard, and scoring needs it. Pass --language.")
     if (most := workload.loads[-1].concurrency or 1) > len(clips.clips):
         raise InputError(f"{len(clips.clips)} clips cannot keep {most} requests in flight. Lower --concurrency.")
+
+
+def check_languages(checkpoint: Checkpoint, clips: ClipSet) -> None:
+    for language, clip in {clip.language: clip for clip in reversed(clips.clips)}.items():
+        try:
+            checkpoint.vocabulary.language(language)
+        except InputError as error:
+            raise InputError(f"{checkpoint.name} cannot take {clip.id}. {error}") from error
+
+
+def without_calibration_audio(clips: ClipSet, variants: Sequence[Variant]) -> ClipSet:
+    """A model looks better than it is on the audio that it was calibrated on."""
+    heard: set[str] = set()
+    for variant in (each for each in variants if not each.opaque):
+        heard.update(variant.checkpoint.record.head_recordings or ())
+        heard.update(calibration.recordings or () if (calibration := variant.checkpoint.provenance.calibration) else ())
+    kept = tuple(clip for clip in clips.clips if clip.recording.digest not in heard)
+    if not kept:
+        raise InputError(
+            f"A model was calibrated on all of {clips.source}, which flatters it. Give other audio as --data."
+        )
+    if not (count := len(clips.clips) - len(kept)):
+        return clips
+    log.info(note := f"{count:,} clip(s) are left out, since a model was calibrated on them.")
+    return replace(clips, clips=kept, notes=(*clips.notes, note))

@@ -3,7 +3,7 @@ to quantization. Stored techniques need nothing here: they are placed like any o
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 from whisperq.checkpoint.record import Settings
@@ -44,23 +44,3 @@ def settings_of(workload: Workload) -> Settings:
         prompt=workload.prompt,
         environment={name: value for name in KERNEL_VARIABLES if (value := os.environ.get(name))},
     )
-
-
-def settings_warnings(variants: Sequence[Variant], workload: Workload) -> list[str]:
-    warnings, detects = [], not all(clip.language for clip in workload.data.clips)
-    for variant in variants:
-        if variant.opaque:
-            if workload.languages and detects:
-                warnings.append(f"--languages does not reach {variant.label}, which detects among all its languages.")
-            continue
-        stored = variant.checkpoint.record.stored
-        unused = {
-            "prompt": stored.prompt not in (None, workload.prompt),
-            "language": detects and stored.language,
-            "languages": detects and stored.languages not in (None, list(workload.languages)),
-        }
-        if names := [name for name, is_unused in unused.items() if is_unused]:
-            warnings.append(f"{variant.label} ran without its stored {' and '.join(names)}: every row gets the same.")
-    for warning in warnings:
-        log.warning(warning)
-    return warnings

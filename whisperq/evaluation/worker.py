@@ -8,9 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from whisperq.checkpoint import Checkpoint, open_checkpoint
-from whisperq.decoding.techniques import (
-    Techniques,
-)
+from whisperq.decoding.techniques import Techniques
 from whisperq.decoding.transcript import SETUP
 from whisperq.errors import WhisperqError
 from whisperq.runtimes import Endpoint, ExternalModel, Variant, open_model, runtime_of

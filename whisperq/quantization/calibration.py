@@ -12,9 +12,7 @@ from whisperq.checkpoint import Checkpoint
 from whisperq.data.clip import Clip, ClipSet
 from whisperq.decoding import DEFAULT_FOLD, RUNAWAYS, Model, Options, Stopwatch, Window
 from whisperq.decoding.teacher_forcing import RUNAWAY_TOKENS
-from whisperq.decoding.techniques import (
-    just,
-)
+from whisperq.decoding.techniques import just
 from whisperq.errors import InputError
 from whisperq.options import Placement
 from whisperq.runtimes import Variant, open_model, place

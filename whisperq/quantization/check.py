@@ -18,9 +18,7 @@ from whisperq.data.sampling import clips_across_speakers
 from whisperq.data.selection import selecting
 from whisperq.decoding import DEFAULT_FOLD, RUNAWAYS, Model
 from whisperq.decoding.teacher_forcing import Divergence, ForcedTranscript
-from whisperq.decoding.techniques import (
-    just,
-)
+from whisperq.decoding.techniques import just
 from whisperq.errors import BrokenCheckpointError, InputError, first_line
 from whisperq.options import Placement
 from whisperq.quantization.modifiers import SMOOTHING

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
 from whisperq.errors import InputError, first_line
 from whisperq.evaluation.journal import JOURNAL, REPORT, UNFINISHED, VIEWS
+from whisperq.evaluation.loads import Workload
 from whisperq.evaluation.results import Results
+from whisperq.evaluation.run import run_evaluation
+from whisperq.evaluation.spec import EvaluationSpec, without_calibration_audio
 from whisperq.options import Budget, PathLike
 from whisperq.reporting.best import check_best_folder, leave_best
 from whisperq.reporting.html import render_html
@@ -16,6 +20,7 @@ from whisperq.reporting.invocation import Invocation
 from whisperq.reporting.markdown import render_markdown
 from whisperq.reporting.migration import upgraded
 from whisperq.reporting.next_steps import judged_again, report_of
+from whisperq.reporting.notes import about_calibration, about_the_models, baseline_lines
 from whisperq.reporting.report import FORMAT_VERSION, Report
 from whisperq.runtimes import Variant
 from whisperq.system.files import check_writable, read_json, write_json, write_text
@@ -58,9 +63,29 @@ def write_reports(reports: Sequence[Report], out: Path) -> None:
     write_text(out / "report.html", render_html(reports))
 
 
-def leave_report_so_far(out: Path, invocation: Invocation, results: Results) -> None:
-    write_reports([report_of(results, invocation)], out)
-    log.info("The report so far is in %s", out / "report.html")
+def report_on(
+    models: Sequence[Variant], workload: Workload, spec: EvaluationSpec, invocation: Invocation | None = None
+) -> Report:
+    """Evaluates them. With an `invocation`, an interrupted run leaves the report so far."""
+    everyone = [*models, *filter(None, [spec.current])]
+    workload = replace(workload, data=without_calibration_audio(workload.data, everyone))
+    notes, given = list(workload.data.notes), [clip.language for clip in workload.data.clips if clip.language]
+
+    def warn(*warnings: str) -> None:
+        for warning in warnings:
+            log.warning(warning)
+            notes.append(warning)
+
+    def interrupted(so_far: Results) -> None:
+        if invocation:
+            write_reports([report_of(so_far, invocation, notes)], spec.out)
+            log.info("The report so far is in %s", spec.out / "report.html")
+
+    warn(*about_the_models(everyone, workload), *about_calibration(models, given))
+    results = run_evaluation(models, workload, spec, interrupted)
+    if not given:
+        warn(*about_calibration(models, [line.language for line in baseline_lines(results) if line.language]))
+    return report_of(results, invocation, notes)
 
 
 def finish_run(report: Report, out: Path, variants: Sequence[Variant]) -> Report:

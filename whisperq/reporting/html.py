@@ -10,7 +10,8 @@ import jinja2
 
 from whisperq.reporting import breakdowns, machines, tables
 from whisperq.reporting.answer import answers
-from whisperq.reporting.reasons import FAILURE_NAMES, explain, notes_for
+from whisperq.reporting.notes import notes_for
+from whisperq.reporting.reasons import FAILURE_NAMES, explain
 from whisperq.reporting.report import Report
 from whisperq.scoring.rows import Row, Scoring
 from whisperq.scoring.text.alignment import align

@@ -9,14 +9,13 @@ from huggingface_hub import EvalResult, ModelCardData
 from huggingface_hub.repocard_data import eval_results_to_model_index
 
 from whisperq.checkpoint import Checkpoint, Record
-from whisperq.decoding.techniques import (
-    TECHNIQUES,
-)
+from whisperq.decoding.techniques import TECHNIQUES
 from whisperq.diagnose.work import share_pruned
 from whisperq.reporting import tables
 from whisperq.reporting.markdown import bullets, code_block, escape, opening, table
+from whisperq.reporting.notes import notes_for
 from whisperq.reporting.public import Quote, measures, python_snippet
-from whisperq.reporting.reasons import explain, notes_for
+from whisperq.reporting.reasons import explain
 from whisperq.reporting.report import Report
 from whisperq.runtimes import EXPORTERS, RUNTIMES
 from whisperq.runtimes.base import Usage

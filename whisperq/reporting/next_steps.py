@@ -1,5 +1,6 @@
 """A report's choices: the command to run next, and what it is for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 from pathlib import Path
@@ -10,6 +11,7 @@ from whisperq.evaluation.journal import SHEET
 from whisperq.evaluation.results import Results
 from whisperq.options import Budget, Placement
 from whisperq.reporting.invocation import Invocation, with_commas
+from whisperq.reporting.notes import about_the_lines
 from whisperq.reporting.report import Choice, Report
 from whisperq.runtimes import RUNTIMES
 from whisperq.scoring.rows import Row, Scoring
@@ -27,8 +29,9 @@ class Step:
     command: str
 
 
-def report_of(results: Results, invocation: Invocation | None = None) -> Report:
-    return judged_again(Report(**vars(results), invocation=invocation), Budget())
+def report_of(results: Results, invocation: Invocation | None = None, notes: Sequence[str] = ()) -> Report:
+    noticed = (*about_the_lines(results), *notes)
+    return judged_again(Report(**vars(results), invocation=invocation, notes=noticed), Budget())
 
 
 def judged_again(report: Report, budget: Budget, price: float | None = None) -> Report:

@@ -16,9 +16,7 @@ from huggingface_hub import constants
 from whisperq.checkpoint import Checkpoint
 from whisperq.checkpoint.portable import CONFIGS, plain_recipe, scrubbed
 from whisperq.checkpoint.record import RECORD, CalibrationRecord, RecipeRecord, Record
-from whisperq.decoding.techniques import (
-    suffix_of,
-)
+from whisperq.decoding.techniques import suffix_of
 from whisperq.errors import InputError
 from whisperq.reporting.public import NO_PROMPT
 from whisperq.system.files import read_json, shipped_recipes

@@ -6,10 +6,7 @@ from dataclasses import dataclass, replace
 
 from whisperq.checkpoint import Checkpoint
 from whisperq.checkpoint.record import Settings
-from whisperq.decoding.techniques import (
-    TECHNIQUES,
-    suffix_of,
-)
+from whisperq.decoding.techniques import TECHNIQUES, suffix_of
 from whisperq.errors import InputError
 from whisperq.evaluation.loads import load_suffix
 from whisperq.options import Budget

@@ -38,8 +38,9 @@ class Report(Results):
     invocation: Invocation | None = None
     best: Best | None = None
     choices: tuple[Choice, ...] = ()
+    notes: tuple[str, ...] = ()  # what was noticed while it ran, and the rows do not show
 
     def to_json(self) -> dict[str, Any]:
         content = asdict(replace(self, lines=()))
-        del content["lines"]
+        del content["lines"], content["misplaced"]
         return {key: content[key] for key in ("format_version", "choices")} | content  # the order is for a reader

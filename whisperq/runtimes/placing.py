@@ -10,11 +10,7 @@ from typing import Any
 from whisperq.checkpoint import RECORD, Scheme, Shape
 from whisperq.decoding import DEFAULT_FOLD
 from whisperq.decoding.speculative import Pairing
-from whisperq.decoding.techniques import (
-    TECHNIQUES,
-    Techniques,
-    just,
-)
+from whisperq.decoding.techniques import TECHNIQUES, Techniques, just
 from whisperq.errors import InputError, missing_extra
 from whisperq.options import Placement, typed_as
 from whisperq.runtimes.base import Runtime

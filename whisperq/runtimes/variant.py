@@ -9,11 +9,7 @@ from typing import Any, ClassVar, Self
 from urllib.parse import urlsplit
 
 from whisperq.checkpoint import Checkpoint, open_checkpoint
-from whisperq.decoding.techniques import (
-    Techniques,
-    just,
-    suffix_of,
-)
+from whisperq.decoding.techniques import Techniques, just, suffix_of
 from whisperq.errors import InputError
 from whisperq.system.cache import digest_of, file_digest
 

@@ -1,5 +1,6 @@
 // What Python calls. Python has checked every size, and keeps alive whatever it passes a pointer to.
 // A function returns 0, or a null pointer, only if memory or threads ran out.
+#include <algorithm>
 #include <exception>
 
 #include "decoder.h"
@@ -60,23 +61,30 @@ EXPORT const char* wq_source_digest() { return SOURCE_DIGEST; }
 EXPORT int wq_cpu_runs(const char* path) {
     auto is = [&](const char* name) { return std::strcmp(path, name) == 0; };
 #if defined(__x86_64__)
-    unsigned a = 0, b = 0, c = 0, d = 0;
-    const bool halves = __get_cpuid(1, &a, &b, &c, &d) && c >> 29 & 1;
-    const bool avx2 = halves && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    // Zig cannot link __builtin_cpu_supports into a library.
+    enum Register { EAX, EBX, ECX, EDX };
+    auto has = [](unsigned leaf, unsigned subleaf, Register which, std::initializer_list<int> bits) {
+        unsigned found[4] = {};
+        __get_cpuid_count(leaf, subleaf, &found[EAX], &found[EBX], &found[ECX], &found[EDX]);
+        return std::all_of(bits.begin(), bits.end(), [&](int bit) { return found[which] >> bit & 1; });
+    };
+    unsigned saved = 0;  // the kinds of register that the system keeps for a thread
+    if (has(1, 0, ECX, {27})) __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
+    constexpr unsigned YMM = 0x06, ZMM = 0xe0;
+    const bool avx2 = (saved & YMM) == YMM && has(1, 0, ECX, {12, 28, 29}) && has(7, 0, EBX, {5});  // with FMA and F16C
     if (is("avx2")) return avx2;
-    if (is("avx-vnni")) return avx2 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
-    const bool avx512 = avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+    if (is("avx-vnni")) return avx2 && has(7, 1, EAX, {4});
+    const bool avx512 = avx2 && (saved & ZMM) == ZMM && has(7, 0, EBX, {16, 30, 31});  // F, BW and VL
     if (is("avx512")) return avx512;
-    const bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
+    const bool vnni = avx512 && has(7, 0, ECX, {11});
     if (is("avx512-vnni")) return vnni;
-    const bool bfloat = vnni && __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 5 & 1;
+    const bool bfloat = vnni && has(7, 1, EAX, {5});
     if (is("avx512-bf16")) return bfloat;
 #if defined(__linux__)
     // Linux lends the tiles to a process that asks, unless it is too old or the process's signal stacks are too small.
-    constexpr unsigned BF16_TILE_INT8 = 1 << 22 | 1 << 24 | 1 << 25, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18;
+    constexpr long REQUEST_PERMISSION = 0x1023, TILE_DATA = 18;
     if (is("amx"))
-        return bfloat && __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d & BF16_TILE_INT8) == BF16_TILE_INT8 &&
-               syscall(SYS_arch_prctl, long(REQUEST_PERMISSION), long(TILE_DATA)) == 0;
+        return bfloat && has(7, 0, EDX, {22, 24, 25}) && syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
 #endif
 #elif defined(__aarch64__) && defined(__linux__)
     if (is("arm-dot")) return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;

@@ -12,13 +12,12 @@ from whisperq.data.clip import ClipSet
 from whisperq.diagnose.hardware import GPUS, hardware_of
 from whisperq.errors import BrokenCheckpointError, InputError
 from whisperq.evaluation.loads import Workload, plan_loads
-from whisperq.evaluation.run import run_evaluation
 from whisperq.evaluation.spec import EvaluationSpec
 from whisperq.options import Budget, DecisionOptions, SearchOptions
 from whisperq.quantization.build import Outcome, Quantized, Quantizer, Search
 from whisperq.quantization.recipes import AUTO, Recipe, parse_recipe
 from whisperq.quantization.search.plans import Goal, Plan, choose, trade_offs
-from whisperq.reporting.next_steps import report_of
+from whisperq.reporting.folder import report_on
 from whisperq.reporting.report import Report
 from whisperq.runtimes import Variant, runtime_of
 from whisperq.scoring.rows import Row
@@ -68,7 +67,7 @@ class AutoRecipe:
             spec = EvaluationSpec(
                 out=Path(work), budget=self._budget, decision=DecisionOptions(until_decided=True, settle_all=True)
             )
-            report = report_of(run_evaluation([baseline, *models], workload, spec))
+            report = report_on([baseline, *models], workload, spec)
             row, outcome = pick([report[name] for name in built], report)
             for path in built[row.name].folder.iterdir():
                 shutil.move(path, stage)

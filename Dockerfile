@@ -9,6 +9,7 @@ RUN pip wheel --no-deps --wheel-dir /wheels /source
 
 FROM python:3.11-slim
 COPY --from=model requirements.txt /model/requirements.txt
+# An older export's list leaves out the server's packages.
 RUN pip install --no-cache-dir -r /model/requirements.txt \
     "starlette>=1.11" "uvicorn>=0.58" "python-multipart>=0.0.37" "prometheus-client>=0.27"
 COPY --from=build /wheels /wheels

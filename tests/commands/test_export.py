@@ -96,5 +96,8 @@ def test_an_export_runs_alone_and_without_torch(thinned, tmp_path):
         f"import sys; sys.modules.update(dict.fromkeys({hidden.split()}))\n"
         "import whisperq.cli; print(whisperq.load(sys.argv[1]).transcribe(sys.argv[2]).tokens)"
     )
-    printed = subprocess.run([sys.executable, "-c", script, bundle, clip], capture_output=True, text=True)
+    # What the export's requirements install, and transformers does not allow. Its interface differs.
+    newer = ["install", "--no-deps", "--target", tmp_path, "tokenizers==1.0.1"]
+    subprocess.run([sys.executable, "-m", "pip", *newer], check=True, capture_output=True)
+    printed = subprocess.run([sys.executable, "-c", script, bundle, clip], cwd=tmp_path, capture_output=True, text=True)
     assert printed.stdout.strip() == str(whisperq.load(thinned).transcribe(clip).tokens), printed.stderr

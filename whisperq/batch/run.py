@@ -78,6 +78,7 @@ def transcribe_all(
         label, started = f"Transcribing {_hours(3600 * sum(hours))} of audio", time.perf_counter()
         results = model.transcribe_many([each.audio for each in waiting], batch_size=size, **vars(decoding))
         with progress(label, sum(hours) or 1) if shows_a_bar else nullcontext(bool) as advance:
+            advance(0)  # starts the clock: a batch's files end together, and give no pace of their own
             for recording, own, result in zip(waiting, hours, results, strict=True):
                 try:
                     if isinstance(result, InputError):

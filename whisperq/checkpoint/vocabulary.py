@@ -209,9 +209,10 @@ def _read_tokenizer(folder: Path) -> tuple[Tokenizer, Path | None]:
     try:
         if (file := folder / "tokenizer.json").is_file():
             tokenizer = Tokenizer.from_file(str(file))
+            # From tokenizers 1.0, which an export's requirements allow, only a compiled one can be asked anything.
+            tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
             if max(listed.values(), default=0) < tokenizer.get_vocab_size():
-                # From tokenizers 1.0, which an export's requirements allow, only a compiled one encodes and decodes.
-                return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer, file
+                return tokenizer, file
         from transformers import WhisperTokenizer
 
         return WhisperTokenizer.from_pretrained(folder).backend_tokenizer, None

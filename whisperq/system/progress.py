@@ -50,7 +50,7 @@ def progress(label: str, total: float) -> Iterator[_Advance]:
 
     def advance(amount: float) -> None:
         nonlocal done, first, started
-        if not done:  # the pace is taken from here on, since the first step also pays for the set-up
+        if not started:  # the pace is taken from here on, since the first step also pays for the set-up
             first, started = amount, time.monotonic()
         done += amount
         left = (time.monotonic() - started) * (total - done) / (done - first) if first < done < total else None

@@ -117,11 +117,11 @@ class NativeSteps(Steps):
             if layer:
                 self.library("encoder_layer", self.settings, layer, x, len(x), log_weights, scratch, scratch.shape[1])
         self.library("norm", self.settings, self._encoder_norm, x, len(x))
-        return self._listen(x, log_weights, scratch)
+        return self._with_cross_cache(x, log_weights, scratch)
 
     def borrow(self, encoded: Any) -> Encoded:
         hidden = encoded.hidden.reshape(len(encoded.log_weights), self.shape.width)  # it may come from ONNX Runtime
-        return self._listen(hidden, encoded.log_weights, self._scratch(len(hidden)))
+        return self._with_cross_cache(hidden, encoded.log_weights, self._scratch(len(hidden)))
 
     def start(self, encoded: list[Encoded]) -> "NativeBatch":
         return NativeBatch(self, [window.cross_cache for window in encoded])
@@ -152,7 +152,7 @@ class NativeSteps(Steps):
     def _scratch(self, frames: int) -> Floats:
         return np.empty((frames, 3 * self.shape.width + 16), np.float32)  # an odd number of cache lines to a row
 
-    def _listen(self, hidden: Floats, log_weights: Floats, scratch: Floats) -> Encoded:
+    def _with_cross_cache(self, hidden: Floats, log_weights: Floats, scratch: Floats) -> Encoded:
         arguments = self.decoder, len(self.decoder), hidden, len(hidden), log_weights, scratch, scratch.shape[1]
         return Encoded(Owned(self.library, "cross_cache", self.settings, *arguments), log_weights, hidden)
 

@@ -13,6 +13,7 @@ from whisperq.evaluation.journal import results_kept
 from whisperq.evaluation.loads import Workload
 from whisperq.evaluation.spec import EvaluationSpec
 from whisperq.quantization.recipes import Recipe
+from whisperq.reporting.answer import duration
 from whisperq.runtimes import Variant, open_model, runtime_of
 from whisperq.scoring.proof import least_growth, stretches_in
 from whisperq.scoring.rows import Scoring
@@ -84,10 +85,8 @@ class Forecast:
         )
         labelled = any(clip.text is not None for clip in clips)
         given = spec.budget.max_wer_increase if labelled else spec.budget.max_disagreement or Scoring.max_disagreement
-        needed, minutes = (
-            share_needed(clips, default_budget(None) if given is None else given),
-            workload.data.seconds / 60,
-        )
+        needed = share_needed(clips, default_budget(None) if given is None else given)
+        minutes = workload.data.seconds / 60
         rows = 1 + _A_ROW * len(names) + _CURRENT * bool(spec.current)
         times = len(workload.loads) * (1 + len(workload.conditions))
         done = kept / (len(clips) * times * (1 + len(names) + bool(spec.current)))
@@ -98,10 +97,10 @@ class Forecast:
             total = max(limit, total - scoring)
         enough = "which can prove the budget"
         if needed > 1:
-            enough = f"too little to prove the budget: that takes about {ceil(minutes * (needed - 1)):,} more"
+            enough = f"too little to prove the budget: that takes about {duration(minutes * (needed - 1))} more"
         text = (
             f"Plan: {', '.join(['float', *names, *['current'] * bool(spec.current)])}, "
-            f"on {minutes:,.0f} minutes of audio, {enough}."
+            f"on {duration(minutes)} of audio, {enough}."
         )
         if total > _STARTING_S * (2 + len(names)):
             text += f" It should take about {max(1, round(total / 60)):,} min{', and the search' * ('auto' in names)}."

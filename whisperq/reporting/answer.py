@@ -54,7 +54,7 @@ def _sentences(own: Ranking[Report]) -> list[str]:
     loss = _rounded_up(row.worst_case_points or 0, report.scoring.budget)
     harm = f"changes at most {loss}% of words" if report.scoring.metric == "disagreement" else None
     harm = harm or f"loses at most {loss} {tables.metric_name(report)} points"
-    audio = _duration(row.scored_seconds / 60)
+    audio = duration(row.scored_seconds / 60)
     proof = f"It {harm}, within your budget of {report.scoring.budget:.3g} (proven on {audio})."
     return [f"{subject} pays off.", f"Use {row.name}: {speed}.", proof, *_against_current(row, own)]
 
@@ -84,7 +84,7 @@ def _doubt(row: Row, report: Report) -> str:
         return f"A proof needs transcripts of the {row.clips_to_transcribe:,} clips that changed."
     if (more := minutes_needed(row, report.scoring)) is None:
         return "More audio is unlikely to prove it."
-    return f"{_duration(row.scored_seconds / 60)} of audio cannot prove it: about {_duration(more)} more would."
+    return f"{duration(row.scored_seconds / 60)} of audio cannot prove it: about {duration(more)} more would."
 
 
 def _against_current(row: Row, own: Ranking[Report]) -> list[str]:
@@ -162,7 +162,7 @@ def _rounded_up(bound: float, budget: float) -> str:
     return f"{ceil(bound * 10**digits) / 10**digits:.{digits}f}"
 
 
-def _duration(minutes: float) -> str:
+def duration(minutes: float) -> str:
     amount, unit = (
         (minutes * 60, "second") if minutes < 1 else (minutes, "minute") if minutes < 180 else (minutes / 60, "hour")
     )

@@ -83,9 +83,10 @@ def baseline_lines(results: Results) -> list[Line]:
 
 
 def notes_for(report: Report) -> list[str]:
-    data, scoring, rows, notes = report.data, report.scoring, report.variants, list(report.notes)
-    notes += [f"There is no verdict. {scoring.unusable}"] * bool(scoring.unusable)
+    data, scoring, rows = report.data, report.scoring, report.variants
+    notes = [f"There is no verdict. {scoring.unusable}"] * bool(scoring.unusable)
     notes += [f"{name} has no row, since its checkpoint was broken. {cause}" for name, cause in report.dropped.items()]
+    notes += report.notes
     if sampled := [row.timed_clips for row in rows if row.timed_clips and row.timed_clips < data.clips]:
         counts = " to ".join(
             f"{count:,}" for count in sorted({min(sampled), max(row.timed_clips or 0 for row in rows)})

@@ -1,7 +1,7 @@
 """Rows of a CSV or TSV file, as spreadsheets and people write them.
 
-`csv` splits every well-formed row. Over a whole file it lets one stray quote swallow the rows after it, and it has no
-notion of a title above the header.
+`csv` splits every well-formed row. Over a whole file it fails the tests of stray quotes, since one swallows the rows
+after it, and it has no notion of a title above the header.
 """
 
 import csv

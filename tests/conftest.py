@@ -11,6 +11,7 @@ from schemes import LAYERS
 
 import whisperq
 from whisperq.checkpoint import open_checkpoint
+from whisperq.quantization import check
 from whisperq.runtimes.process.parent import WorkerProcess
 from whisperq.system.machine import default_threads
 
@@ -72,6 +73,23 @@ def _own_cache(request, tmp_path_factory):
     """One for all workers, so that each model is converted once."""
     base = tmp_path_factory.getbasetemp()
     os.environ["WHISPERQ_CACHE"] = str((base.parent if hasattr(request.config, "workerinput") else base) / "cache")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _float_transcribes_once():
+    """Each checkpoint's check needs float's side, and a hundred of them are made from the same few float models."""
+    transcribe, known = check._reference, {}
+
+    def reference(model, clip):
+        rules = json.dumps(model.checkpoint.vocabulary.generation_config, sort_keys=True)
+        key = model.checkpoint.digest, rules, model.execution, clip.recording.digest, clip.path, clip.language
+        if key not in known:
+            known[key] = transcribe(model, clip)
+        return known[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(check, "_reference", reference)
+        yield
 
 
 @pytest.fixture(autouse=True)

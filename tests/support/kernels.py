@@ -24,7 +24,7 @@ def plain_tiles():
     """The AMX path, with plain C++ for its instructions."""
     if not (file := Path(__file__).parents[2] / ".pytest_cache" / f"tiles-{source_digest()[:16]}.so").exists():
         file.parent.mkdir(exist_ok=True)
-        compile_library(file, ("-O1", "-DPLAIN_TILES", "-Wno-psabi"), system_compiler())
+        compile_library(file, ("-Og", "-DPLAIN_TILES", "-Wno-psabi"), system_compiler())  # in a fifth of -O1's time
     return Library(file, "amx")
 
 

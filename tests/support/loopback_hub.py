@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 import time
+from functools import lru_cache
 from urllib.parse import unquote, urlsplit
 
 from loopback import Handler
@@ -17,6 +18,7 @@ def is_large(name):
     return name.endswith((".safetensors", ".data"))
 
 
+@lru_cache(32)
 def oid(name, content):
     if is_large(name):
         return hashlib.sha256(content).hexdigest()

@@ -91,7 +91,8 @@ def compare(
     auto = AutoRecipe(floats[0], search, budget) if any(map(is_auto, given)) else None
     if not auto:
         refuse_without_auto(**vars(search))
-    _check_names([plan.name for plan in plans + _to_prune(plans, tuning.prune, floats)] + [AUTO] * bool(auto))
+    plans += _to_prune(plans, tuning.prune, floats)
+    _check_names([plan.name for plan in plans] + [AUTO] * bool(auto))
     spec = replace(spec, cluster=Cluster.of(run)).with_current(placement, base_model, loads, production.prompt)
     options = tuning, search, reading, placement, techniques, budget, run, decision, traffic
     settings = {
@@ -108,9 +109,8 @@ def compare(
 
     with run_folder(out, overwrite), selecting(reading, traffic.by or ()) as select:
         probe = Probe.of(floats[0], select.spare(data, PROBED, purpose="evaluation"))
-        twins = _to_prune(plans, tuning.prune, floats)
-        samples = tuning.samples or max([MOST_SAMPLES * bool(auto), *(each.drawn_samples for each in plans + twins)])
-        if auto or any(plan.drawn_samples for plan in plans + twins):
+        samples = tuning.samples or max([MOST_SAMPLES * bool(auto), *(each.drawn_samples for each in plans)])
+        if auto or any(plan.drawn_samples for plan in plans):
             calibration, clips = select.both(source := _source(tuning, data, probe), samples, data, reading.limit)
             spare = select.spare(source, CLIPS, calibration.clips)
             calibration, apart = _held_apart(calibration, spare, clips, reading.seed)
@@ -122,11 +122,10 @@ def compare(
         if windows_are_full(clips.clips) and techniques.fold is None and runtime_of(floats[0]).supports("merge"):
             merge = DEFAULT_MERGE if techniques.merge is None else techniques.merge
             asked = replace(asked, techniques=replace(techniques, fold=0, merge=merge))  # there is no padding to fold
-        text = tuning.calibration_text
         quantizer = Quantizer(
             base,
             calibration,
-            text,
+            tuning.calibration_text,
             reading.seed,
             placement.threads,
             placement.device,
@@ -136,7 +135,7 @@ def compare(
             max_wer_increase=budget.max_wer_increase,
         )
         if tuning.prune is None and calibration and len(calibration.clips) < FEWEST_TO_PRUNE:
-            twins = []
+            plans = _whole(plans)
 
         def is_missing(plan: Recipe) -> bool:
             if quantizer.already_built(plan, out / plan.name):
@@ -145,25 +144,24 @@ def compare(
             check_output_folder(out / plan.name, overwrite, inputs)
             return True
 
-        missing, unpruned = list(filter(is_missing, plans)), list(filter(is_missing, twins))
+        missing = list(filter(is_missing, plans))
         if auto:
             check_output_folder(out / AUTO, True, inputs)
-        expected = twins if may_spare_much(base.shape) else []
-        to_build = [*missing, *(plan for plan in expected if plan in unpruned)]
-        counts = {plan.name: tuning.samples or plan.samples for plan in to_build}
-        names = [*(plan.name for plan in plans + expected), *[AUTO] * bool(auto)]
-        forecast = Forecast.of(probe, names, to_build, counts, workload, spec)
+        expected = plans if may_spare_much(base.shape) else _whole(plans)
+        names = [*(plan.name for plan in expected), *[AUTO] * bool(auto)]
+        forecast = Forecast.of(
+            probe, names, [plan for plan in expected if plan in missing], tuning.samples, workload, spec
+        )
         log.info("%s", forecast.text)
 
         with whole_job("Comparing", forecast.seconds):
-            quantizer.prepare(missing)
+            quantizer.prepare(_whole(missing))
             if auto:
-                plans.append(auto.recipe(quantizer, out / AUTO))
-                missing += filter(is_missing, plans[-1:])
-                twins += (more := _to_prune(plans[-1:], bool(tuning.prune), floats))
-                unpruned += filter(is_missing, more)
-            if not unpruned or quantizer.pruned:
-                plans, missing = plans + twins, missing + unpruned
+                found = [auto.recipe(quantizer, out / AUTO)]
+                found += _to_prune(found, bool(tuning.prune), floats)
+                plans, missing = plans + found, [*missing, *filter(is_missing, found)]
+            if missing != _whole(missing) and not quantizer.pruned:
+                plans, missing = _whole(plans), _whole(missing)
             spec = replace(spec, dropped=_build(quantizer, missing, out))
             plans = [plan for plan in plans if plan.name not in spec.dropped]
 
@@ -189,6 +187,10 @@ def _to_prune(plans: list[Recipe], asked: bool | None, floats: Sequence[Variant]
     if asked is None and any(runtime_of(each).skips_zeros for each in floats):
         plans, asked = [plan for plan in plans[:1] if plan.needs_data], True
     return [replace(plan, name=plan.name + _PRUNED, pruned=True) for plan in plans if asked]
+
+
+def _whole(plans: Iterable[Recipe]) -> list[Recipe]:
+    return [plan for plan in plans if not plan.pruned]
 
 
 def _held_apart(drawn: ClipSet, spare: list[Clip], scored: ClipSet, seed: int) -> tuple[ClipSet, list[Clip]]:

@@ -1,7 +1,7 @@
 """What `compare` says before the long work: its rows, whether its audio can settle them, and how long it will take."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, inf
 
@@ -70,7 +70,7 @@ class Forecast:
         probe: Probe,
         names: Sequence[str],
         missing: Sequence[Recipe],
-        samples: Mapping[str, int],
+        samples: int | None,
         workload: Workload,
         spec: EvaluationSpec,
     ) -> "Forecast":
@@ -80,7 +80,7 @@ class Forecast:
         passes = _PASSES_TO_SCREEN * (not kept) + sum(
             _PASSES_A_RECIPE
             + _PASSES_TO_PRUNE * plan.pruned
-            + samples[plan.name] * (_PASSES_A_VARIED_SAMPLE if plan.varied else _PASSES_A_SAMPLE)
+            + (samples or plan.samples) * (_PASSES_A_VARIED_SAMPLE if plan.varied else _PASSES_A_SAMPLE)
             for plan in missing
         )
         labelled = any(clip.text is not None for clip in clips)

@@ -93,7 +93,7 @@ def _resampled_sums(
     """[columns, draws]"""
     sums = _group_sums(columns, groups)
     count, chunk = sums.shape[1], 100  # in chunks, so that memory does not grow with draws x clips
-    parts = [sums[:, rng.integers(count, size=(chunk, count))].sum(axis=2) for _ in range(_DRAWS // chunk)]
+    parts = [sums.take(rng.integers(count, size=(chunk, count)), 1).sum(axis=2) for _ in range(_DRAWS // chunk)]
     return np.concatenate(parts, axis=1)
 
 
